@@ -1,0 +1,54 @@
+use std::str::FromStr;
+
+use crate::{Hook, Refusal};
+
+/// The policies that ship with Evenkeel. They run in the sandbox like any upload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Builtin {
+    /// Keeps the workers of a queue level. The poller hook's default.
+    FairShare,
+    /// Lists flooding namespaces. The throttle hook's default.
+    NoisyNeighbor,
+    /// What stock Temporal does, on both hooks.
+    PassThrough,
+}
+
+impl Builtin {
+    /// Every built-in.
+    pub const ALL: &[Self] = &[Self::FairShare, Self::NoisyNeighbor, Self::PassThrough];
+
+    /// The name after `builtin:`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FairShare => "fair-share",
+            Self::NoisyNeighbor => "noisy-neighbor",
+            Self::PassThrough => "pass-through",
+        }
+    }
+
+    /// The Wasm component.
+    pub fn component(self) -> &'static [u8] {
+        match self {
+            Self::FairShare => include_bytes!("../builtin/fair-share.wasm"),
+            Self::NoisyNeighbor => include_bytes!("../builtin/noisy-neighbor.wasm"),
+            Self::PassThrough => include_bytes!("../builtin/pass-through.wasm"),
+        }
+    }
+
+    pub(crate) fn default_for(hook: Hook) -> Self {
+        match hook {
+            Hook::Poller => Self::FairShare,
+            Hook::Throttle => Self::NoisyNeighbor,
+        }
+    }
+}
+
+impl FromStr for Builtin {
+    type Err = Refusal;
+
+    fn from_str(name: &str) -> Result<Self, Refusal> {
+        let found = Self::ALL.iter().find(|builtin| builtin.name() == name);
+        found.copied().ok_or_else(|| Refusal::UnknownBuiltin(name.to_owned()))
+    }
+}

@@ -1,0 +1,123 @@
+use std::io;
+
+use crate::{Builtin, Hook, MAX_COMPONENT_BYTES};
+
+/// Why an operation of the [`Engine`](crate::Engine) failed. The running policies are unchanged.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The policy or its settings are at fault.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The hook has no earlier version.
+    #[error("the {0} hook already runs its built-in default; upload a policy to change it")]
+    NothingToRollBack(Hook),
+    /// The [`PolicyStore`](crate::PolicyStore) failed.
+    #[error("cannot use the stored policies: {0}; check the data directory's space and permissions")]
+    Store(io::Error),
+    /// The stored state is from a newer release.
+    #[error(
+        "the stored policies are in format {found}, and this release reads up to {supported}; upgrade Evenkeel"
+    )]
+    NewerFormat {
+        /// The format on disk.
+        found: u32,
+        /// The newest that this release knows.
+        supported: u32,
+    },
+    /// The stored state does not parse.
+    #[error("the stored policy state is damaged ({0}); restore it, or remove it to start from the built-ins")]
+    DamagedState(String),
+    /// The machine cannot run the sandbox.
+    #[error("cannot start the Wasm sandbox: {0}")]
+    Sandbox(String),
+}
+
+const BUILD: &str = "build it with `evenkeel policy build`";
+
+/// Why a policy was not accepted. Each message ends with the remedy.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Refusal {
+    #[error(
+        "the policy is over the limit of {MAX_COMPONENT_BYTES} bytes; build it for release, without debug information"
+    )]
+    TooLarge,
+    #[error("the file is not WebAssembly; give the `.wasm` file that `evenkeel policy build` writes")]
+    NotWasm,
+    #[error("the file is a core Wasm module and not a component; {BUILD}, which wraps it")]
+    CoreModule,
+    #[error("the component is not valid ({0}); it may be cut short, so copy it again or {BUILD}")]
+    Invalid(String),
+    #[error(
+        "the component exports neither `evenkeel:policy/poller` nor `evenkeel:policy/throttle` (it exports {exports}); \
+         call `export_poller!` or `export_throttle!`, or target the world `poller-policy` or `throttle-policy`"
+    )]
+    WrongWorld { exports: String },
+    #[error(
+        "the component uses `{found}`, and this host supports evenkeel:policy@1; \
+         rebuild it against this release's WIT, or upgrade the host"
+    )]
+    WrongVersion { found: String },
+    #[error("the component does not fit evenkeel:policy@1.0.0 ({0}); rebuild it against this release's WIT")]
+    WrongTypes(String),
+    #[error(
+        "the component imports `{0}`, and a policy may import only `evenkeel:policy/host`; \
+         {BUILD}, or have your toolchain stub out WASI"
+    )]
+    ForbiddenImport(String),
+    #[error("the component has no {0} hook; name the hook that it exports, or none")]
+    HookNotExported(Hook),
+    #[error("the policy's {0} must be 1 to 64 bytes with no control character; change it and rebuild")]
+    BadDescription(&'static str),
+    #[error("cannot read the settings: {0}\nwrite them as a TOML table or a JSON object")]
+    UnreadableSettings(String),
+    #[error("`{policy}` refuses the settings: {reason}; correct them and try again")]
+    BadSettings { policy: String, reason: String },
+    #[error("a {what} budget of {asked} is over the limit of {limit}; ask for less")]
+    BudgetTooLarge { what: &'static str, asked: u64, limit: u64 },
+    #[error("the {hook} policy failed {stage}: it {fault}; {}", fault.remedy())]
+    Faulted { hook: Hook, stage: &'static str, fault: Fault },
+    #[error(
+        "the {0} policy gave two answers to one question; \
+         keep state in the memory that the host passes in, and not in globals"
+    )]
+    Impure(Hook),
+    #[error("there is no built-in `{0}`; the built-ins are {names}", names = builtin_names())]
+    UnknownBuiltin(String),
+}
+
+fn builtin_names() -> String {
+    Builtin::ALL.iter().map(|builtin| builtin.name()).collect::<Vec<_>>().join(", ")
+}
+
+/// How a call of a policy went wrong.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Fault {
+    #[error("used up its {budget} fuel")]
+    OutOfFuel { budget: u64 },
+    #[error("needed {needed} bytes of memory and has {budget}")]
+    OutOfMemory { needed: u64, budget: u64 },
+    #[error("overflowed its stack")]
+    StackOverflow,
+    /// With the policy's last log line, which holds the text of a Rust panic.
+    #[error("trapped ({0})")]
+    Trap(String),
+    /// It returned too much or a malformed value, or misused an import.
+    #[error("broke the contract ({0})")]
+    Contract(String),
+}
+
+impl Fault {
+    fn remedy(&self) -> &'static str {
+        match self {
+            Self::OutOfFuel { .. } => "look for an endless loop, or raise its fuel budget",
+            Self::OutOfMemory { .. } => "allocate less, or raise its memory budget",
+            Self::StackOverflow => "look for unbounded recursion",
+            Self::Trap(_) | Self::Contract(_) => "fix it and rebuild",
+        }
+    }
+}

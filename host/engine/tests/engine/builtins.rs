@@ -1,0 +1,79 @@
+//! Each committed component answers as its native build does.
+
+use evenkeel_engine::{Builtin, trial};
+use evenkeel_fair_share::FairShare;
+use evenkeel_noisy_neighbor::NoisyNeighbor;
+use evenkeel_pass_through::PassThrough;
+use evenkeel_policy::hook::{Native, PollerHook, ThrottleHook, ThrottleMemory};
+use evenkeel_policy::{poller, throttle};
+use fastrand::Rng;
+
+use super::*;
+
+const SEEDS: u64 = 20;
+const CALLS: u32 = 100;
+
+fn engine_with(builtin: Builtin, settings: &str) -> Engine {
+    let engine = Engine::in_memory().unwrap();
+    engine.upload(Upload::new(builtin.component()).settings(settings.parse().ok())).unwrap();
+    engine
+}
+
+/// Returns how many answers were not a plain forward.
+fn compare_poller<P: poller::Policy>(builtin: Builtin, settings: &str) -> usize {
+    let (engine, native, mut acted) =
+        (engine_with(builtin, settings), Native::<P>::poller(settings).unwrap(), 0);
+    for seed in 0..SEEDS {
+        let (mut rng, mut memory) = (Rng::with_seed(seed), PollerMemory::default());
+        for call in 0..CALLS {
+            let question = PollerQuestion { seen: trial::poller_observation(&mut rng, call), memory };
+            let ask = |hook: &dyn PollerHook| hook.decide(Instant::now(), &mut |_| question.clone()).unwrap();
+            let answer = ask(&native);
+            assert_eq!(ask(&*engine.poller_hook()), answer, "seed {seed}, {question:?}");
+            acted += usize::from(answer.verdict != poller::Verdict::Forward);
+            memory = answer.memory;
+        }
+    }
+    acted
+}
+
+/// Returns how many namespaces were listed.
+fn compare_throttle<P: throttle::Policy>(builtin: Builtin, settings: &str) -> usize {
+    let (engine, native, mut listed) =
+        (engine_with(builtin, settings), Native::<P>::throttle(settings).unwrap(), 0);
+    for seed in 0..SEEDS {
+        let (mut rng, mut memory) = (Rng::with_seed(seed), ThrottleMemory::default());
+        for call in 0..CALLS {
+            let question = ThrottleQuestion { seen: trial::throttle_observation(&mut rng, call), memory };
+            let ask =
+                |hook: &dyn ThrottleHook| hook.decide(Instant::now(), &mut |_| question.clone()).unwrap();
+            let answer = ask(&native);
+            assert_eq!(ask(&*engine.throttle_hook()), answer, "seed {seed}, {question:?}");
+            listed += answer.listed.len();
+            memory = answer.memory;
+        }
+    }
+    listed
+}
+
+#[test]
+fn fair_share() {
+    for settings in
+        ["{}", r#"{"withhold_only": true}"#, r#"{"weights": [{"identity": "1@*", "weight": 2.5}]}"#]
+    {
+        assert!(compare_poller::<FairShare>(Builtin::FairShare, settings) > 0);
+    }
+}
+
+#[test]
+fn noisy_neighbor() {
+    for settings in ["{}", r#"{"never": ["*-1"], "first": ["*-5"], "min_wait": "1s"}"#] {
+        assert!(compare_throttle::<NoisyNeighbor>(Builtin::NoisyNeighbor, settings) > 0);
+    }
+}
+
+#[test]
+fn pass_through() {
+    assert_eq!(compare_poller::<PassThrough>(Builtin::PassThrough, "{}"), 0);
+    assert_eq!(compare_throttle::<PassThrough>(Builtin::PassThrough, "{}"), 0);
+}

@@ -1,0 +1,44 @@
+//! The engine, with well and badly behaved components.
+
+mod builtins;
+mod faults;
+mod refusals;
+mod versions;
+
+use std::time::Instant;
+
+use evenkeel_engine::{Engine, Hook, Upload};
+use evenkeel_policy::hook::{MemoryEpoch, PollerMemory, PollerQuestion, ThrottleQuestion};
+use evenkeel_policy::poller::{Details, Names, Observation};
+use evenkeel_test_guests::{Guest, TRIGGER};
+
+fn upload(engine: &Engine, guest: &Guest) {
+    engine.upload(Upload::new(guest.build())).unwrap();
+}
+
+fn active(engine: &Engine) -> (u64, String) {
+    let version = engine.status().poller.active;
+    (version.number, version.name)
+}
+
+/// Calls a hook. Returns the epoch that it asked under, if it answered.
+fn call(engine: &Engine, hook: Hook, now: Instant, triggered: bool) -> Option<MemoryEpoch> {
+    let (signal, mut asked) = (if triggered { TRIGGER } else { 1 }, None);
+    let answered = match hook {
+        Hook::Poller => {
+            let mut seen = Observation::new(Names::default(), Details::default());
+            seen.proposed = signal.into();
+            let question = PollerQuestion { seen, memory: PollerMemory::default() };
+            engine.poller_hook().decide(now, &mut |epoch| (asked = Some(epoch), question.clone()).1).is_some()
+        }
+        Hook::Throttle => {
+            let mut question = ThrottleQuestion::default();
+            question.seen.max_lanes = signal.into();
+            engine
+                .throttle_hook()
+                .decide(now, &mut |epoch| (asked = Some(epoch), question.clone()).1)
+                .is_some()
+        }
+    };
+    asked.filter(|_| answered)
+}
