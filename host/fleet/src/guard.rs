@@ -1,0 +1,58 @@
+//! Stops a policy that never faults from steering a fleet into the ground.
+
+use std::time::Duration;
+
+const BUCKET: Duration = Duration::from_secs(10);
+/// The window is a minute.
+const BUCKETS: usize = 6;
+/// Within the window, a fleet may fall short of the server's suggestions by this fraction of its total.
+const SHORTFALL_DIVISOR: u64 = 2;
+/// It may exceed them by this many times as much: SDKs ignore many a +1, and spare pollers stall nothing.
+const EXCESS_FACTOR: i64 = 4;
+/// A small fleet still needs room to level itself.
+const MIN_SHORTFALL: u64 = 10;
+
+/// A fleet's net departure from the server's suggestions, over a sliding window.
+#[derive(Default)]
+pub(crate) struct DepartureGuard {
+    buckets: [i64; BUCKETS],
+    newest: u64,
+}
+
+impl DepartureGuard {
+    /// Books a departure if it stays within the bound, or leads back towards the server's wishes.
+    pub(crate) fn admit(&mut self, uptime: Duration, departure: i64, total_target: u64) -> bool {
+        let current = (uptime.as_secs() / BUCKET.as_secs()).max(self.newest);
+        for expired in (self.newest + 1..=current).take(BUCKETS) {
+            self.buckets[expired as usize % BUCKETS] = 0;
+        }
+        self.newest = current;
+
+        let net: i64 = self.buckets.iter().sum();
+        let shortfall = (total_target / SHORTFALL_DIVISOR).max(MIN_SHORTFALL) as i64;
+        let is_admitted =
+            (net.min(-shortfall)..=net.max(shortfall * EXCESS_FACTOR)).contains(&(net + departure));
+        if is_admitted {
+            self.buckets[current as usize % BUCKETS] += departure;
+        }
+        is_admitted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_the_net_departure_until_the_window_moves_on() {
+        let mut guard = DepartureGuard::default();
+        let mut admitted = |seconds, departure, total| {
+            (0..100).filter(|_| guard.admit(Duration::from_secs(seconds), departure, total)).count()
+        };
+        assert_eq!(admitted(0, -1, 40), 20);
+        assert_eq!(admitted(59, -1, 40), 0);
+        assert_eq!(admitted(60, -1, 4), 10);
+        assert_eq!(admitted(61, 1, 4), 50, "back to zero, then to the bound on the other side");
+        assert_eq!(admitted(100_000, 1, 4), 40);
+    }
+}

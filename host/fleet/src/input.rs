@@ -1,0 +1,157 @@
+//! What workers tell the fleet view.
+
+use std::hash::{Hash, Hasher};
+
+use evenkeel_policy::poller::PoolKind;
+
+/// Temporal's limit. A worker with a longer name stays outside the view.
+pub const MAX_NAME_BYTES: usize = 1000;
+
+/// One worker on one queue. Two are the same if their instance keys are, or else their identities.
+#[derive(Clone, Debug, Eq)]
+#[non_exhaustive]
+pub struct Worker {
+    /// The Temporal namespace.
+    pub namespace: String,
+    /// The normal queue, never a sticky one.
+    pub queue: String,
+    /// Often `pid@host`, and shared by the workers of one process.
+    pub identity: String,
+    /// Unique to the worker. Empty from older SDKs.
+    pub instance_key: String,
+}
+
+impl Worker {
+    /// A worker with no instance key.
+    pub fn new(namespace: impl Into<String>, queue: impl Into<String>, identity: impl Into<String>) -> Self {
+        Self {
+            namespace: namespace.into(),
+            queue: queue.into(),
+            identity: identity.into(),
+            instance_key: String::new(),
+        }
+    }
+
+    /// With the `worker_instance_key` of its requests.
+    #[must_use]
+    pub fn instance_key(self, key: impl Into<String>) -> Self {
+        Self { instance_key: key.into(), ..self }
+    }
+
+    /// What tells the worker from the others on its queue.
+    pub(crate) fn member(&self) -> &str {
+        if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
+    }
+
+    /// Whether every name is within [`MAX_NAME_BYTES`].
+    pub fn has_valid_names(&self) -> bool {
+        [&self.namespace, &self.queue, &self.identity, &self.instance_key]
+            .iter()
+            .all(|name| name.len() <= MAX_NAME_BYTES)
+    }
+
+    fn key(&self) -> [&str; 3] {
+        [&self.namespace, &self.queue, self.member()]
+    }
+}
+
+impl PartialEq for Worker {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Hash for Worker {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+/// A request for a task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Poll {
+    /// Who asks.
+    pub worker: Worker,
+    /// Which of its pools asks.
+    pub kind: PoolKind,
+    /// The worker's private queue, in a sticky poll.
+    pub sticky_queue: Option<String>,
+    /// `deployment.build-id`, if the poll is versioned.
+    pub deployment: Option<String>,
+    /// The pool's target when it sent the poll; 0 is unknown.
+    pub target: u32,
+}
+
+impl Poll {
+    fn new(worker: Worker, kind: PoolKind) -> Self {
+        Self { worker, kind, sticky_queue: None, deployment: None, target: 0 }
+    }
+
+    /// For a workflow task from the normal queue.
+    pub fn workflow(worker: Worker) -> Self {
+        Self::new(worker, PoolKind::Workflow)
+    }
+
+    /// For a workflow task from the worker's private queue.
+    pub fn sticky(worker: Worker, sticky_queue: impl Into<String>) -> Self {
+        Self { sticky_queue: Some(sticky_queue.into()), ..Self::new(worker, PoolKind::Sticky) }
+    }
+
+    /// For an activity task.
+    pub fn activity(worker: Worker) -> Self {
+        Self::new(worker, PoolKind::Activity)
+    }
+
+    /// For a Nexus task.
+    pub fn nexus(worker: Worker) -> Self {
+        Self::new(worker, PoolKind::Nexus)
+    }
+
+    /// With the pool's target.
+    #[must_use]
+    pub fn target(self, target: u32) -> Self {
+        Self { target, ..self }
+    }
+
+    /// With a deployment version.
+    #[must_use]
+    pub fn deployment(self, deployment: impl Into<Option<String>>) -> Self {
+        Self { deployment: deployment.into(), ..self }
+    }
+}
+
+/// A worker's periodic report.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Heartbeat {
+    /// Who reports.
+    pub worker: Worker,
+    /// In the order of [`PoolKind::ALL`].
+    pub(crate) pools: [Option<PoolHeartbeat>; 4],
+}
+
+impl Heartbeat {
+    /// A report of no pool.
+    pub fn new(worker: Worker) -> Self {
+        Self { worker, pools: [None; 4] }
+    }
+
+    /// With the report of one pool.
+    #[must_use]
+    pub fn pool(mut self, kind: PoolKind, pool: PoolHeartbeat) -> Self {
+        self.pools[kind as usize] = Some(pool);
+        self
+    }
+}
+
+/// One pool in a [`Heartbeat`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolHeartbeat {
+    /// A fixed pool ignores suggestions. Only a heartbeat tells the two apart.
+    pub autoscaling: bool,
+    /// 0 is unknown. It feeds a metric; decisions use the fresher copy on each poll.
+    pub target: u32,
+    /// How many tasks the worker can run at once, where that is fixed.
+    pub slots: Option<u32>,
+}

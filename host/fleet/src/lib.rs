@@ -1,0 +1,30 @@
+//! Evenkeel's view of worker fleets, and the guards around the poller hook.
+//!
+//! A *pool* is the pollers of one kind in one worker. A *fleet* is the pools of one kind on one queue
+//! and deployment version. Whoever serves polls tells [`Fleets`] of each poll and heartbeat, and asks
+//! it what suggestion to send with each task.
+//!
+//! ```
+//! use std::time::Instant;
+//! use evenkeel_fleet::{Fleets, Poll, Worker};
+//!
+//! fn serve_poll(fleets: &Fleets) -> Option<i32> {
+//!     let worker = Worker::new("default", "orders", "4242@host");
+//!     let poll = fleets.open_poll(Instant::now(), &Poll::activity(worker).target(5));
+//!     // A task arrives, and the server would suggest one more poller.
+//!     poll.answer(Instant::now(), 1, None)
+//! }
+//! ```
+
+mod figures;
+mod fleet;
+mod fleets;
+mod guard;
+mod input;
+mod metrics;
+mod pool;
+mod snapshot;
+
+pub use fleets::{Fleets, Limits, OpenPoll};
+pub use input::{Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
+pub use snapshot::{Counts, FleetId, FleetSnapshot, LeftOut, PoolSnapshot};

@@ -1,0 +1,94 @@
+//! The fleet view as plain data.
+
+use evenkeel_policy::poller::PoolKind;
+use serde::{Deserialize, Serialize};
+
+/// The pools of one kind on one queue and deployment version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FleetId {
+    /// The Temporal namespace.
+    pub namespace: String,
+    /// The normal queue, also for sticky pools.
+    pub queue: String,
+    /// The kind of the pools.
+    pub kind: PoolKind,
+    /// `deployment.build-id`, if the workers are versioned.
+    pub deployment: Option<String>,
+}
+
+/// One fleet at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FleetSnapshot {
+    /// Which fleet.
+    #[serde(flatten)]
+    pub id: FleetId,
+    /// Since the fleet was first seen, workers that have left included.
+    pub counts: Counts,
+    /// Decisions that the host overrode, as they took the fleet too far from the server's suggestions.
+    pub guard_overrides: u64,
+    /// By identity.
+    pub pools: Vec<PoolSnapshot>,
+}
+
+/// One pool at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PoolSnapshot {
+    /// The worker's own name for itself.
+    pub identity: String,
+    /// Empty from older SDKs.
+    pub instance_key: String,
+    /// The newest report plus the deltas sent since; 0 is unknown.
+    pub target: u32,
+    /// Polls that are waiting for a task.
+    pub open_polls: u32,
+    /// As the policy last set it.
+    pub weight: f32,
+    /// Why the pool is outside the fleet's figures, if it is.
+    pub left_out: Option<LeftOut>,
+    /// Since the pool was first seen.
+    pub counts: Counts,
+}
+
+/// Why a pool is outside its fleet's figures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LeftOut {
+    /// Its heartbeat says that it does not autoscale.
+    Fixed,
+    /// Its polls carry no target.
+    NoTarget,
+    /// It has stopped polling.
+    Silent,
+    /// The policy gave it weight 0, usually because it cannot grow.
+    Capped,
+}
+
+/// What was sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Tasks, with or without a suggestion.
+    pub tasks: u64,
+    /// The server's suggestions that went out unchanged.
+    pub forwarded: u64,
+    /// The server's suggestions that were removed.
+    pub withheld: u64,
+    /// Suggestions that the policy changed or added.
+    pub replaced: u64,
+}
+
+impl Counts {
+    pub(crate) fn record(&mut self, proposed: i32, sent: i32) {
+        self.tasks += 1;
+        match (proposed, sent) {
+            (0, 0) => {}
+            (_, 0) => self.withheld += 1,
+            _ if sent == proposed => self.forwarded += 1,
+            _ => self.replaced += 1,
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! What the hook is shown, and what is done with its answers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use evenkeel_fleet::{Fleets, Heartbeat, LeftOut, Limits, Poll, PoolHeartbeat, Worker};
+use evenkeel_metrics::Report;
+use evenkeel_policy::hook::{MemoryEpoch, PollerAnswer, PollerHook, PollerMemory, PollerQuestion};
+use evenkeel_policy::poller::{Fleet, PoolKind, Verdict};
+use parking_lot::Mutex;
+
+/// Answers as it is told to, counts its calls in the memory, and keeps the last question.
+#[derive(Default)]
+struct Puppet(Mutex<Strings>);
+
+#[derive(Default)]
+struct Strings {
+    epoch: u64,
+    verdict: Option<Verdict>,
+    weight: Option<f32>,
+    asked: Option<PollerQuestion>,
+}
+
+impl PollerHook for Puppet {
+    fn decide(&self, _: Instant, ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion) -> Option<PollerAnswer> {
+        let mut strings = self.0.lock();
+        let question = ask(MemoryEpoch(strings.epoch));
+        let count = |words: [u64; 4]| [words[0] + 1, 0, 0, 0];
+        let memory = PollerMemory { fleet: count(question.memory.fleet), pool: count(question.memory.pool) };
+        let weight = strings.weight.unwrap_or(question.seen.pool.weight);
+        strings.asked = Some(question);
+        Some(PollerAnswer { verdict: strings.verdict.unwrap_or(Verdict::Forward), weight, memory })
+    }
+}
+
+struct Bench {
+    fleets: Fleets,
+    puppet: Arc<Puppet>,
+    now: Instant,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self::with_limits(Limits::default())
+    }
+
+    fn with_limits(limits: Limits) -> Self {
+        let puppet = Arc::new(Puppet::default());
+        Self { fleets: Fleets::new(puppet.clone(), limits), puppet, now: Instant::now() }
+    }
+
+    /// What is sent for this poll, and what the hook was asked, if anything.
+    fn task(&self, poll: &Poll, proposed: i32) -> (Option<i32>, Option<PollerQuestion>) {
+        let sent = self.fleets.open_poll(self.now, poll).answer(self.now, proposed, None);
+        (sent, self.puppet.0.lock().asked.take())
+    }
+
+    fn figures(&self, poll: &Poll) -> Fleet {
+        self.task(poll, 0).1.unwrap().seen.fleet
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        self.fleets.tick(self.now);
+    }
+
+    fn heartbeat(&self, name: &str, kind: PoolKind, autoscaling: bool, target: u32) {
+        let pool = PoolHeartbeat { autoscaling, target, slots: Some(7) };
+        self.fleets.handle_heartbeat(self.now, &Heartbeat::new(worker(name)).pool(kind, pool));
+    }
+}
+
+/// All share one identity, like the workers of one process.
+fn worker(name: &str) -> Worker {
+    Worker::new("default", "orders", "1@host").instance_key(name)
+}
+
+fn poll(name: &str, target: u32) -> Poll {
+    Poll::activity(worker(name)).target(target)
+}
+
+#[test]
+fn a_target_is_the_newest_report_plus_the_deltas_since() {
+    let bench = Bench::new();
+    let open: Vec<_> = [3, 4, 5].map(|target| bench.fleets.open_poll(bench.now, &poll("a", target))).into();
+    for poll in open {
+        poll.answer(bench.now, 1, None);
+    }
+    let seen = bench.puppet.0.lock().asked.take().unwrap().seen;
+    assert_eq!(
+        (seen.pool.reported_target, seen.pool.sent_since_report, seen.details().open_polls),
+        (5, 2, 0)
+    );
+    assert_eq!(bench.figures(&poll("b", 2)).total_target, 8 + 2);
+    assert_eq!(bench.figures(&poll("a", 6)).total_target, 6 + 2);
+}
+
+#[test]
+fn kinds_and_deployment_versions_are_separate_fleets_and_sticky_pools_share_one() {
+    let bench = Bench::new();
+    for poll in [
+        poll("a", 1),
+        poll("a", 1).deployment("d.1".to_owned()),
+        Poll::workflow(worker("a")),
+        Poll::nexus(worker("a")),
+    ] {
+        assert_eq!(bench.figures(&poll.target(5)).size, 1);
+    }
+    assert_eq!(bench.figures(&Poll::sticky(worker("a"), "sticky-a").target(5)).size, 1);
+    assert_eq!(bench.figures(&Poll::sticky(worker("b"), "sticky-b").target(5)).size, 2);
+}
+
+#[test]
+fn fixed_unknown_and_departed_pools_pass_unchanged_and_do_not_count() {
+    let bench = Bench::new();
+    bench.puppet.0.lock().verdict = Some(Verdict::Withhold);
+    bench.heartbeat("fixed-first", PoolKind::Activity, false, 5);
+    for name in ["fixed-later", "departed"] {
+        assert_eq!(bench.task(&poll(name, 5), 1).0, None);
+    }
+    bench.heartbeat("fixed-later", PoolKind::Activity, false, 5);
+    bench.fleets.handle_shutdown(bench.now, &worker("departed"));
+
+    for poll in [poll("fixed-first", 5), poll("fixed-later", 5), poll("old-sdk", 0), poll("departed", 5)] {
+        assert!(matches!(bench.task(&poll, 1), (Some(1), None)), "{poll:?}");
+    }
+    assert_eq!(bench.figures(&poll("a", 9)).total_target, 9);
+    let reasons: Vec<_> = bench.fleets.snapshot()[0].pools.iter().map(|pool| pool.left_out).collect();
+    assert_eq!(reasons, [None, Some(LeftOut::Fixed), Some(LeftOut::Fixed), Some(LeftOut::NoTarget)]);
+}
+
+#[test]
+fn a_silent_pool_leaves_the_figures_and_later_the_view() {
+    let mut bench = Bench::new();
+    let waiting = bench.fleets.open_poll(bench.now, &poll("waiting", 3));
+    drop(bench.fleets.open_poll(bench.now, &poll("crashed", 50)));
+    bench.wait(4);
+    assert_eq!(bench.figures(&poll("a", 1)).total_target, 54);
+    bench.wait(1);
+    assert_eq!(bench.figures(&poll("a", 1)).total_target, 4);
+    drop(waiting);
+    bench.wait(180);
+    assert!(bench.fleets.snapshot().is_empty());
+}
+
+#[test]
+fn heartbeat_targets_are_metrics_that_go_with_their_worker() {
+    let mut bench = Bench::new();
+    let target = |bench: &Bench, labels: &[&str]| bench.fleets.metric("evenkeel_poller_target", labels);
+    for (index, kind) in PoolKind::ALL.into_iter().enumerate() {
+        bench.heartbeat(kind.as_str(), kind, true, 10 + index as u32);
+        assert_eq!(target(&bench, &[kind.as_str()]), Some(10.0 + index as f64));
+    }
+    bench.heartbeat("unknown", PoolKind::Activity, false, 0);
+    assert_eq!(target(&bench, &["unknown"]), None);
+
+    let seen = bench.task(&poll("activity", 4), 0).1.unwrap().seen;
+    assert_eq!((seen.pool.target(), seen.details().slots), (4, Some(7)), "decisions use the poll's copy");
+
+    bench.fleets.handle_shutdown(bench.now, &worker("nexus"));
+    bench.heartbeat("nexus", PoolKind::Nexus, true, 13);
+    assert_eq!(target(&bench, &["nexus"]), None);
+    bench.wait(180);
+    assert_eq!(target(&bench, &[]), None);
+}
+
+#[test]
+fn weight_zero_leaves_the_figures_but_is_still_asked_about() {
+    let bench = Bench::new();
+    bench.puppet.0.lock().weight = Some(0.0);
+    bench.task(&poll("a", 5), 0);
+    assert_eq!(bench.figures(&poll("a", 5)), Fleet::default());
+}
+
+#[test]
+fn memory_and_weights_last_as_long_as_their_epoch() {
+    let bench = Bench::new();
+    bench.puppet.0.lock().weight = Some(2.5);
+    bench.task(&poll("a", 5), 0);
+    bench.task(&poll("b", 5), 0);
+    let PollerQuestion { seen, memory } = bench.task(&poll("a", 5), 0).1.unwrap();
+    assert_eq!((memory.fleet[0], memory.pool[0], seen.fleet.total_weight), (2, 1, 5.0));
+
+    bench.puppet.0.lock().epoch += 1;
+    let PollerQuestion { seen, memory } = bench.task(&poll("a", 5), 0).1.unwrap();
+    assert_eq!((memory, seen.fleet.total_weight), (PollerMemory::default(), 2.0));
+}
+
+#[test]
+fn workers_past_a_limit_pass_unchanged_and_are_counted() {
+    let mut limits = Limits::default();
+    (limits.max_workers, limits.max_fleets) = (2, 17);
+    let bench = Bench::with_limits(limits);
+    let is_asked = |poll: Poll| bench.task(&poll, 1).1.is_some();
+    let versioned = |name, build: u32| poll(name, 1).deployment(format!("d.{build}"));
+
+    assert!(!is_asked(poll(&"x".repeat(1001), 1)));
+    assert_eq!((0..20).filter(|&build| is_asked(versioned("a", build))).count(), 16, "pools of one worker");
+    assert_eq!((20..22).filter(|&build| is_asked(versioned("b", build))).count(), 1, "fleets");
+    assert!(!is_asked(versioned("c", 0)), "workers");
+    assert_eq!(bench.fleets.metric("evenkeel_fleet_overflows_total", &[]), Some(7.0));
+}
+
+#[test]
+fn running_figures_equal_a_scan() {
+    for seed in 0..20 {
+        let (mut rng, mut bench, mut open) = (fastrand::Rng::with_seed(seed), Bench::new(), Vec::new());
+        for _ in 0..300 {
+            let name = format!("w{}", rng.u8(..8));
+            match rng.u8(..12) {
+                0 => bench.heartbeat(&name, PoolKind::Activity, rng.bool(), 1),
+                1 => bench.fleets.handle_shutdown(bench.now, &worker(&name)),
+                2 => bench.wait(rng.u64(..40)),
+                3 => bench.puppet.0.lock().weight = Some(f32::from(rng.u8(..4)) / 2.0),
+                4 => open.clear(),
+                5..8 if !open.is_empty() => {
+                    let poll: evenkeel_fleet::OpenPoll = open.swap_remove(rng.usize(..open.len()));
+                    poll.answer(bench.now, rng.i32(-1..=1), None);
+                }
+                _ => open.push(bench.fleets.open_poll(bench.now, &poll(&name, rng.u32(..30)))),
+            }
+            let probe = bench.fleets.open_poll(bench.now, &poll("probe", 1));
+            let mut pools = bench.fleets.snapshot().remove(0).pools;
+            pools.retain(|pool| pool.left_out.is_none());
+            let targets = || pools.iter().map(|pool| pool.target);
+            let scanned = Fleet {
+                size: pools.len() as u32,
+                total_weight: pools.iter().map(|pool| pool.weight).sum(),
+                total_target: targets().sum(),
+            };
+            probe.answer(bench.now, 0, None);
+            let seen = bench.puppet.0.lock().asked.take().unwrap().seen;
+            let range = (targets().min().unwrap_or(0), targets().max().unwrap_or(0));
+            assert_eq!(
+                (seen.fleet, (seen.details().lowest_target, seen.details().highest_target)),
+                (scanned, range),
+                "seed {seed}"
+            );
+        }
+    }
+}
