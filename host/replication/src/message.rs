@@ -1,0 +1,148 @@
+//! What travels on a replication stream, free of any encoding.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+/// The two tiers of a tiered stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Priority {
+    /// Live traffic.
+    High,
+    /// Forced replication of old runs.
+    Low,
+}
+
+/// One replication task.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Task {
+    /// Rises within a source shard, with gaps.
+    pub id: i64,
+    /// Temporal's `ReplicationTaskType`. Unknown types are kept like any other.
+    pub task_type: i32,
+    /// `None` on a single-stack stream.
+    pub priority: Option<Priority>,
+    /// Empty if the task has none.
+    pub namespace_id: String,
+    /// Empty if the task has none.
+    pub workflow_id: String,
+    /// Empty if the task has none.
+    pub run_id: String,
+    /// When the source created it.
+    pub created: Option<SystemTime>,
+    /// From Temporal, the whole `ReplicationTask` message, byte for byte.
+    pub payload: Bytes,
+}
+
+impl Task {
+    /// A task with no payload, for a single-stack stream.
+    pub fn new(
+        id: i64,
+        namespace_id: impl Into<String>,
+        workflow_id: impl Into<String>,
+        run_id: impl Into<String>,
+    ) -> Self {
+        Self {
+            id,
+            namespace_id: namespace_id.into(),
+            workflow_id: workflow_id.into(),
+            run_id: run_id.into(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.namespace_id.len()
+            + self.workflow_id.len()
+            + self.run_id.len()
+            + self.payload.len()
+    }
+}
+
+/// A position in a shard's tasks: everything below `id` has been sent, or in an ack, applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Watermark {
+    /// A task id.
+    pub id: i64,
+    /// The time that goes with it.
+    pub time: Option<SystemTime>,
+}
+
+/// One message from a sender.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Batch {
+    /// In ascending order of id. There may be none.
+    pub tasks: Vec<Task>,
+    /// This lane has sent all that it owns below this.
+    pub watermark: Watermark,
+    /// `None` on a single-stack stream.
+    pub priority: Option<Priority>,
+    /// The namespace whose isolated lane this is; `None` for the shared lane.
+    pub lane: Option<String>,
+    /// The lane's last message.
+    pub retire: bool,
+}
+
+impl Batch {
+    /// A batch on the shared lane. Its tasks are given its priority.
+    pub fn new(priority: Option<Priority>, tasks: impl IntoIterator<Item = Task>, watermark: i64) -> Self {
+        let tasks = tasks.into_iter().map(|task| Task { priority, ..task }).collect();
+        Self {
+            tasks,
+            watermark: Watermark { id: watermark, time: None },
+            priority,
+            lane: None,
+            retire: false,
+        }
+    }
+
+    /// On a namespace's isolated lane.
+    #[must_use]
+    pub fn on_lane(self, namespace_id: impl Into<String>) -> Self {
+        Self { lane: Some(namespace_id.into()), ..self }
+    }
+
+    /// As its lane's last message.
+    #[must_use]
+    pub fn retiring(self) -> Self {
+        Self { retire: true, ..self }
+    }
+}
+
+/// One message from a receiver.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ack {
+    /// The lowest of all the watermarks. The sender may delete what is below it.
+    pub overall: Watermark,
+    /// `None` on a single-stack stream.
+    pub tiers: Option<Tiers>,
+    /// The namespaces to isolate, worst first.
+    pub throttled: Vec<String>,
+    /// The watermark of each isolated lane, by namespace id.
+    pub lanes: BTreeMap<String, Watermark>,
+    /// Whether the sender may use isolated lanes.
+    pub supports_isolation: bool,
+}
+
+/// The two shared lanes in an [`Ack`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiers {
+    /// The shared HIGH lane. Its pause also covers the isolated lanes.
+    pub high: TierAck,
+    /// The LOW lane.
+    pub low: TierAck,
+}
+
+/// One shared lane in an [`Ack`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TierAck {
+    /// Of this lane alone.
+    pub watermark: Watermark,
+    /// Asks the sender to stop sending this priority.
+    pub pause: bool,
+}

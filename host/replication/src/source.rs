@@ -1,0 +1,73 @@
+//! Where batches come from.
+
+use async_trait::async_trait;
+use evenkeel_policy::throttle::StreamId;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::mpsc;
+
+use crate::{Ack, Batch};
+
+/// Any error of a transport.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+/// The receiver's half of a connection. It ends when the receiver is done with it.
+pub type Acks = BoxStream<'static, Ack>;
+/// The sender's half of a connection. After an error or its end, the receiver connects again.
+pub type Batches = BoxStream<'static, Result<Batch, BoxError>>;
+
+/// A transport to a sending cluster.
+#[async_trait]
+pub trait Source: Send + Sync + 'static {
+    /// Opens a stream. The sender speaks first, so this must not wait for an ack.
+    async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError>;
+}
+
+/// A [`Source`] in the same process, for tests and examples.
+pub struct ChannelSource(mpsc::Sender<Connection>);
+
+/// The sending end of a [`ChannelSource`].
+pub struct ChannelSender(mpsc::Receiver<Connection>);
+
+/// One stream, as its sender sees it. Dropping it ends the stream.
+#[non_exhaustive]
+pub struct Connection {
+    /// Which stream the receiver asked for.
+    pub stream: StreamId,
+    batches: mpsc::Sender<Batch>,
+    acks: Acks,
+}
+
+impl ChannelSource {
+    /// Both ends.
+    pub fn pair() -> (Self, ChannelSender) {
+        let (connect, accept) = mpsc::channel(1);
+        (Self(connect), ChannelSender(accept))
+    }
+}
+
+#[async_trait]
+impl Source for ChannelSource {
+    async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
+        let (batches, mut inbox) = mpsc::channel(1);
+        self.0.send(Connection { stream, batches, acks }).await.map_err(|_| "the sender is gone")?;
+        Ok(stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok).boxed())
+    }
+}
+
+impl ChannelSender {
+    /// Waits for the receiver to connect; `None` once it is gone.
+    pub async fn accept(&mut self) -> Option<Connection> {
+        self.0.recv().await
+    }
+}
+
+impl Connection {
+    /// Waits until the receiver has room. Returns whether it is still connected.
+    pub async fn send(&self, batch: Batch) -> bool {
+        self.batches.send(batch).await.is_ok()
+    }
+
+    /// The next ack; `None` once the receiver has closed the stream.
+    pub async fn ack(&mut self) -> Option<Ack> {
+        self.acks.next().await
+    }
+}
