@@ -1,0 +1,136 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_engine::{Engine, PolicyStore};
+use evenkeel_fleet::Fleets;
+use evenkeel_matcher::Matcher;
+use evenkeel_policy::hook::{PollerHook, ThrottleHook};
+use evenkeel_replication::{Applier, Receiver, Source};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
+
+use crate::Host;
+use crate::host::{Parts, Scope, off_runtime};
+
+const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
+
+/// Why a [`Host`] did not start. Nothing is left running.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The stored policies or the sandbox are at fault.
+    #[error(transparent)]
+    Engine(#[from] evenkeel_engine::Error),
+    /// A setting is out of range.
+    #[error("{0}")]
+    Config(String),
+    /// A port could not be opened.
+    #[error("cannot listen on {address}: {cause}; stop what is using it, or choose another address")]
+    Listen {
+        /// As it was given.
+        address: String,
+        /// From the operating system.
+        cause: std::io::Error,
+    },
+}
+
+type OpenEngine = Box<dyn FnOnce() -> Result<Engine, evenkeel_engine::Error> + Send>;
+pub(crate) type MakeReceiver =
+    Box<dyn FnOnce(Arc<dyn ThrottleHook>, &mut Scope) -> Result<Receiver, StartError> + Send>;
+
+/// Chooses the parts of a [`Host`].
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    engine: Option<OpenEngine>,
+    poller_hook: Option<Arc<dyn PollerHook>>,
+    throttle_hook: Option<Arc<dyn ThrottleHook>>,
+    fleet_limits: evenkeel_fleet::Limits,
+    matcher: evenkeel_matcher::Config,
+    pub(crate) receiver: Option<MakeReceiver>,
+    #[cfg(feature = "server")]
+    pub(crate) ports: crate::network::Ports,
+}
+
+impl Builder {
+    /// Keeps policy versions here, and resumes the active ones. By default a restart forgets them.
+    pub fn policy_store(self, store: impl PolicyStore) -> Self {
+        Self { engine: Some(Box::new(|| Engine::open(store))), ..self }
+    }
+
+    /// Uses this in place of the engine's poller hook, on which uploads then have no effect. For a
+    /// Rust policy with no sandbox, see [`Native`](evenkeel_policy::hook::Native).
+    pub fn poller_hook(self, hook: impl PollerHook + 'static) -> Self {
+        Self { poller_hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// Uses this in place of the engine's throttle hook, like [`Builder::poller_hook`].
+    pub fn throttle_hook(self, hook: impl ThrottleHook + 'static) -> Self {
+        Self { throttle_hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// Changes the bounds on the fleet view.
+    pub fn fleet_limits(self, fleet_limits: evenkeel_fleet::Limits) -> Self {
+        Self { fleet_limits, ..self }
+    }
+
+    /// Changes the matcher's timeouts and bounds.
+    pub fn matcher(self, matcher: evenkeel_matcher::Config) -> Self {
+        Self { matcher, ..self }
+    }
+
+    /// Receives replication streams from `source`, and applies their tasks with `applier`.
+    pub fn receiver(
+        self,
+        config: evenkeel_replication::Config,
+        source: impl Source,
+        applier: impl Applier,
+    ) -> Self {
+        let make =
+            |hook, _: &mut Scope| Receiver::new(config, source, applier, hook).map_err(StartError::Config);
+        Self { receiver: Some(Box::new(make)), ..self }
+    }
+
+    /// Compiles the active policies and starts the host's tasks on the current runtime.
+    pub async fn start(self) -> Result<Host, StartError> {
+        self.matcher.check().map_err(StartError::Config)?;
+        #[cfg(feature = "server")]
+        let listeners = self.ports.bind().await?;
+        let engine = Arc::new(off_runtime(self.engine.unwrap_or(Box::new(Engine::in_memory))).await?);
+        let fleets = Arc::new(Fleets::new(
+            self.poller_hook.unwrap_or_else(|| engine.poller_hook()),
+            self.fleet_limits,
+        ));
+        let matcher = Arc::new(Matcher::new(self.matcher, fleets.clone()));
+
+        let tasks = TaskTracker::new();
+        let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
+        let throttle_hook = self.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
+        let receiver = self.receiver.map(|make| make(throttle_hook, &mut work)).transpose()?.map(Arc::new);
+        if let Some(receiver) = receiver.clone() {
+            work.spawn(|stop| async move { receiver.run(stop).await });
+        }
+        work.spawn_loop(keep_house(fleets.clone(), matcher.clone()));
+
+        let parts = Arc::new(Parts { engine, fleets, matcher, receiver, tasks });
+        let host = Host {
+            parts,
+            work,
+            admin,
+            #[cfg(feature = "server")]
+            addresses: Default::default(),
+        };
+        #[cfg(feature = "server")]
+        let host = listeners.serve(host);
+        Ok(host)
+    }
+}
+
+async fn keep_house(fleets: Arc<Fleets>, matcher: Arc<Matcher>) {
+    loop {
+        sleep(HOUSEKEEPING_EVERY).await;
+        let now = Instant::now().into_std();
+        fleets.tick(now);
+        matcher.tick(now);
+    }
+}

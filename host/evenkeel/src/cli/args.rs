@@ -1,0 +1,133 @@
+//! Every command and flag.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use evenkeel::engine::Hook;
+
+pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7280";
+
+/// A WebAssembly policy engine for Temporal-style servers.
+///
+/// Exit status: 0 success, 1 the policy or the check failed, 2 the command could not run.
+#[derive(Parser)]
+#[command(name = "evenkeel", version)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Watch a hot-swapped policy level three skewed workers
+    Demo(Demo),
+    /// Serve Temporal workers, and optionally receive replication
+    Serve(Serve),
+    /// Build, inspect, upload and roll back policies
+    #[command(subcommand)]
+    Policy(Policy),
+    /// Look at the replication streams of a running host
+    #[command(subcommand)]
+    Replication(Replication),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Demo {
+    /// Keep the server and its workers running afterwards, until Ctrl-C
+    #[arg(long)]
+    pub(crate) stay: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Serve {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Override one setting, such as matcher.long_poll_timeout=30s
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) set: Vec<String>,
+    /// Where policies, the journal and the token are kept [default: evenkeel in the user's data directory]
+    #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// Where workers connect [default: 127.0.0.1:7233]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) listen: Option<String>,
+    /// Where health, metrics and the admin API are served [default: 127.0.0.1:7280]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) admin: Option<String>,
+    /// Receive replication streams from this Temporal frontend
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) replicate_from: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Policy {
+    /// Compile a Rust policy into a Wasm component
+    Build {
+        /// The policy's crate
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Where to write the component [default: the crate's name and .wasm, in its directory]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Put a policy through the checks of an upload, with no server
+    Inspect(Candidate),
+    /// Check a policy and make it the active one
+    Upload {
+        #[command(flatten)]
+        candidate: Candidate,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Show the active policies and their faults
+    Status(Server),
+    /// Show uploads, rollbacks and withdrawals
+    History(Server),
+    /// Return a hook to its previous version
+    Rollback {
+        /// poller or throttle
+        #[arg(long)]
+        hook: Hook,
+        #[command(flatten)]
+        server: Server,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Replication {
+    /// Show each stream, its lanes and the namespaces that the policy throttles
+    Status(Server),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Candidate {
+    /// A .wasm component, or builtin:fair-share, builtin:noisy-neighbor or builtin:pass-through
+    pub(crate) policy: PathBuf,
+    /// poller or throttle [default: every hook that the policy exports]
+    #[arg(long)]
+    pub(crate) hook: Option<Hook>,
+    /// The policy's settings, in TOML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) settings: Option<PathBuf>,
+    /// Fuel for each call [default: 2000000 for poller, 200000000 for throttle]
+    #[arg(long)]
+    pub(crate) fuel: Option<u64>,
+    /// Memory for each instance [default: 32]
+    #[arg(long, value_name = "MIB")]
+    pub(crate) memory_mib: Option<u32>,
+}
+
+/// How to reach a running host.
+#[derive(clap::Args)]
+pub(crate) struct Server {
+    /// The host's admin address
+    #[arg(long, value_name = "HOST:PORT", env = "EVENKEEL_ADMIN", default_value = DEFAULT_ADMIN)]
+    pub(crate) admin: String,
+    /// A local host's data directory, for its token if EVENKEEL_TOKEN is not set
+    #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+}

@@ -1,0 +1,172 @@
+//! The settings of `serve`: a TOML file, then `--set`, then the flags.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use evenkeel::policy::Pattern;
+use evenkeel::{matcher, replication};
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use crate::args::Serve;
+use crate::text_file;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) listen: Option<String>,
+    pub(crate) admin: Option<String>,
+    pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) replicate_from: Option<String>,
+    pub(crate) matcher: Matcher,
+    pub(crate) replication: Replication,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Matcher {
+    #[serde(with = "humantime_serde")]
+    long_poll_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    idle_timeout: Option<Duration>,
+    max_backlog: Option<usize>,
+    max_polls: Option<usize>,
+    max_queues: Option<usize>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Replication {
+    cluster_id: Option<u32>,
+    source_cluster_id: Option<u32>,
+    shards: Option<u32>,
+    #[serde(with = "humantime_serde")]
+    tick: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    max_lifetime: Option<Duration>,
+    max_lanes: Option<u32>,
+    max_pending_tasks: Option<usize>,
+    max_pending_bytes: Option<usize>,
+    protected: Vec<Pattern>,
+    namespace_names: BTreeMap<String, String>,
+}
+
+/// Copies the settings that were given over a library's defaults.
+macro_rules! overlay {
+    ($from:ident => $onto:ident: $($field:ident),+) => {
+        $(if let Some(value) = $from.$field { $onto.$field = value; })+
+    };
+}
+
+impl Matcher {
+    pub(crate) fn resolve(self) -> matcher::Config {
+        let mut config = matcher::Config::default();
+        overlay!(self => config: long_poll_timeout, idle_timeout, max_backlog, max_polls, max_queues);
+        config
+    }
+}
+
+impl Replication {
+    pub(crate) fn resolve(self) -> replication::Config {
+        let mut config = replication::Config::default();
+        overlay!(self => config: cluster_id, source_cluster_id, shards, tick, max_lanes, max_pending_tasks, max_pending_bytes);
+        config.max_lifetime = self.max_lifetime.filter(|lifetime| !lifetime.is_zero());
+        config.protected = self.protected;
+        config.names = Arc::new(self.namespace_names);
+        config
+    }
+}
+
+impl Config {
+    pub(crate) fn load(args: Serve) -> anyhow::Result<Self> {
+        let (mut config, mut table) = (Self::default(), Table::new());
+        if let Some(path) = &args.config {
+            let text = text_file::read(path)?;
+            // Read as a `Config` first, so that an error has its line.
+            config = toml::from_str(&text).with_context(|| format!("in {}", path.display()))?;
+            table = text.parse()?;
+        }
+        for assignment in &args.set {
+            config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
+        }
+        Ok(Self {
+            listen: args.listen.or(config.listen),
+            admin: args.admin.or(config.admin),
+            data_dir: args.data_dir.or(config.data_dir),
+            replicate_from: args.replicate_from.or(config.replicate_from),
+            ..config
+        })
+    }
+}
+
+fn assign(table: &mut Table, assignment: &str) -> anyhow::Result<Config> {
+    let (key, value) = assignment.split_once('=').context("write it as KEY=VALUE")?;
+    let mut path: Vec<_> = key.trim().split('.').collect();
+    let name = path.pop().unwrap_or_default();
+    let section = path.into_iter().try_fold(&mut *table, |section, name| {
+        section
+            .entry(name)
+            .or_insert(Table::new().into())
+            .as_table_mut()
+            .with_context(|| format!("`{name}` has no keys"))
+    })?;
+    // A value needs no quotes in a shell.
+    section.insert(name.into(), value.trim().parse().unwrap_or_else(|_| Value::from(value.trim())));
+    table.clone().try_into().map_err(|error: toml::de::Error| anyhow!("{}", error.message()))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::{Args, Command};
+
+    fn load(file: &str, flags: &[&str]) -> Result<Config, String> {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        std::fs::write(&path, file).unwrap();
+        let line = ["evenkeel", "serve", "--config", path.to_str().unwrap()]
+            .into_iter()
+            .chain(flags.iter().copied());
+        let Command::Serve(args) = Args::parse_from(line).command else { unreachable!() };
+        Config::load(args).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn flags_beat_set_which_beats_the_file() {
+        let file = "\u{feff}listen = 'file:1'\r\nadmin = 'file:2'\r\n[matcher]\r\nidle_timeout = '2m'\r\nmax_polls = 7\r\n";
+        let flags = [
+            "--set",
+            "admin=set:2",
+            "--set=listen=set:1",
+            "--listen",
+            "flag:1",
+            "--set",
+            "matcher.idle_timeout=90s",
+        ];
+        let config = load(file, &flags).unwrap();
+        assert_eq!((config.listen.as_deref(), config.admin.as_deref()), (Some("flag:1"), Some("set:2")));
+        let matcher = config.matcher.resolve();
+        assert_eq!(
+            (matcher.idle_timeout.as_secs(), matcher.max_polls, matcher.long_poll_timeout.as_secs()),
+            (90, 7, 60)
+        );
+    }
+
+    #[test]
+    fn errors_say_where_and_what_is_valid() {
+        for (file, flags, expected) in [
+            ("[matcher]\nidle = '1s'", &[][..], ["line 2", "`idle_timeout`"]),
+            ("", &["--set", "replication.shard=2"], ["--set replication.shard=2", "`shards`"]),
+            ("", &["--set", "matcher.idle_timeout=30"], ["matcher.idle_timeout=30", "duration"]),
+            ("listen = 'a:1'", &["--set", "listen.port=2"], ["listen.port=2", "`listen` has no keys"]),
+            ("", &["--set", "listen"], ["--set listen", "KEY=VALUE"]),
+        ] {
+            let error = load(file, flags).unwrap_err();
+            assert!(expected.iter().all(|part| error.contains(part)), "{error}");
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! A WebAssembly policy engine for Temporal-style servers.
+//!
+//! A [`Host`] holds a task [matcher], a [fleet] view and, if asked, a [replication] receiver. It hands
+//! two decisions to Wasm policies that the [engine] swaps while they run: what becomes of each
+//! poller-scaling suggestion, and which namespaces to throttle.
+//!
+//! ```
+//! use evenkeel::engine::{Builtin, Upload};
+//! use evenkeel::fleet::{Poll, Worker};
+//! use evenkeel::matcher::{QueueId, TaskKind};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let host = evenkeel::Host::builder().start().await?;
+//! host.upload(Upload::new(Builtin::PassThrough.component())).await?;
+//!
+//! host.matcher().add(&QueueId::new("default", "orders", TaskKind::Activity), "ship it").await?;
+//! let poll = Poll::activity(Worker::new("default", "orders", "worker-1")).target(5);
+//! assert_eq!(host.matcher().poll(&poll).await?.unwrap().task, "ship it");
+//! host.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The library opens no port and no file unless asked, and installs no global recorder, subscriber or
+//! signal handler.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `server` | the Temporal frontend, the gRPC replication client and the admin API |
+//! | `sqlite` | the replication journal |
+//! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
+
+mod builder;
+mod host;
+#[cfg(feature = "server")]
+mod network;
+
+pub use builder::{Builder, StartError};
+pub use host::Host;
+pub use {
+    evenkeel_engine as engine, evenkeel_fleet as fleet, evenkeel_matcher as matcher,
+    evenkeel_metrics as metrics, evenkeel_policy as policy, evenkeel_replication as replication,
+};

@@ -1,0 +1,11 @@
+//! The whole host: as a library, over gRPC, as a binary, and with real Temporal workers.
+
+mod admin;
+mod cli;
+mod frontend;
+mod guards;
+mod real_sdk;
+mod replication;
+mod repository;
+mod support;
+mod swaps;

@@ -1,0 +1,118 @@
+//! A start request, checked and with its defaults filled in.
+
+use std::time::Duration;
+
+use evenkeel_fleet::MAX_NAME_BYTES;
+use evenkeel_wire::workflow::{RetryPolicy, StartRequest};
+use tonic::Status;
+
+pub(super) const MAX_PAYLOAD_BYTES: usize = 2 << 20;
+/// Longer than anything runs, and short enough to add to any time.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub(super) struct Options {
+    pub(super) schedule_to_close: Option<Duration>,
+    pub(super) schedule_to_start: Option<Duration>,
+    pub(super) start_to_close: Duration,
+    pub(super) heartbeat: Option<Duration>,
+    pub(super) retry: Retry,
+}
+
+pub(super) struct Retry {
+    initial: Duration,
+    coefficient: f64,
+    maximum: Duration,
+    /// 0 is unlimited.
+    pub(super) attempts: i32,
+    pub(super) non_retryable: Vec<String>,
+}
+
+impl Options {
+    pub(super) fn of(request: &StartRequest) -> Result<Self, Status> {
+        check_queue(&request.namespace, request.task_queue.as_ref().map_or("", |queue| &queue.name))?;
+        check_name("the activity id", &request.activity_id)?;
+        check_name("the activity type", request.activity_type.as_ref().map_or("", |kind| &kind.name))?;
+        let too_large = request.input.as_ref().is_some_and(|input| input.len() > MAX_PAYLOAD_BYTES);
+        refuse_if(too_large, "the input is over 2 MiB; pass a reference to it")?;
+        refuse_if(
+            !request.completion_callbacks.is_empty(),
+            "completion callbacks are not supported; poll for the outcome",
+        )?;
+        refuse_if(
+            duration(request.start_delay)?.is_some(),
+            "a start delay is not supported; start the activity when it is due",
+        )?;
+
+        let schedule_to_close = duration(request.schedule_to_close_timeout)?;
+        let start_to_close =
+            [duration(request.start_to_close_timeout)?, schedule_to_close].into_iter().flatten().min();
+        let start_to_close = start_to_close
+            .ok_or_else(|| Status::invalid_argument("set a start-to-close or a schedule-to-close timeout"))?;
+        Ok(Self {
+            schedule_to_close,
+            schedule_to_start: duration(request.schedule_to_start_timeout)?,
+            start_to_close,
+            heartbeat: duration(request.heartbeat_timeout)?.map(|timeout| timeout.min(start_to_close)),
+            retry: Retry::of(request.retry_policy.clone().unwrap_or_default())?,
+        })
+    }
+}
+
+impl Retry {
+    fn of(policy: RetryPolicy) -> Result<Self, Status> {
+        let initial = duration(policy.initial_interval)?.unwrap_or(Duration::from_secs(1));
+        let maximum = duration(policy.maximum_interval)?.unwrap_or(LONGEST.min(100 * initial));
+        let coefficient = if policy.backoff_coefficient == 0.0 { 2.0 } else { policy.backoff_coefficient };
+        refuse_if(!(1.0..).contains(&coefficient), "the backoff coefficient must be at least 1")?;
+        refuse_if(maximum < initial, "the maximum retry interval must be at least the initial one")?;
+        refuse_if(policy.maximum_attempts < 0, "the maximum attempts must be 0, for no limit, or more")?;
+        Ok(Self {
+            initial,
+            coefficient,
+            maximum,
+            attempts: policy.maximum_attempts,
+            non_retryable: policy.non_retryable_error_types,
+        })
+    }
+
+    pub(super) fn delay_after(&self, attempt: i32) -> Duration {
+        let seconds = self.initial.as_secs_f64() * self.coefficient.powi(attempt - 1);
+        Duration::try_from_secs_f64(seconds).map_or(self.maximum, |delay| delay.min(self.maximum))
+    }
+
+    pub(super) fn to_wire(&self) -> RetryPolicy {
+        RetryPolicy {
+            initial_interval: self.initial.try_into().ok(),
+            backoff_coefficient: self.coefficient,
+            maximum_interval: self.maximum.try_into().ok(),
+            maximum_attempts: self.attempts,
+            non_retryable_error_types: self.non_retryable.clone(),
+        }
+    }
+}
+
+/// Zero is unset.
+pub(super) fn duration(wire: Option<prost_types::Duration>) -> Result<Option<Duration>, Status> {
+    let wire = wire.unwrap_or_default();
+    refuse_if(wire.seconds < 0 || wire.nanos < 0, "a timeout or an interval is negative")?;
+    let duration =
+        Duration::from_secs(wire.seconds as u64).saturating_add(Duration::from_nanos(wire.nanos as u64));
+    Ok((!duration.is_zero()).then_some(duration.min(LONGEST)))
+}
+
+pub(crate) fn check_queue(namespace: &str, queue: &str) -> Result<(), Status> {
+    check_name("the namespace", namespace)?;
+    check_name("the task queue", queue)?;
+    refuse_if(queue.starts_with("/_sys/"), "a task queue's name may not start with `/_sys/`")
+}
+
+fn check_name(what: &str, name: &str) -> Result<(), Status> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(format!("{what} must be 1 to {MAX_NAME_BYTES} bytes long")))
+}
+
+fn refuse_if(is_bad: bool, message: &str) -> Result<(), Status> {
+    if is_bad { Err(Status::invalid_argument(message)) } else { Ok(()) }
+}
