@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use evenkeel::engine::{Builtin, Engine, Upload};
-use evenkeel::fleet::{Fleets, Limits, Poll, Worker};
+use evenkeel::fleet::{FleetConfig, Fleets, Poll, Worker};
 
 fn main() -> anyhow::Result<()> {
     let engine = Engine::in_memory()?;
-    let fleets = Fleets::new(engine.poller_hook(), Limits::default());
+    let fleets = Fleets::new(engine.poller_hook(), FleetConfig::default());
     let open_poll = |identity, target| {
         fleets.open_poll(
             Instant::now(),

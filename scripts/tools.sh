@@ -21,6 +21,17 @@ need_wasm_target() {
     fi
 }
 
+# Sets EVENKEEL_TEMPORAL to the Temporal CLI, which holds the dev server.
+need_temporal() {
+    EVENKEEL_TEMPORAL=$(command -v temporal || echo "$tools/temporal/bin/temporal")
+    export EVENKEEL_TEMPORAL
+    if [ ! -x "$EVENKEEL_TEMPORAL" ]; then
+        command -v micromamba >/dev/null ||
+            { echo "The tests need the Temporal CLI: put \`temporal\` on PATH, or install micromamba." >&2; exit 2; }
+        conda_forge "$tools/temporal" temporalio-cli
+    fi
+}
+
 # Sets EVENKEEL_PYTHON to a Python with the Temporal SDK and the linters.
 need_python() {
     export EVENKEEL_PYTHON="$tools/python/bin/python"

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bindings::evenkeel::policy::{host, types};
 use bindings::exports::evenkeel::policy::poller as wit;
 use criterion::Criterion;
-use evenkeel_benches::side_by_side;
+use evenkeel_benches::{is_benchmarking, side_by_side};
 use evenkeel_engine::{Budgets, Builtin, Engine, Hook};
 use evenkeel_fair_share::FairShare;
 use evenkeel_policy::hook::{Native, PollerHook, PollerMemory, PollerQuestion};
@@ -57,8 +57,7 @@ fn main() -> wasmtime::Result<()> {
     }
     group.finish();
 
-    // Test runners only list or try the benchmarks.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !is_benchmarking() {
         return Ok(());
     }
     let names = contenders.each_ref().map(|(name, _)| *name);

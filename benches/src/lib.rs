@@ -1,5 +1,7 @@
 //! What Evenkeel's benchmarks share.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// The time of one call of each contender, as the median of batches that take turns, so that a
@@ -18,4 +20,18 @@ pub fn side_by_side<const N: usize>(
         }
     }
     times.map(|mut times| *times.select_nth_unstable(BATCHES / 2).1)
+}
+
+/// Whether this is `cargo bench`. Test runners also start a benchmark, to list or try it.
+pub fn is_benchmarking() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
+}
+
+/// Builds the `evenkeel` binary for release, and returns its path.
+pub fn release_binary() -> PathBuf {
+    let built =
+        Command::new(env!("CARGO")).args(["build", "--release", "--locked", "--package=evenkeel"]).status();
+    assert!(built.is_ok_and(|status| status.success()), "cannot build the binary");
+    let this = std::env::current_exe().expect("a benchmark has a path");
+    this.ancestors().nth(2).expect("it is in target/release/deps").join("evenkeel")
 }

@@ -21,17 +21,9 @@ pub enum StartError {
     /// The stored policies or the sandbox are at fault.
     #[error(transparent)]
     Engine(#[from] evenkeel_engine::Error),
-    /// A setting is out of range.
+    /// A setting is out of range, or a port or a file cannot be opened.
     #[error("{0}")]
     Config(String),
-    /// A port could not be opened.
-    #[error("cannot listen on {address}: {cause}; stop what is using it, or choose another address")]
-    Listen {
-        /// As it was given.
-        address: String,
-        /// From the operating system.
-        cause: std::io::Error,
-    },
 }
 
 type OpenEngine = Box<dyn FnOnce() -> Result<Engine, evenkeel_engine::Error> + Send>;
@@ -45,7 +37,7 @@ pub struct Builder {
     engine: Option<OpenEngine>,
     poller_hook: Option<Arc<dyn PollerHook>>,
     throttle_hook: Option<Arc<dyn ThrottleHook>>,
-    fleet_limits: evenkeel_fleet::Limits,
+    fleets: evenkeel_fleet::FleetConfig,
     matcher: evenkeel_matcher::Config,
     pub(crate) receiver: Option<MakeReceiver>,
     #[cfg(feature = "server")]
@@ -69,9 +61,9 @@ impl Builder {
         Self { throttle_hook: Some(Arc::new(hook)), ..self }
     }
 
-    /// Changes the bounds on the fleet view.
-    pub fn fleet_limits(self, fleet_limits: evenkeel_fleet::Limits) -> Self {
-        Self { fleet_limits, ..self }
+    /// Changes which fleets the policy may touch, and the bounds on the fleet view.
+    pub fn fleets(self, fleets: evenkeel_fleet::FleetConfig) -> Self {
+        Self { fleets, ..self }
     }
 
     /// Changes the matcher's timeouts and bounds.
@@ -97,11 +89,12 @@ impl Builder {
         #[cfg(feature = "server")]
         let listeners = self.ports.bind().await?;
         let engine = Arc::new(off_runtime(self.engine.unwrap_or(Box::new(Engine::in_memory))).await?);
-        let fleets = Arc::new(Fleets::new(
-            self.poller_hook.unwrap_or_else(|| engine.poller_hook()),
-            self.fleet_limits,
-        ));
+        let fleets =
+            Arc::new(Fleets::new(self.poller_hook.unwrap_or_else(|| engine.poller_hook()), self.fleets));
         let matcher = Arc::new(Matcher::new(self.matcher, fleets.clone()));
+
+        #[cfg(feature = "server")]
+        let listeners = listeners.with_gateway(&fleets)?;
 
         let tasks = TaskTracker::new();
         let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
@@ -112,7 +105,15 @@ impl Builder {
         }
         work.spawn_loop(keep_house(fleets.clone(), matcher.clone()));
 
-        let parts = Arc::new(Parts { engine, fleets, matcher, receiver, tasks });
+        let parts = Arc::new(Parts {
+            engine,
+            fleets,
+            matcher,
+            receiver,
+            tasks,
+            #[cfg(feature = "server")]
+            gateway: listeners.gateway.clone(),
+        });
         let host = Host {
             parts,
             work,

@@ -27,6 +27,8 @@ pub(crate) struct Parts {
     pub(crate) fleets: Arc<Fleets>,
     pub(crate) matcher: Arc<Matcher>,
     pub(crate) receiver: Option<Arc<Receiver>>,
+    #[cfg(feature = "server")]
+    pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
     /// Counts the tasks of both scopes.
     pub(crate) tasks: TaskTracker,
 }
@@ -63,7 +65,7 @@ impl Host {
         self.parts.receiver.as_ref()
     }
 
-    /// Stops, and returns once every task that the host started has ended.
+    /// Stops, drains a gateway, and returns once every task that the host started has ended.
     pub async fn shutdown(self) {
         self.work.close().await;
         self.admin.close().await;
@@ -116,6 +118,10 @@ impl Report for Parts {
         self.engine.report(sink);
         self.fleets.report(sink);
         self.matcher.report(sink);
+        #[cfg(feature = "server")]
+        if let Some(gateway) = &self.gateway {
+            gateway.report(sink);
+        }
         if let Some(receiver) = &self.receiver {
             receiver.report(sink);
         }

@@ -27,7 +27,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `server` | the Temporal frontend, the gRPC replication client and the admin API |
+//! | `server` | the Temporal frontend, the gateway, the gRPC replication client and the admin API |
 //! | `sqlite` | the replication journal |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 
@@ -37,6 +37,8 @@ mod host;
 mod network;
 
 pub use builder::{Builder, StartError};
+#[cfg(feature = "server")]
+pub use evenkeel_server::{GatewayConfig, Identity, ListenerOptions, ListenerTls, UpstreamTls};
 pub use host::Host;
 pub use {
     evenkeel_engine as engine, evenkeel_fleet as fleet, evenkeel_matcher as matcher,

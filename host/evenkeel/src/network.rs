@@ -3,19 +3,31 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use evenkeel_fleet::Fleets;
 use evenkeel_replication::{Applier, Config, Receiver};
-use evenkeel_server::Frontend;
 use evenkeel_server::admin::Admin;
 use evenkeel_server::replication::{GrpcSource, SourceNames};
-use tokio::net::TcpListener;
+use evenkeel_server::{ConfigError, Frontend, Gateway, GatewayConfig, Listener, ListenerOptions};
 
 use crate::host::Scope;
 use crate::{Builder, Host, StartError};
 
 impl Builder {
-    /// Serves Temporal workers and clients at `HOST:PORT`, with no authentication. Port 0 picks a free one.
+    /// Serves Temporal workers and clients at `HOST:PORT`. Port 0 picks a free one.
     pub fn listen(mut self, address: impl Into<String>) -> Self {
-        self.ports.frontend = Some(address.into());
+        self.ports.workers = Some(address.into());
+        self
+    }
+
+    /// Changes TLS, pings and connection age on the port of [`Builder::listen`].
+    pub fn listener_options(mut self, options: ListenerOptions) -> Self {
+        self.ports.options = options;
+        self
+    }
+
+    /// Makes the port of [`Builder::listen`] a gateway to a Temporal cluster, which then does the matching.
+    pub fn gateway(mut self, config: GatewayConfig) -> Self {
+        self.ports.gateway = Some(config);
         self
     }
 
@@ -35,8 +47,7 @@ impl Builder {
     ) -> Self {
         let address = address.into();
         self.receiver = Some(Box::new(move |hook, scope: &mut Scope| {
-            let source = GrpcSource::new(&address, config.cluster_id)
-                .map_err(|error| StartError::Config(error.to_string()))?;
+            let source = GrpcSource::new(&address, config.cluster_id)?;
             let names = Arc::new(SourceNames::new(source.clone(), config.names));
             config.names = names.clone();
             let receiver = Receiver::new(config, source, applier, hook).map_err(StartError::Config)?;
@@ -50,7 +61,7 @@ impl Builder {
 impl Host {
     /// Where workers connect, if [`Builder::listen`] was used.
     pub fn listen_address(&self) -> Option<SocketAddr> {
-        self.addresses.frontend
+        self.addresses.workers
     }
 
     /// Where the admin API is, if [`Builder::admin`] was used.
@@ -59,32 +70,39 @@ impl Host {
     }
 }
 
+impl From<ConfigError> for StartError {
+    fn from(error: ConfigError) -> Self {
+        Self::Config(error.to_string())
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Ports {
-    frontend: Option<String>,
+    workers: Option<String>,
+    options: ListenerOptions,
+    gateway: Option<GatewayConfig>,
     admin: Option<(String, String)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Listeners {
-    frontend: Option<TcpListener>,
-    admin: Option<(TcpListener, String)>,
+    workers: Option<Listener>,
+    gateway_config: Option<GatewayConfig>,
+    pub(crate) gateway: Option<Arc<Gateway>>,
+    admin: Option<(Listener, String)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Addresses {
-    frontend: Option<SocketAddr>,
+    workers: Option<SocketAddr>,
     admin: Option<SocketAddr>,
 }
 
 impl Ports {
     pub(crate) async fn bind(self) -> Result<Listeners, StartError> {
-        let bind = async |address: String| {
-            TcpListener::bind(&address).await.map_err(|cause| StartError::Listen { address, cause })
-        };
-        let mut listeners = Listeners::default();
-        if let Some(address) = self.frontend {
-            listeners.frontend = Some(bind(address).await?);
+        let mut listeners = Listeners { gateway_config: self.gateway, ..Listeners::default() };
+        if let Some(address) = self.workers {
+            listeners.workers = Some(Listener::bind(&address, self.options).await?);
         }
         if let Some((address, token)) = self.admin {
             if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -92,22 +110,38 @@ impl Ports {
                     "the admin token must be printable ASCII with no spaces, and not empty".into(),
                 ));
             }
-            listeners.admin = Some((bind(address).await?, token));
+            listeners.admin = Some((Listener::bind(&address, ListenerOptions::default()).await?, token));
         }
         Ok(listeners)
     }
 }
 
 impl Listeners {
+    pub(crate) fn with_gateway(mut self, fleets: &Arc<Fleets>) -> Result<Self, StartError> {
+        if let Some(config) = self.gateway_config.take() {
+            let no_port = || StartError::Config("a gateway needs a port; call `Builder::listen`".into());
+            self.gateway = Some(Arc::new(Gateway::new(
+                config,
+                self.workers.as_ref().ok_or_else(no_port)?,
+                fleets.clone(),
+            )?));
+        }
+        Ok(self)
+    }
+
     pub(crate) fn serve(self, mut host: Host) -> Host {
         let parts = host.parts.clone();
-        if let Some(listener) = self.frontend {
-            host.addresses.frontend = listener.local_addr().ok();
-            host.work
-                .spawn(|stop| Frontend::serve(listener, parts.matcher.clone(), parts.fleets.clone(), stop));
+        if let Some(listener) = self.workers {
+            host.addresses.workers = Some(listener.address());
+            match self.gateway {
+                Some(gateway) => host.work.spawn(|stop| gateway.serve(listener, stop)),
+                None => host.work.spawn(|stop| {
+                    Frontend::serve(listener, parts.matcher.clone(), parts.fleets.clone(), stop)
+                }),
+            }
         }
         if let Some((listener, token)) = self.admin {
-            host.addresses.admin = listener.local_addr().ok();
+            host.addresses.admin = Some(listener.address());
             let admin = Admin {
                 engine: parts.engine.clone(),
                 fleets: parts.fleets.clone(),

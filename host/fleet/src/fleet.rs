@@ -76,13 +76,19 @@ impl Fleet {
     }
 
     /// Ends a poll with a task, and returns the delta to send with it.
-    pub(crate) fn answer(&mut self, now: Instant, id: PoolId, task: &Handover, hook: &dyn PollerHook) -> i32 {
+    pub(crate) fn answer(
+        &mut self,
+        now: Instant,
+        id: PoolId,
+        task: &Handover,
+        hook: Option<&dyn PollerHook>,
+    ) -> i32 {
         let left_out = self.update(id, |pool| {
             pool.handle_poll_end();
             pool.left_out()
         });
-        let answer = match left_out {
-            Some(None | Some(LeftOut::Capped)) => {
+        let answer = match (hook, left_out) {
+            (Some(hook), Some(None | Some(LeftOut::Capped))) => {
                 hook.decide(now, &mut |epoch| self.question(now, id, task, epoch))
             }
             _ => None,
@@ -144,11 +150,12 @@ impl Fleet {
         is_admitted
     }
 
-    pub(crate) fn snapshot(&self) -> FleetSnapshot {
+    pub(crate) fn snapshot(&self, steered: bool) -> FleetSnapshot {
         let mut pools: Vec<_> = self.pools.values().map(Pool::snapshot).collect();
         pools.sort_by(|a, b| (&a.identity, &a.instance_key).cmp(&(&b.identity, &b.instance_key)));
         FleetSnapshot {
             id: self.id.clone(),
+            steered,
             counts: self.counts,
             guard_overrides: self.guard_overrides,
             pools,

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::fleet::{Fleet, Handover, PoolId};
 use crate::pool::Pool;
-use crate::{FleetId, FleetSnapshot, Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
+use crate::{FleetConfig, FleetId, FleetSnapshot, Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
 
 /// Three missed heartbeats at the SDKs' default interval.
 const FORGET_AFTER: Duration = Duration::from_secs(180);
@@ -21,26 +21,10 @@ const IGNORE_DEPARTED_FOR: Duration = Duration::from_secs(30);
 /// Four kinds, in a few deployment versions if workers share an identity.
 const MAX_POOLS_PER_WORKER: usize = 16;
 
-/// Bounds on the fleet view. Past them a worker is served as usual, with its suggestions unchanged.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Limits {
-    /// Default 50,000.
-    pub max_workers: usize,
-    /// Default 20,000.
-    pub max_fleets: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_workers: 50_000, max_fleets: 20_000 }
-    }
-}
-
 /// Every known worker and fleet, with the hook that decides for them.
 pub struct Fleets {
     hook: Arc<dyn PollerHook>,
-    limits: Limits,
+    config: FleetConfig,
     register: Mutex<Register>,
 }
 
@@ -68,7 +52,8 @@ struct Membership {
 
 /// Has its own reference to the hook, so that the polls of two fleets share no reference count.
 struct SharedFleet {
-    hook: Arc<dyn PollerHook>,
+    /// `None` if the fleet is only observed.
+    hook: Option<Arc<dyn PollerHook>>,
     state: Mutex<Fleet>,
 }
 
@@ -92,13 +77,13 @@ impl Drop for Membership {
 
 impl Fleets {
     /// An empty view. Call [`Fleets::tick`] about once a second.
-    pub fn new(hook: Arc<dyn PollerHook>, limits: Limits) -> Self {
-        Self { hook, limits, register: Mutex::default() }
+    pub fn new(hook: Arc<dyn PollerHook>, config: FleetConfig) -> Self {
+        Self { hook, config, register: Mutex::default() }
     }
 
     /// Notes a poll's arrival and its target. The poll counts as open until the result is dropped.
     pub fn open_poll(&self, now: Instant, poll: &Poll) -> OpenPoll {
-        let place = self.register.lock().place(now, poll, self.limits, &self.hook);
+        let place = self.register.lock().place(now, poll, &self.config, &self.hook);
         let place = place.filter(|place| place.update(|pool| pool.handle_poll(now, poll.target)).is_some());
         OpenPoll { place, opened: now }
     }
@@ -107,7 +92,7 @@ impl Fleets {
     pub fn handle_heartbeat(&self, now: Instant, heartbeat: &Heartbeat) {
         let mut register = self.register.lock();
         let Register { workers, overflows, .. } = &mut *register;
-        if let Some(member) = admit(workers, overflows, now, &heartbeat.worker, self.limits) {
+        if let Some(member) = admit(workers, overflows, now, &heartbeat.worker, &self.config) {
             member.heartbeat = heartbeat.pools;
             for Membership { kind, place, .. } in &member.pools {
                 place.update(|pool| pool.handle_heartbeat(heartbeat.pools[*kind as usize]));
@@ -143,7 +128,7 @@ impl Fleets {
     /// Every fleet that has a pool, in order of name.
     pub fn snapshot(&self) -> Vec<FleetSnapshot> {
         let fleets: Vec<_> = self.register.lock().fleets.values().cloned().collect();
-        let snapshots = fleets.iter().map(|fleet| fleet.state.lock().snapshot());
+        let snapshots = fleets.iter().map(|fleet| fleet.state.lock().snapshot(fleet.hook.is_some()));
         let mut snapshots: Vec<_> = snapshots.filter(|fleet| !fleet.pools.is_empty()).collect();
         snapshots.sort_by(|a, b| a.id.cmp(&b.id));
         snapshots
@@ -172,9 +157,9 @@ fn admit<'a>(
     overflows: &mut u64,
     now: Instant,
     worker: &Worker,
-    limits: Limits,
+    config: &FleetConfig,
 ) -> Option<&'a mut Member> {
-    if !worker.has_valid_names() || (workers.len() >= limits.max_workers && !workers.contains_key(worker)) {
+    if !worker.has_valid_names() || (workers.len() >= config.max_workers && !workers.contains_key(worker)) {
         *overflows += 1;
         return None;
     }
@@ -191,11 +176,11 @@ impl Register {
         &mut self,
         now: Instant,
         poll: &Poll,
-        limits: Limits,
+        config: &FleetConfig,
         hook: &Arc<dyn PollerHook>,
     ) -> Option<Place> {
         let Poll { worker, kind, deployment, .. } = poll;
-        let member = admit(&mut self.workers, &mut self.overflows, now, worker, limits)?;
+        let member = admit(&mut self.workers, &mut self.overflows, now, worker, config)?;
         if let Some(known) =
             member.pools.iter_mut().find(|pool| pool.kind == *kind && pool.deployment == *deployment)
         {
@@ -212,13 +197,16 @@ impl Register {
         };
         if member.pools.len() >= MAX_POOLS_PER_WORKER
             || deployment.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES)
-            || (self.fleets.len() >= limits.max_fleets && !self.fleets.contains_key(&id))
+            || (self.fleets.len() >= config.max_fleets && !self.fleets.contains_key(&id))
         {
             self.overflows += 1;
             return None;
         }
         let fleet = self.fleets.entry(id).or_insert_with_key(|id| {
-            Arc::new(SharedFleet { hook: hook.clone(), state: Mutex::new(Fleet::new(now, id.clone())) })
+            Arc::new(SharedFleet {
+                hook: config.is_steered(id).then(|| hook.clone()),
+                state: Mutex::new(Fleet::new(now, id.clone())),
+            })
         });
         let names = Names { namespace, queue, kind: *kind, deployment: deployment.clone(), identity };
         let pool =
@@ -250,7 +238,7 @@ impl OpenPoll {
         let task = Handover { proposed, poll_wait: now.duration_since(self.opened), backlog };
         let place = self.place.take();
         let sent = place.map_or(proposed, |place| {
-            place.fleet.state.lock().answer(now, place.pool, &task, &*place.fleet.hook)
+            place.fleet.state.lock().answer(now, place.pool, &task, place.fleet.hook.as_deref())
         });
         (sent != 0).then_some(sent)
     }

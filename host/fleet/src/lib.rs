@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+mod config;
 mod figures;
 mod fleet;
 mod fleets;
@@ -25,6 +26,7 @@ mod metrics;
 mod pool;
 mod snapshot;
 
-pub use fleets::{Fleets, Limits, OpenPoll};
+pub use config::FleetConfig;
+pub use fleets::{Fleets, OpenPoll};
 pub use input::{Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
 pub use snapshot::{Counts, FleetId, FleetSnapshot, LeftOut, PoolSnapshot};

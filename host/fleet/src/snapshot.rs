@@ -24,6 +24,8 @@ pub struct FleetSnapshot {
     /// Which fleet.
     #[serde(flatten)]
     pub id: FleetId,
+    /// Whether the policy is asked about it. If not, it is only observed.
+    pub steered: bool,
     /// Since the fleet was first seen, workers that have left included.
     pub counts: Counts,
     /// Decisions that the host overrode, as they took the fleet too far from the server's suggestions.

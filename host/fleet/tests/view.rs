@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_fleet::{Fleets, Heartbeat, LeftOut, Limits, Poll, PoolHeartbeat, Worker};
+use evenkeel_fleet::{FleetConfig, Fleets, Heartbeat, LeftOut, Poll, PoolHeartbeat, Worker};
 use evenkeel_metrics::Report;
+use evenkeel_policy::Pattern;
 use evenkeel_policy::hook::{MemoryEpoch, PollerAnswer, PollerHook, PollerMemory, PollerQuestion};
 use evenkeel_policy::poller::{Fleet, PoolKind, Verdict};
 use parking_lot::Mutex;
@@ -41,10 +42,10 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        Self::with_limits(Limits::default())
+        Self::with_config(FleetConfig::default())
     }
 
-    fn with_limits(limits: Limits) -> Self {
+    fn with_config(limits: FleetConfig) -> Self {
         let puppet = Arc::new(Puppet::default());
         Self { fleets: Fleets::new(puppet.clone(), limits), puppet, now: Instant::now() }
     }
@@ -187,10 +188,29 @@ fn memory_and_weights_last_as_long_as_their_epoch() {
 }
 
 #[test]
+fn a_fleet_outside_the_patterns_or_under_observation_is_shown_and_not_touched() {
+    let changes: [fn(&mut FleetConfig); 4] = [
+        |config| config.queues = vec![Pattern::new("x"), Pattern::new("ord*")],
+        |config| config.queues = vec![Pattern::new("x")],
+        |config| config.namespaces = vec![Pattern::new("prod-*")],
+        |config| config.observe = true,
+    ];
+    let outcomes = changes.map(|change| {
+        let mut config = FleetConfig::default();
+        change(&mut config);
+        let bench = Bench::with_config(config);
+        bench.puppet.0.lock().verdict = Some(Verdict::Withhold);
+        let (sent, fleet) = (bench.task(&poll("a", 5), 1).0, bench.fleets.snapshot().remove(0));
+        (sent, fleet.steered, fleet.counts.tasks)
+    });
+    assert_eq!(outcomes, [(None, true, 1), (Some(1), false, 1), (Some(1), false, 1), (Some(1), false, 1)]);
+}
+
+#[test]
 fn workers_past_a_limit_pass_unchanged_and_are_counted() {
-    let mut limits = Limits::default();
+    let mut limits = FleetConfig::default();
     (limits.max_workers, limits.max_fleets) = (2, 17);
-    let bench = Bench::with_limits(limits);
+    let bench = Bench::with_config(limits);
     let is_asked = |poll: Poll| bench.task(&poll, 1).1.is_some();
     let versioned = |name, build: u32| poll(name, 1).deployment(format!("d.{build}"));
 

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_fleet::{Fleets, Limits, Poll, Worker};
+use evenkeel_fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel_matcher::{Config, Dispatch, Error, Matcher, QueueId, TaskKind};
 use evenkeel_metrics::Report;
 use evenkeel_pass_through::PassThrough;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, advance};
 fn matcher(configure: impl FnOnce(&mut Config)) -> Matcher {
     let mut config = Config::default();
     configure(&mut config);
-    Matcher::new(config, Arc::new(Fleets::new(Arc::new(Native(PassThrough)), Limits::default())))
+    Matcher::new(config, Arc::new(Fleets::new(Arc::new(Native(PassThrough)), FleetConfig::default())))
 }
 
 fn orders() -> QueueId {

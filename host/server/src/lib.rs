@@ -1,20 +1,26 @@
-//! Evenkeel on the network: the Temporal frontend, the replication client and the admin API.
+//! Evenkeel on the network: the Temporal frontend, the gateway, the replication client and the admin API.
 //!
 //! Embedders reach all of this through `evenkeel::Host`.
 
 mod activities;
 pub mod admin;
+mod dial;
 mod frontend;
+mod gateway;
+mod grpc_timeout;
 mod listener;
 pub mod replication;
+pub mod survey;
+mod tasks;
+mod tls;
 mod workers;
 
 pub use frontend::Frontend;
+pub use gateway::{Gateway, GatewayConfig};
+pub use listener::{Listener, ListenerOptions};
+pub use tls::{Identity, ListenerTls, UpstreamTls};
 
-/// An error and its causes on one line. Transport errors keep the useful part at the end of the chain.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut causes: Vec<_> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    causes.dedup();
-    causes.join(": ")
-}
+/// A setting, an address or a TLS file that cannot be used. The message names it, and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);

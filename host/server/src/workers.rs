@@ -5,19 +5,79 @@ use std::time::Instant;
 use evenkeel_fleet::{Fleets, Heartbeat, Poll, PoolHeartbeat, Worker};
 use evenkeel_policy::poller::PoolKind;
 use evenkeel_wire::workflow::deployment_options::Mode;
+use evenkeel_wire::workflow::task_queue::Kind;
 use evenkeel_wire::workflow::worker_heartbeat::Status;
-use evenkeel_wire::workflow::{PollRequest, ShutdownRequest, SlotsInfo, WorkerHeartbeat};
+use evenkeel_wire::workflow::{
+    NexusPollRequest, PollRequest, PollerInfo, ShutdownRequest, SlotsInfo, WorkerHeartbeat,
+};
 
 pub(crate) fn activity_poll(request: PollRequest) -> Poll {
+    poll(request, Poll::activity)
+}
+
+/// `None` for a sticky poll from an SDK so old that it does not name the normal queue.
+pub(crate) fn workflow_poll(mut request: PollRequest) -> Option<Poll> {
+    let Some(queue) = request.task_queue.as_mut().filter(|queue| queue.kind() == Kind::Sticky) else {
+        return Some(poll(request, Poll::workflow));
+    };
+    let sticky_name = std::mem::replace(&mut queue.name, std::mem::take(&mut queue.normal_name));
+    (!queue.name.is_empty()).then(|| poll(request, |worker| Poll::sticky(worker, sticky_name)))
+}
+
+/// `None` for the poll with which a process waits for commands, which belongs to no pool.
+pub(crate) fn nexus_poll(request: PollRequest) -> Option<Poll> {
+    let is_for_commands =
+        request.task_queue.as_ref().is_some_and(|queue| queue.kind() == Kind::WorkerCommands);
+    (!is_for_commands).then(|| poll(request, Poll::nexus))
+}
+
+/// A Nexus poll has other field numbers, and may carry heartbeats.
+pub(crate) fn split_nexus_poll(request: NexusPollRequest) -> (PollRequest, Vec<WorkerHeartbeat>) {
+    let NexusPollRequest {
+        namespace,
+        identity,
+        task_queue,
+        deployment_options,
+        worker_instance_key,
+        poller_pool_info,
+        ..
+    } = request;
+    (
+        PollRequest {
+            namespace,
+            task_queue,
+            identity,
+            deployment_options,
+            worker_instance_key,
+            poller_pool_info,
+        },
+        request.worker_heartbeat,
+    )
+}
+
+fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
     let queue = request.task_queue.unwrap_or_default().name;
     let worker =
         Worker::new(request.namespace, queue, request.identity).instance_key(request.worker_instance_key);
     // SDKs send a build id with versioning off too.
     let versioned =
         request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
-    Poll::activity(worker)
+    of_kind(worker)
         .target(request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers)))
         .deployment(versioned.map(|options| format!("{}.{}", options.deployment_name, options.build_id)))
+}
+
+/// The pools that a heartbeat reports.
+pub(crate) fn pools(
+    beat: &WorkerHeartbeat,
+) -> impl Iterator<Item = (PoolKind, PollerInfo, Option<SlotsInfo>)> {
+    let pools = [
+        (PoolKind::Workflow, beat.workflow_poller_info, beat.workflow_task_slots_info),
+        (PoolKind::Sticky, beat.workflow_sticky_poller_info, beat.workflow_task_slots_info),
+        (PoolKind::Activity, beat.activity_poller_info, beat.activity_task_slots_info),
+        (PoolKind::Nexus, beat.nexus_poller_info, beat.nexus_task_slots_info),
+    ];
+    pools.into_iter().filter_map(|(kind, pollers, slots)| Some((kind, pollers?, slots)))
 }
 
 pub(crate) fn record_heartbeat(fleets: &Fleets, now: Instant, namespace: &str, beat: &WorkerHeartbeat) {
@@ -25,19 +85,10 @@ pub(crate) fn record_heartbeat(fleets: &Fleets, now: Instant, namespace: &str, b
     if beat.status() == Status::Shutdown {
         return fleets.handle_shutdown(now, &worker);
     }
-    let mut heartbeat = Heartbeat::new(worker);
-    for (kind, pollers, slots) in [
-        (PoolKind::Workflow, beat.workflow_poller_info, beat.workflow_task_slots_info),
-        (PoolKind::Sticky, beat.workflow_sticky_poller_info, beat.workflow_task_slots_info),
-        (PoolKind::Activity, beat.activity_poller_info, beat.activity_task_slots_info),
-        (PoolKind::Nexus, beat.nexus_poller_info, beat.nexus_task_slots_info),
-    ] {
-        if let Some(pollers) = pollers {
-            let (autoscaling, target) = (pollers.is_autoscaling, count(pollers.target_pollers));
-            heartbeat = heartbeat
-                .pool(kind, PoolHeartbeat { autoscaling, target, slots: slots.and_then(total_slots) });
-        }
-    }
+    let heartbeat = pools(beat).fold(Heartbeat::new(worker), |heartbeat, (kind, pollers, slots)| {
+        let (autoscaling, target) = (pollers.is_autoscaling, count(pollers.target_pollers));
+        heartbeat.pool(kind, PoolHeartbeat { autoscaling, target, slots: slots.and_then(total_slots) })
+    });
     fleets.handle_heartbeat(now, &heartbeat);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_fleet::{Counts, Fleets, Limits, OpenPoll, Poll, Worker};
+use evenkeel_fleet::{Counts, FleetConfig, Fleets, OpenPoll, Poll, Worker};
 use evenkeel_matcher::{Config, Match, Queue, Ticket};
 use evenkeel_policy::hook::PollerHook;
 use fastrand::Rng;
@@ -18,8 +18,10 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 pub struct FleetScenario {
     /// The workers.
     pub workers: Vec<WorkerModel>,
-    /// Tasks per second, at random intervals.
+    /// Tasks per second.
     pub rate: f64,
+    /// Whether they come at even intervals, and not at random ones.
+    pub steady: bool,
     /// Tasks already waiting at the start.
     pub preload: u32,
     /// From a poll response leaving the server to the next poll arriving, give or take 20 %.
@@ -85,7 +87,7 @@ impl FleetScenario {
             load,
             queue: Queue::new(start, &config),
             long_poll_timeout: config.long_poll_timeout,
-            fleets: Fleets::new(hook, Limits::default()),
+            fleets: Fleets::new(hook, FleetConfig::default()),
             pools: self.workers.iter().map(|_| None).collect(),
             outcome: FleetOutcome::default(),
         };
@@ -152,9 +154,8 @@ impl Run<'_> {
             }
             Event::Task => {
                 self.add_task();
-                if let Ok(gap) =
-                    Duration::try_from_secs_f64(-(1.0 - self.load.f64()).ln() / self.scenario.rate)
-                {
+                let intervals = if self.scenario.steady { 1.0 } else { -(1.0 - self.load.f64()).ln() };
+                if let Ok(gap) = Duration::try_from_secs_f64(intervals / self.scenario.rate) {
                     self.schedule(gap, Event::Task);
                 }
             }

@@ -19,6 +19,7 @@ fn scenario(initial: &[u32], rate: f64, round_trip_ms: u64, seconds: u64) -> Fle
             .map(|&initial| WorkerModel::new(PollerBehavior::starting_at(initial)))
             .collect(),
         rate,
+        steady: false,
         preload: 0,
         round_trip: Duration::from_millis(round_trip_ms),
         duration: Duration::from_secs(seconds),
@@ -51,10 +52,22 @@ fn a_seed_decides_the_outcome() {
 #[test]
 fn a_skewed_fleet_with_few_suggestions_is_levelled() {
     for seed in SEEDS {
-        let (stock, fair) = compare(&scenario(&[37, 6, 7], 80.0, 5, 20), "{}", seed);
+        let (stock, fair) =
+            compare(&FleetScenario { steady: true, ..scenario(&[37, 6, 7], 80.0, 5, 20) }, "{}", seed);
         assert!(spread(&stock) > 3.0 && spread(&fair) <= 1.25, "seed {seed}: {:?}", fair.final_targets(5));
         assert!((total(&fair) / total(&stock) - 1.0).abs() <= 0.1, "seed {seed}: {}", total(&fair));
         assert_eq!(fair.guard_overrides, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_steady_load_does_not_lock_a_small_worker_out_of_its_gate() {
+    for rate in (60..=140).step_by(5) {
+        for largest in 18..24 {
+            let scenario = FleetScenario { steady: true, ..scenario(&[largest, 5, 5], rate.into(), 50, 17) };
+            let (_, fair) = compare(&scenario, "{}", rate as u64);
+            assert!(spread(&fair) <= 1.25, "{rate}/s from {largest}: {:?}", fair.targets);
+        }
     }
 }
 

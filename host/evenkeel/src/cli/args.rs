@@ -24,8 +24,10 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Watch a hot-swapped policy level three skewed workers
     Demo(Demo),
-    /// Serve Temporal workers, and optionally receive replication
+    /// Serve Temporal workers, by itself or as a gateway to a cluster
     Serve(Serve),
+    /// Show how level the workers are, on a running host or on a Temporal cluster
+    Fleet(Fleet),
     /// Build, inspect, upload and roll back policies
     #[command(subcommand)]
     Policy(Policy),
@@ -42,13 +44,36 @@ pub(crate) struct Demo {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Serve {
+pub(crate) struct Settings {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Override one setting, such as matcher.long_poll_timeout=30s
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Fleet {
+    /// Refresh until Ctrl-C
+    #[arg(long)]
+    pub(crate) watch: bool,
+    /// Ask this Temporal frontend, and not a running host. TEMPORAL_API_KEY and gateway.tls apply
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) upstream: Option<String>,
+    /// Only this namespace; may be repeated
+    #[arg(long, short)]
+    pub(crate) namespace: Vec<String>,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Serve {
+    #[command(flatten)]
+    pub(crate) settings: Settings,
     /// Where policies, the journal and the token are kept [default: evenkeel in the user's data directory]
     #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
     pub(crate) data_dir: Option<PathBuf>,
@@ -58,6 +83,12 @@ pub(crate) struct Serve {
     /// Where health, metrics and the admin API are served [default: 127.0.0.1:7280]
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) admin: Option<String>,
+    /// Be a gateway to this Temporal frontend; may be repeated, or a list with commas
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    pub(crate) upstream: Vec<String>,
+    /// Show the fleets, and change no suggestion
+    #[arg(long)]
+    pub(crate) observe: bool,
     /// Receive replication streams from this Temporal frontend
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) replicate_from: Option<String>,

@@ -6,6 +6,7 @@ mod client;
 mod config;
 mod data_dir;
 mod demo;
+mod fleet;
 mod output;
 mod policy;
 mod replication;
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
     let result = match args.command {
         Command::Demo(args) => on_runtime(demo::run(args, out)),
         Command::Serve(args) => on_runtime(serve::run(args, out)),
+        Command::Fleet(args) => fleet::run(args, out),
         Command::Policy(command) => policy::run(command, out),
         Command::Replication(command) => replication::run(command, out),
     };

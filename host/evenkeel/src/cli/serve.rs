@@ -19,7 +19,7 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
 pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     output::start_logging();
     let stopped = stop_signal()?;
-    let server = Server::start(Config::load(args)?).await?;
+    let server = Server::start(Config::for_serve(args)?).await?;
     let announced = out.result(&server.places, |Places { listen, admin, data_dir }| {
         format!(
             "Workers connect to {listen}\nAdmin API and metrics at http://{admin}\nData in {}",
@@ -29,7 +29,11 @@ pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     if announced.is_ok() {
         stopped.await;
     }
-    server.stop().await;
+    // A second signal cuts a drain short.
+    tokio::select! {
+        () = server.stop() => {}
+        () = stop_signal()? => {}
+    }
     announced
 }
 
@@ -54,8 +58,13 @@ impl Server {
         let mut builder = Host::builder()
             .policy_store(DirectoryStore::open(data_dir.path.join("policies"))?)
             .matcher(config.matcher.resolve())
+            .fleets(config.fleet.resolve(config.observe))
+            .listener_options(config.listener.resolve()?)
             .listen(config.listen.as_deref().unwrap_or(DEFAULT_LISTEN))
             .admin(config.admin.as_deref().unwrap_or(DEFAULT_ADMIN), &token);
+        if !config.upstream.is_empty() {
+            builder = builder.gateway(config.gateway.resolve(config.upstream)?);
+        }
         if let Some(source) = config.replicate_from {
             builder = builder.replicate_from(
                 source,

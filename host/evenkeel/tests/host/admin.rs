@@ -1,12 +1,13 @@
 //! The admin port, over plain HTTP.
 
+use evenkeel_testbed::http;
 use evenkeel_wire::workflow::{HeartbeatRequest, PollerInfo, WorkerHeartbeat};
 
-use crate::support::{Client, Server, channel, http};
+use crate::support::{Client, channel, start_server};
 
 #[test]
 fn the_api_needs_the_token_and_health_does_not() {
-    let server = Server::start(&[]);
+    let server = start_server(&[]);
     let token = std::fs::read_to_string(server.data.path().join("admin-token")).unwrap();
     let status = |method: &str, path: &str, token: Option<&str>, body: &str| {
         let request =
@@ -48,7 +49,7 @@ fn the_api_needs_the_token_and_health_does_not() {
 
 #[tokio::test]
 async fn a_workers_name_stays_text_in_a_metric() {
-    let server = Server::start(&[]);
+    let server = start_server(&[]);
     let beat = WorkerHeartbeat {
         worker_instance_key: "key".into(),
         worker_identity: "a\"} 9\nfake\\".into(),

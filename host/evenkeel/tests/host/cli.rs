@@ -3,13 +3,14 @@
 use std::fs;
 
 use evenkeel_test_guests::Guest;
+use evenkeel_testbed::{assert_fails, succeed};
 use serde_json::{Value, json};
 
-use crate::support::{Server, assert_fails, evenkeel, succeed};
+use crate::support::{evenkeel, start_server};
 
 #[test]
 fn an_upload_survives_a_kill_and_rolls_back() {
-    let server = Server::start(&["--config", "examples/evenkeel.toml"]);
+    let server = start_server(&["--config", "examples/evenkeel.toml"]);
     let (component, settings) =
         (server.data.path().join("mine.wasm"), server.data.path().join("settings.toml"));
     fs::write(&component, Guest::poller("mine").build()).unwrap();
@@ -41,7 +42,7 @@ fn an_upload_survives_a_kill_and_rolls_back() {
 
 #[test]
 fn a_bad_policy_exits_1_and_a_command_that_cannot_run_exits_2() {
-    let server = Server::start(&[]);
+    let server = start_server(&[]);
     let file = |name: &str, content: &[u8]| {
         let path = server.data.path().join(name);
         fs::write(&path, content).unwrap();
@@ -105,12 +106,12 @@ fn a_bad_policy_exits_1_and_a_command_that_cannot_run_exits_2() {
 fn the_token_is_private_and_sigterm_is_a_clean_exit() {
     use std::os::unix::fs::PermissionsExt;
 
-    let mut server = Server::start(&[]);
+    let mut server = start_server(&[]);
     assert_eq!(
         fs::metadata(server.data.path().join("admin-token")).unwrap().permissions().mode() & 0o777,
         0o600
     );
-    succeed(std::process::Command::new("sh").args(["-c", &format!("kill {}", server.process.0.id())]));
+    server.process.terminate();
     assert!(server.process.0.wait().unwrap().success());
 }
 
@@ -130,7 +131,7 @@ fn the_demo_levels_its_workers() {
 #[test]
 #[ignore = "needs Rust's Wasm target"]
 fn a_custom_policy_builds_and_goes_live() {
-    let server = Server::start(&[]);
+    let server = start_server(&[]);
     let component = server.data.path().join("keep-warm.wasm");
     let built = succeed(evenkeel().args(["policy", "build", "examples/custom-policy", "-o"]).arg(&component));
     assert!(built.contains("give --settings (missing field `queues`)"), "{built}");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel::engine::{Engine, Upload};
-use evenkeel::fleet::{Fleets, Limits, Poll, Worker};
+use evenkeel::fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel::metrics::Report;
 use evenkeel::policy::Pattern;
 use evenkeel::policy::throttle::StreamId;
@@ -18,7 +18,7 @@ fn engine_with(guest: Guest) -> Engine {
 }
 
 fn fleets_under(guest: Guest) -> Fleets {
-    Fleets::new(engine_with(guest).poller_hook(), Limits::default())
+    Fleets::new(engine_with(guest).poller_hook(), FleetConfig::default())
 }
 
 fn offer(fleets: &Fleets, target: u32, proposed: i32) -> Option<i32> {

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod frontend;
+mod gateway;
 mod guards;
 mod real_sdk;
 mod replication;

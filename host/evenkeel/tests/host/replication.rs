@@ -7,6 +7,7 @@ use evenkeel::Host;
 use evenkeel::engine::{Builtin, Upload};
 use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, ApplyError, Config, Task};
+use evenkeel_testbed::succeed;
 use evenkeel_wire::admin::admin_service_server::{AdminService, AdminServiceServer};
 use evenkeel_wire::admin::{Ack, AckFrame, Batch, BatchFrame, Priority, RunAt1, TaskHeader};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -18,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::support::{Server, succeed};
+use crate::support::start_server;
 
 /// A sender whose streams the test plays by hand.
 struct Sender {
@@ -36,15 +37,13 @@ struct HandOver(mpsc::Sender<Scripted>);
 
 #[async_trait]
 impl AdminService for HandOver {
-    type StreamWorkflowReplicationMessagesStream = ReceiverStream<Result<BatchFrame, Status>>;
-
     async fn stream_workflow_replication_messages(
         &self,
         acks: Request<Streaming<AckFrame>>,
-    ) -> Result<Response<Self::StreamWorkflowReplicationMessagesStream>, Status> {
+    ) -> Result<Response<tonic::codegen::BoxStream<BatchFrame>>, Status> {
         let (batches, outbox) = mpsc::channel(16);
         self.0.send(Scripted { acks, batches }).await.map_err(|_| Status::unavailable("the test is over"))?;
-        Ok(Response::new(outbox.into()))
+        Ok(Response::new(Box::pin(ReceiverStream::new(outbox))))
     }
 }
 
@@ -151,7 +150,7 @@ async fn the_binary_acks_only_what_its_journal_holds_and_reconnects() {
         "--set=replication.tick=50ms",
         "--set=replication.cluster_id=7",
     ];
-    let server = Server::start(&flags);
+    let server = start_server(&flags);
     drop(sender.streams.recv().await);
     let mut stream = sender.streams.recv().await.unwrap();
     let keys = ["client-cluster", "client-shard", "server-cluster", "server-shard"];

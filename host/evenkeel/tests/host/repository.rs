@@ -5,8 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use evenkeel::engine::Digest;
-
-use crate::support::repository;
+use evenkeel_testbed::repository;
 
 const REMEDY: &str = "run scripts/build-builtins";
 

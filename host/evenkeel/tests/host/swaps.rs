@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use evenkeel::Host;
 use evenkeel::engine::{Engine, Upload};
-use evenkeel::fleet::{Fleets, Limits, Poll, Worker};
+use evenkeel::fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel::matcher::{QueueId, TaskKind};
 use evenkeel_test_guests::Guest;
 use tokio::task::{JoinSet, yield_now};
@@ -80,7 +80,7 @@ async fn a_hundred_swaps_under_load_lose_nothing_and_take_effect_at_once() {
 fn many_threads_deciding_for_one_fleet_lose_no_update_of_its_memory() {
     let engine = Engine::in_memory().unwrap();
     engine.upload(Upload::new(Guest::poller("counter").counting().build())).unwrap();
-    let fleets = Fleets::new(engine.poller_hook(), Limits::default());
+    let fleets = Fleets::new(engine.poller_hook(), FleetConfig::default());
     let decide = |worker: &str| {
         let poll = Poll::activity(Worker::new("default", "queue", worker)).target(5);
         fleets.open_poll(Instant::now(), &poll).answer(Instant::now(), 0, None);

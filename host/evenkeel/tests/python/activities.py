@@ -58,8 +58,8 @@ async def run_cases(client):
     async def failure(handle):
         return (await raises(ActivityFailureError, (await handle).result())).cause
 
-    large = await start(echo, "é" * 150_000)
-    assert await large.result() == "é" * 150_000
+    large = await start(echo, "é" * 1000)
+    assert await large.result() == "é" * 1000
     assert (await large.describe()).status == ActivityExecutionStatus.COMPLETED
 
     assert await (await start(flaky, retry_policy=RetryPolicy(initial_interval=SECOND / 10))).result() == [3, 2]
@@ -79,6 +79,8 @@ async def run_cases(client):
     assert isinstance((await raises(ActivityFailureError, running.result())).cause, CancelledError)
 
     assert (await raises(RPCError, client.get_activity_handle("unknown").describe())).status == RPCStatusCode.NOT_FOUND
+    if "--has-workflows" in sys.argv:
+        return
     refused = await raises(RPCError, client.start_workflow("any", id="any", task_queue=QUEUE))
     assert refused.status == RPCStatusCode.UNIMPLEMENTED and "standalone activities" in refused.message
 

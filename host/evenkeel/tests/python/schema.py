@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import temporalio.api.errordetails.v1
-import temporalio.api.workflowservice.v1.service_pb2  # noqa: F401  (registers the descriptors)
+import temporalio.api.workflowservice.v1  # noqa: F401  (registers the descriptors)
 from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.descriptor import FieldDescriptor
 
@@ -43,11 +43,9 @@ def fields_of(message):
         yield from fields_of(nested)
 
 
-service = f"{PACKAGE}.WorkflowService"
-for method in ours.FindServiceByName(service).methods:
-    official = theirs.FindServiceByName(service).methods_by_name[method.name]
-    compare(method.input_type, official.input_type)
-    compare(method.output_type, official.output_type)
+for method in ours.FindServiceByName(f"{PACKAGE}.WorkflowService").methods:
+    compare(method.input_type, theirs.FindMessageTypeByName(f"{PACKAGE}.{method.name}Request"))
+    compare(method.output_type, theirs.FindMessageTypeByName(f"{PACKAGE}.{method.name}Response"))
 for name, official in EMBEDDED.items():
     compare(ours.FindMessageTypeByName(f"{PACKAGE}.{name}"), theirs.FindMessageTypeByName(official))
 

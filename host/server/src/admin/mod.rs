@@ -17,8 +17,9 @@ use evenkeel_metrics::Report;
 use evenkeel_replication::{Receiver, StreamStatus};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+
+use crate::Listener;
 
 pub use policies::UploadRequest;
 
@@ -40,7 +41,7 @@ pub struct Admin {
 
 impl Admin {
     /// Serves until `stop` is cancelled.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+    pub async fn serve(self, listener: Listener, stop: CancellationToken) {
         let admin = Arc::new(self);
         let api = Router::new()
             .route("/policies", get(policies::status).post(policies::upload))
@@ -62,7 +63,7 @@ impl Admin {
                 )
             })
             .with_state(admin);
-        crate::listener::serve(listener, routes, &stop).await;
+        listener.serve(routes, &stop).await;
     }
 }
 

@@ -9,22 +9,21 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowServiceServer;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
+use crate::Listener;
 use crate::activities::{Activities, Attempt};
-use crate::listener;
 
 /// Temporal's limit, after inflating.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// How late an activity's timeout or retry can be.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(50);
 const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers and standalone activities only; \
-                              workflows, Nexus and operator calls need a Temporal server";
+                              workflows, Nexus and operator calls need a Temporal server, which `--upstream` puts behind it";
 
 /// A Temporal frontend over the embedded matcher. Every namespace exists.
 pub struct Frontend {
@@ -38,7 +37,7 @@ pub struct Frontend {
 impl Frontend {
     /// Serves until `stop` is cancelled. Open polls then come back empty.
     pub async fn serve(
-        listener: TcpListener,
+        listener: Listener,
         matcher: Arc<Matcher>,
         fleets: Arc<Fleets>,
         stop: CancellationToken,
@@ -51,10 +50,7 @@ impl Frontend {
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let service =
             ServiceExt::<http::Request<hyper::body::Incoming>>::map_response(service, reword_refusal);
-        tokio::join!(
-            listener::serve(listener, service, &stop),
-            stop.run_until_cancelled(frontend.run_timers())
-        );
+        tokio::join!(listener.serve(service, &stop), stop.run_until_cancelled(frontend.run_timers()));
     }
 
     async fn run_timers(&self) {
@@ -82,7 +78,7 @@ fn reword_refusal(response: http::Response<tonic::body::Body>) -> http::Response
     let Some(status) = Status::from_header_map(response.headers()) else { return response };
     let is_too_large = status.message().contains(&MAX_REQUEST_BYTES.to_string());
     match status.code() {
-        Code::Unimplemented if status.message().is_empty() => {
+        Code::Unimplemented if !status.message().contains("compress") => {
             Status::unimplemented(WHAT_IS_SERVED).into_http()
         }
         Code::OutOfRange | Code::ResourceExhausted

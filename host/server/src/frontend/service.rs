@@ -9,9 +9,9 @@ use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status};
 use uuid::Uuid;
 
-use super::{Frontend, WHAT_IS_SERVED};
+use super::Frontend;
 use crate::activities::{Run, Started, Token, check_queue};
-use crate::workers;
+use crate::{grpc_timeout, workers};
 
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
@@ -40,10 +40,6 @@ impl WorkflowService for Frontend {
         let state = namespace_info::State::Registered.into();
         let info = NamespaceInfo { id: name.clone(), name, state, capabilities: Some(capabilities) };
         Ok(Response::new(DescribeNamespaceResponse { namespace_info: Some(info) }))
-    }
-
-    async fn list_namespaces(&self, _: Request<ListNamespacesRequest>) -> Reply<ListNamespacesResponse> {
-        Err(Status::unimplemented(WHAT_IS_SERVED))
     }
 
     async fn poll_activity_task_queue(&self, request: Request<PollRequest>) -> Reply<ActivityTask> {
@@ -190,18 +186,6 @@ fn refusal(error: MatcherError) -> Status {
     }
 }
 
-/// The time left, from the `grpc-timeout` header.
 fn deadline<T>(request: &Request<T>) -> Option<Duration> {
-    let header = request.metadata().get("grpc-timeout")?.to_str().ok()?;
-    let (amount, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
-    let unit = match unit {
-        "H" => Duration::from_secs(3600),
-        "M" => Duration::from_secs(60),
-        "S" => Duration::from_secs(1),
-        "m" => Duration::from_millis(1),
-        "u" => Duration::from_micros(1),
-        "n" => Duration::from_nanos(1),
-        _ => return None,
-    };
-    unit.checked_mul(amount.parse().ok()?)
+    grpc_timeout::read(request.metadata().as_ref())
 }

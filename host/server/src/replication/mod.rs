@@ -5,7 +5,6 @@ mod names;
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
@@ -13,24 +12,19 @@ use evenkeel_replication::{Acks, Batches, BoxError, Source};
 use evenkeel_wire::admin::AckFrame;
 use evenkeel_wire::admin::admin_service_client::AdminServiceClient;
 use futures_util::{Stream, StreamExt};
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Status};
+
+use crate::ConfigError;
+use crate::dial::{self, Target};
 
 pub use names::SourceNames;
 
 /// What Temporal's own peers accept.
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Temporal refuses pings that are less than 10 s apart.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// A stream that is not being read fills its window. This leaves the others room.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
-
-/// An address that is not `HOST:PORT`.
-#[derive(Debug, thiserror::Error)]
-#[error("`{0}` is not an address; write it as HOST:PORT")]
-pub struct BadAddress(String);
 
 /// A sending cluster's frontend.
 #[derive(Clone)]
@@ -41,16 +35,12 @@ pub struct GrpcSource {
 
 impl GrpcSource {
     /// `cluster_id` is this side's. Nothing connects until it is needed. Call it inside a runtime.
-    pub fn new(address: &str, cluster_id: u32) -> Result<Self, BadAddress> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
-        let endpoint =
-            endpoint.filter(|endpoint| endpoint.uri().port().is_some() && endpoint.uri().path() == "/");
-        let channel = (endpoint.ok_or_else(|| BadAddress(address.to_owned()))?)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .connect_lazy();
+    pub fn new(address: &str, cluster_id: u32) -> Result<Self, ConfigError> {
+        let channel = Target::parse(address)?.channel(|endpoint| {
+            endpoint
+                .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        });
         Ok(Self { channel, cluster_id })
     }
 }
@@ -87,8 +77,5 @@ impl Stream for AckFrames {
 }
 
 fn explain(status: Status) -> BoxError {
-    match std::error::Error::source(&status) {
-        Some(transport) => crate::with_causes(transport).into(),
-        None => format!("the source answered {:?}: {}", status.code(), status.message()).into(),
-    }
+    dial::explain(&status).into()
 }

@@ -1,18 +1,16 @@
 //! The settings of `serve`: a TOML file, then `--set`, then the flags.
 
-use std::collections::BTreeMap;
+mod sections;
+
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use evenkeel::policy::Pattern;
-use evenkeel::{matcher, replication};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
-use crate::args::Serve;
+use crate::args::{Serve, Settings};
 use crate::text_file;
+use sections::{Fleet, Gateway, Listener, Matcher, Replication};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,68 +18,19 @@ pub(crate) struct Config {
     pub(crate) listen: Option<String>,
     pub(crate) admin: Option<String>,
     pub(crate) data_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "addresses")]
+    pub(crate) upstream: Vec<String>,
+    pub(crate) observe: bool,
     pub(crate) replicate_from: Option<String>,
+    pub(crate) listener: Listener,
+    pub(crate) gateway: Gateway,
+    pub(crate) fleet: Fleet,
     pub(crate) matcher: Matcher,
     pub(crate) replication: Replication,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Matcher {
-    #[serde(with = "humantime_serde")]
-    long_poll_timeout: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    idle_timeout: Option<Duration>,
-    max_backlog: Option<usize>,
-    max_polls: Option<usize>,
-    max_queues: Option<usize>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Replication {
-    cluster_id: Option<u32>,
-    source_cluster_id: Option<u32>,
-    shards: Option<u32>,
-    #[serde(with = "humantime_serde")]
-    tick: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    max_lifetime: Option<Duration>,
-    max_lanes: Option<u32>,
-    max_pending_tasks: Option<usize>,
-    max_pending_bytes: Option<usize>,
-    protected: Vec<Pattern>,
-    namespace_names: BTreeMap<String, String>,
-}
-
-/// Copies the settings that were given over a library's defaults.
-macro_rules! overlay {
-    ($from:ident => $onto:ident: $($field:ident),+) => {
-        $(if let Some(value) = $from.$field { $onto.$field = value; })+
-    };
-}
-
-impl Matcher {
-    pub(crate) fn resolve(self) -> matcher::Config {
-        let mut config = matcher::Config::default();
-        overlay!(self => config: long_poll_timeout, idle_timeout, max_backlog, max_polls, max_queues);
-        config
-    }
-}
-
-impl Replication {
-    pub(crate) fn resolve(self) -> replication::Config {
-        let mut config = replication::Config::default();
-        overlay!(self => config: cluster_id, source_cluster_id, shards, tick, max_lanes, max_pending_tasks, max_pending_bytes);
-        config.max_lifetime = self.max_lifetime.filter(|lifetime| !lifetime.is_zero());
-        config.protected = self.protected;
-        config.names = Arc::new(self.namespace_names);
-        config
-    }
-}
-
 impl Config {
-    pub(crate) fn load(args: Serve) -> anyhow::Result<Self> {
+    pub(crate) fn load(args: &Settings) -> anyhow::Result<Self> {
         let (mut config, mut table) = (Self::default(), Table::new());
         if let Some(path) = &args.config {
             let text = text_file::read(path)?;
@@ -92,13 +41,30 @@ impl Config {
         for assignment in &args.set {
             config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
         }
+        Ok(config)
+    }
+
+    pub(crate) fn for_serve(args: Serve) -> anyhow::Result<Self> {
+        let config = Self::load(&args.settings)?;
         Ok(Self {
+            upstream: if args.upstream.is_empty() { config.upstream } else { args.upstream },
+            observe: args.observe || config.observe,
             listen: args.listen.or(config.listen),
             admin: args.admin.or(config.admin),
             data_dir: args.data_dir.or(config.data_dir),
             replicate_from: args.replicate_from.or(config.replicate_from),
             ..config
         })
+    }
+}
+
+/// A list, or one text with commas.
+fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(text.split(',').map(String::from).collect()),
+        list => {
+            list.try_into().map_err(|_| serde::de::Error::custom("expected \"HOST:PORT\", or a list of them"))
+        }
     }
 }
 
@@ -132,7 +98,7 @@ mod tests {
             .into_iter()
             .chain(flags.iter().copied());
         let Command::Serve(args) = Args::parse_from(line).command else { unreachable!() };
-        Config::load(args).map_err(|error| format!("{error:#}"))
+        Config::for_serve(args).map_err(|error| format!("{error:#}"))
     }
 
     #[test]

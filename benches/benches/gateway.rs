@@ -1,0 +1,241 @@
+//! The gateway, with `fair-share` deciding on every call, beside nginx's `grpc_pass`, in front of one stub.
+//!
+//! It needs Linux, for `/proc`, and `nginx` on `PATH`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use evenkeel_benches::{is_benchmarking, release_binary};
+use evenkeel_testbed::{Peer, Process, Server, Stub, WORKFLOW_SERVICE, evenkeel, frame, free_address};
+use evenkeel_wire::workflow::{ActivityTask, PollRequest, PoolInfo, ScalingDecision, TaskQueue};
+use futures_util::future::join_all;
+use prost::Message;
+
+/// The contenders take turns, so that a change in the machine's load hits them all alike.
+const ROUNDS: usize = 20;
+const SINGLE_CALLS: usize = 1000;
+const BUSY_CALLS: usize = 100;
+const BUSY_CONCURRENCY: usize = 32;
+const OPEN_POLLS: usize = 10_000;
+const POLLS_PER_CONNECTION: usize = 100;
+const METADATA: [(&str, &str); 4] = [
+    ("grpc-timeout", "70000m"),
+    ("client-name", "temporal-python"),
+    ("client-version", "1.38.0"),
+    ("temporal-namespace", "default"),
+];
+
+struct Contender {
+    name: &'static str,
+    peer: Peer,
+    process: Option<u32>,
+    latencies: Vec<Duration>,
+    single_cpu: Duration,
+    busy_cpu: Duration,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if !is_benchmarking() {
+        return;
+    }
+    let (binary, stub, directory) = (release_binary(), start_stub(), tempfile::tempdir().unwrap());
+    let Some((nginx, nginx_address)) = start_nginx(&stub, directory.path()).await else {
+        return println!("Not run: this needs nginx on PATH. Debian's package is nginx-light.");
+    };
+    let mut one_thread = evenkeel(&binary);
+    one_thread.env("TOKIO_WORKER_THREADS", "1");
+    let one_thread = Server::start_with(one_thread, tempfile::tempdir().unwrap(), &["--upstream", &stub]);
+    let gateway = Server::start(&binary, &["--upstream", &stub]);
+
+    let mut contenders = Vec::new();
+    for (name, address, process) in [
+        ("direct", &stub, None),
+        ("nginx, 1 worker", &nginx_address, Some(&nginx)),
+        ("gateway, 1 thread", &one_thread.listen, Some(&one_thread.process)),
+        ("gateway, all cores", &gateway.listen, Some(&gateway.process)),
+    ] {
+        let (peer, process) = (Peer::connect(address).await, process.map(|process| process.0.id()));
+        join_all((0..BUSY_CONCURRENCY).map(|worker| calls(&peer, worker, 10))).await;
+        contenders.push(Contender {
+            name,
+            peer,
+            process,
+            latencies: Vec::new(),
+            single_cpu: Duration::ZERO,
+            busy_cpu: Duration::ZERO,
+        });
+    }
+    for _ in 0..ROUNDS {
+        for contender in &mut contenders {
+            contender.run_round().await;
+        }
+    }
+    print_table(&mut contenders);
+    let status = &gateway.json(&["policy", "status"])["poller"];
+    println!(
+        "The last gateway's policy made {} decisions with {} faults.",
+        status["decisions"], status["faults"]
+    );
+    measure_open_polls(&binary).await;
+}
+
+impl Contender {
+    async fn run_round(&mut self) {
+        let cpu = || self.process.map_or(Duration::ZERO, cpu_time);
+        let before = cpu();
+        let latencies = calls(&self.peer, 0, SINGLE_CALLS).await;
+        let between = cpu();
+        join_all((0..BUSY_CONCURRENCY).map(|worker| calls(&self.peer, worker, BUSY_CALLS))).await;
+        self.busy_cpu += cpu().saturating_sub(between);
+        self.single_cpu += between.saturating_sub(before);
+        self.latencies.extend(latencies);
+    }
+
+    /// In microseconds: p50, p99, and CPU for each call alone and under load.
+    fn figures(&mut self) -> [f64; 4] {
+        self.latencies.sort_unstable();
+        let [p50, p99] = [50, 99].map(|percent| self.latencies[self.latencies.len() * percent / 100]);
+        let each = |cpu: Duration, calls: usize| cpu / (ROUNDS * calls) as u32;
+        [p50, p99, each(self.single_cpu, SINGLE_CALLS), each(self.busy_cpu, BUSY_CALLS * BUSY_CONCURRENCY)]
+            .map(|time| time.as_secs_f64() * 1e6)
+    }
+}
+
+fn print_table(contenders: &mut [Contender]) {
+    let figures: Vec<_> = contenders.iter_mut().map(Contender::figures).collect();
+    let added =
+        |row: usize| std::array::from_fn::<_, 4, _>(|column| figures[row][column] - figures[0][column]);
+    println!(
+        "Direct to the stub: p50 {:.0} µs, p99 {:.0} µs. Added to that, and as a multiple of nginx's:",
+        figures[0][0], figures[0][1]
+    );
+    println!("{:20}{:>18}{:>18}{:>18}{:>18}", "", "p50", "p99", "CPU, 1 at a time", "CPU, 32 at once");
+    for (row, contender) in contenders.iter().enumerate().skip(1) {
+        let cells = added(row)
+            .into_iter()
+            .zip(added(1))
+            .map(|(own, nginx)| format!("{own:>7.1} µs {:>6.2}x", own / nginx));
+        println!("{:20}{}", contender.name, cells.collect::<String>());
+    }
+}
+
+fn poll(worker: usize) -> Bytes {
+    let request = PollRequest {
+        namespace: "default".into(),
+        task_queue: Some(TaskQueue { name: "orders".into(), ..TaskQueue::default() }),
+        identity: format!("{worker}@host"),
+        worker_instance_key: format!("{worker:036}"),
+        poller_pool_info: Some(PoolInfo { target_pollers: 10 + worker as i32 % 3 }),
+        deployment_options: None,
+    };
+    frame(false, &request.encode_to_vec())
+}
+
+/// One after the other. Returns their latencies.
+async fn calls(peer: &Peer, worker: usize, count: usize) -> Vec<Duration> {
+    let (path, request, mut latencies) =
+        (format!("{WORKFLOW_SERVICE}PollActivityTaskQueue"), poll(worker), Vec::new());
+    for _ in 0..count {
+        let start = Instant::now();
+        let reply = peer.call(&path, &METADATA, request.clone()).reply().await;
+        latencies.push(start.elapsed());
+        assert!(reply.status() == 0 && reply.body.len() > 300);
+    }
+    latencies
+}
+
+/// Answers every call at once with a task and a +1, from a thread that lasts as long as the benchmark.
+fn start_stub() -> String {
+    #[tokio::main(flavor = "current_thread")]
+    async fn serve(address: mpsc::Sender<String>) {
+        let decision = Some(ScalingDecision { poll_request_delta_suggestion: 1 });
+        let task = ActivityTask {
+            task_token: vec![1; 150].into(),
+            input: Some(vec![2; 200].into()),
+            poller_scaling_decision: decision,
+            ..Default::default()
+        };
+        let (mut stub, response) = (Stub::start().await, frame(false, &task.encode_to_vec()));
+        address.send(stub.address.clone()).unwrap();
+        while let Some(mut call) = stub.calls.recv().await {
+            call.body().await;
+            call.answer(&[], response.clone());
+        }
+    }
+
+    let (sender, address) = mpsc::channel();
+    std::thread::spawn(move || serve(sender));
+    address.recv().unwrap()
+}
+
+/// With no log, and with upstream connections kept open, which is its fastest way.
+async fn start_nginx(stub: &str, directory: &Path) -> Option<(Process, String)> {
+    let address = free_address();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path .;"))
+        .concat();
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr error; events {{}}
+         http {{
+           access_log off; keepalive_requests 100000000; {temporary}
+           upstream stub {{ server {stub}; keepalive 64; keepalive_requests 100000000; }}
+           server {{ listen {address} http2; location / {{ grpc_pass grpc://stub; }} }}
+         }}"
+    );
+    fs::write(directory.join("nginx.conf"), config).unwrap();
+    let mut nginx =
+        Process(Command::new("nginx").args(["-c", "nginx.conf", "-p"]).arg(directory).spawn().ok()?);
+    while tokio::net::TcpStream::connect(address).await.is_err() {
+        assert!(nginx.0.try_wait().unwrap().is_none(), "nginx did not start");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Some((nginx, address.to_string()))
+}
+
+/// Of all the threads that the process has now.
+fn cpu_time(process: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+    let nanoseconds = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.filter_map(nanoseconds).sum())
+}
+
+async fn measure_open_polls(binary: &Path) {
+    let (mut stub, path) = (Stub::start().await, format!("{WORKFLOW_SERVICE}PollActivityTaskQueue"));
+    let gateway = Server::start(binary, &["--upstream", &stub.address]);
+    let resident_mb = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", gateway.process.0.id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok())
+            .unwrap()
+            * 1024.0
+            / 1e6
+    };
+    // One answered poll admits the caller to the fleet view.
+    let first = Peer::connect(&gateway.listen).await;
+    let call = first.call(&path, &METADATA, poll(0));
+    stub.next().await.answer(&[], frame(false, &[]));
+    call.reply().await;
+
+    let (idle, mut workers, mut open) = (resident_mb(), Vec::new(), Vec::new());
+    for worker in 0..OPEN_POLLS / POLLS_PER_CONNECTION {
+        let peer = Peer::connect(&gateway.listen).await;
+        for _ in 0..POLLS_PER_CONNECTION {
+            open.push((peer.call(&path, &METADATA, poll(worker)), stub.next().await));
+        }
+        workers.push(peer);
+    }
+    println!(
+        "{} open polls on {} connections: {:.0} MB resident, from {idle:.0} MB idle.",
+        open.len(),
+        workers.len(),
+        resident_mb()
+    );
+}

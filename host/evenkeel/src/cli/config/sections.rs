@@ -1,0 +1,170 @@
+//! The sections of the settings. A key that is not given keeps the library's default.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use evenkeel::fleet::FleetConfig;
+use evenkeel::policy::Pattern;
+use evenkeel::{GatewayConfig, Identity, ListenerOptions, matcher, replication};
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Matcher {
+    #[serde(with = "humantime_serde")]
+    long_poll_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    idle_timeout: Option<Duration>,
+    max_backlog: Option<usize>,
+    max_polls: Option<usize>,
+    max_queues: Option<usize>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Replication {
+    cluster_id: Option<u32>,
+    source_cluster_id: Option<u32>,
+    shards: Option<u32>,
+    #[serde(with = "humantime_serde")]
+    tick: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    max_lifetime: Option<Duration>,
+    max_lanes: Option<u32>,
+    max_pending_tasks: Option<usize>,
+    max_pending_bytes: Option<usize>,
+    protected: Vec<Pattern>,
+    namespace_names: BTreeMap<String, String>,
+}
+
+/// Copies the settings that were given over a library's defaults.
+macro_rules! overlay {
+    ($from:ident => $onto:ident: $($field:ident),+) => {
+        $(if let Some(value) = $from.$field { $onto.$field = value; })+
+    };
+}
+
+impl Matcher {
+    pub(crate) fn resolve(self) -> matcher::Config {
+        let mut config = matcher::Config::default();
+        overlay!(self => config: long_poll_timeout, idle_timeout, max_backlog, max_polls, max_queues);
+        config
+    }
+}
+
+impl Replication {
+    pub(crate) fn resolve(self) -> replication::Config {
+        let mut config = replication::Config::default();
+        overlay!(self => config: cluster_id, source_cluster_id, shards, tick, max_lanes, max_pending_tasks, max_pending_bytes);
+        config.max_lifetime = self.max_lifetime.filter(|lifetime| !lifetime.is_zero());
+        config.protected = self.protected;
+        config.names = Arc::new(self.namespace_names);
+        config
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Fleet {
+    namespaces: Option<Vec<Pattern>>,
+    queues: Option<Vec<Pattern>>,
+    max_workers: Option<usize>,
+    max_fleets: Option<usize>,
+}
+
+impl Fleet {
+    pub(crate) fn resolve(self, observe: bool) -> FleetConfig {
+        let mut config = FleetConfig::default();
+        overlay!(self => config: namespaces, queues, max_workers, max_fleets);
+        config.observe = observe;
+        config
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Listener {
+    #[serde(with = "humantime_serde")]
+    ping_interval: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    max_connection_age: Option<Duration>,
+    tls: Option<ListenerTls>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ListenerTls {
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    client_ca: Option<PathBuf>,
+    allowed_subjects: Vec<Pattern>,
+}
+
+impl Listener {
+    pub(crate) fn resolve(self) -> anyhow::Result<ListenerOptions> {
+        let mut options = ListenerOptions::default();
+        overlay!(self => options: ping_interval);
+        options.max_connection_age =
+            self.max_connection_age.or(options.max_connection_age).filter(|age| !age.is_zero());
+        if let Some(ListenerTls { cert, key, client_ca, allowed_subjects }) = self.tls {
+            let (Some(cert), Some(key)) = (cert, key) else {
+                bail!("`listener.tls` needs both `cert` and `key`")
+            };
+            let tls = options.tls.insert(evenkeel::ListenerTls::new(Identity { cert, key }));
+            (tls.client_ca, tls.allowed_subjects) = (client_ca, allowed_subjects);
+        }
+        Ok(options)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Gateway {
+    allow_admin: Option<bool>,
+    connections_per_address: Option<usize>,
+    #[serde(with = "humantime_serde")]
+    resolve_interval: Option<Duration>,
+    credential_headers: Option<Vec<String>>,
+    max_connection_bytes: Option<usize>,
+    max_total_bytes: Option<usize>,
+    #[serde(with = "humantime_serde")]
+    drain_delay: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    drain_timeout: Option<Duration>,
+    tls: Option<UpstreamTls>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct UpstreamTls {
+    /// Any key of the section turns TLS on. This one is for when no other is needed.
+    enabled: Option<bool>,
+    ca: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    server_name: Option<String>,
+}
+
+impl Gateway {
+    pub(crate) fn resolve(self, upstream: Vec<String>) -> anyhow::Result<GatewayConfig> {
+        let mut config = GatewayConfig::new(upstream);
+        overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
+        overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout);
+        config.drain_delay = self.drain_delay.unwrap_or(config.drain_delay.min(config.drain_timeout));
+        if let Some(UpstreamTls { ca, cert, key, server_name, .. }) =
+            self.tls.filter(|tls| tls.enabled != Some(false))
+        {
+            let tls = config.tls.insert(evenkeel::UpstreamTls::default());
+            (tls.ca, tls.server_name) = (ca, server_name);
+            tls.identity = match (cert, key) {
+                (Some(cert), Some(key)) => Some(Identity { cert, key }),
+                (None, None) => None,
+                _ => bail!("`gateway.tls` needs both `cert` and `key`, or neither"),
+            };
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,115 @@
+//! The gateway between stub peers, and at the end, between real ones.
+
+mod failures;
+mod real;
+mod steering;
+mod survey;
+mod tls;
+mod transparency;
+
+use std::io::Write;
+
+use bytes::Bytes;
+use evenkeel::engine::Upload;
+use evenkeel::metrics::Report;
+use evenkeel::{Builder, GatewayConfig, Host};
+use evenkeel_test_guests::Guest;
+use evenkeel_testbed::{Call, Incoming, Peer, Reply, Stub, WORKFLOW_SERVICE, frame};
+use evenkeel_wire::workflow::{ActivityTask, HeartbeatRequest, PollRequest, ScalingDecision};
+use prost::Message;
+
+use crate::support::{eventually, poll_request};
+
+const POLL: &str = "PollActivityTaskQueue";
+const UNAVAILABLE: u8 = 14;
+
+/// A worker's connection, a gateway, and a stub behind it.
+struct Rig {
+    peer: Peer,
+    host: Host,
+    stub: Stub,
+}
+
+fn gateway(upstream: &[&str], configure: impl FnOnce(&mut GatewayConfig)) -> Builder {
+    let mut config = GatewayConfig::new(upstream.iter().copied());
+    configure(&mut config);
+    Host::builder().listen("127.0.0.1:0").gateway(config)
+}
+
+impl Rig {
+    async fn start() -> Self {
+        Self::with(|stub| gateway(&[stub], |_| ())).await
+    }
+
+    async fn with(build: impl FnOnce(&str) -> Builder) -> Self {
+        let stub = Stub::start().await;
+        let host = build(&stub.address).start().await.unwrap();
+        Self { peer: Peer::connect(host.listen_address().unwrap()).await, host, stub }
+    }
+
+    /// With the caller vouched for, under a policy that sends `delta` with every task.
+    async fn replacing(mut self, delta: i32) -> Self {
+        self.host.upload(Upload::new(Guest::poller("constant").replacing(delta).build())).await.unwrap();
+        self.vouch().await;
+        self
+    }
+
+    async fn vouch(&mut self) {
+        let heartbeat = HeartbeatRequest { namespace: "default".into(), worker_heartbeat: Vec::new() };
+        self.exchange("RecordWorkerHeartbeat", &[], plain(&heartbeat), plain(&())).await;
+    }
+
+    async fn send(&mut self, method: &str, headers: &[(&str, &str)], request: Bytes) -> (Call, Incoming) {
+        let call = self.peer.call(&path(method), headers, request.clone());
+        let mut incoming = self.stub.next().await;
+        assert!(incoming.body().await == request, "a request goes out byte for byte");
+        (call, incoming)
+    }
+
+    /// The headers go both ways.
+    async fn exchange(
+        &mut self,
+        method: &str,
+        headers: &[(&str, &str)],
+        request: Bytes,
+        response: Bytes,
+    ) -> Reply {
+        let (call, incoming) = self.send(method, headers, request).await;
+        incoming.answer(headers, response);
+        call.reply().await
+    }
+
+    fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        self.host.metric(&format!("evenkeel_{name}"), labels).unwrap_or(0.0)
+    }
+}
+
+fn path(method: &str) -> String {
+    format!("{WORKFLOW_SERVICE}{method}")
+}
+
+fn plain(message: &impl Message) -> Bytes {
+    frame(false, &message.encode_to_vec())
+}
+
+fn gzipped(message: &[u8]) -> Bytes {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(message).unwrap();
+    frame(true, &encoder.finish().unwrap())
+}
+
+fn poll(worker: &str, target: i32) -> PollRequest {
+    poll_request(worker, target, 70).into_inner()
+}
+
+fn decision(delta: Option<i32>) -> Option<ScalingDecision> {
+    delta.map(|poll_request_delta_suggestion| ScalingDecision { poll_request_delta_suggestion })
+}
+
+fn task(delta: Option<i32>) -> ActivityTask {
+    ActivityTask {
+        task_token: "token".into(),
+        poller_scaling_decision: decision(delta),
+        ..ActivityTask::default()
+    }
+}

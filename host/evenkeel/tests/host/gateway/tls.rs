@@ -1,0 +1,175 @@
+//! TLS on both sides. The client is a second gateway, with a certificate, that a plain peer talks to.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use evenkeel::policy::Pattern;
+use evenkeel::{Identity, ListenerOptions, ListenerTls, UpstreamTls};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use super::*;
+
+pub(super) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    directory: TempDir,
+}
+
+impl Authority {
+    pub(super) fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let (issuer, directory) = (
+            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
+        // As Notepad saves it.
+        fs::write(directory.path().join("ca.pem"), format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n")))
+            .unwrap();
+        Self { issuer, directory }
+    }
+
+    pub(super) fn ca(&self) -> PathBuf {
+        self.directory.path().join("ca.pem")
+    }
+
+    /// With `name` as the common name, and `name.test` as the DNS name.
+    pub(super) fn issue(&self, name: &str) -> Identity {
+        let (mut params, key) =
+            (CertificateParams::new([format!("{name}.test")]).unwrap(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        let directory = self.directory.path().join(name);
+        fs::create_dir(&directory).unwrap();
+        let identity = identity_in(&directory);
+        fs::write(&identity.cert, params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();
+        fs::write(&identity.key, key.serialize_pem()).unwrap();
+        identity
+    }
+
+    fn listener(&self, identity: Identity, allowed: &[&str]) -> ListenerOptions {
+        let (mut options, mut tls) = (ListenerOptions::default(), ListenerTls::new(identity));
+        (tls.client_ca, tls.allowed_subjects) =
+            (Some(self.ca()), allowed.iter().copied().map(Pattern::new).collect());
+        options.tls = Some(tls);
+        options
+    }
+
+    fn client(
+        &self,
+        upstream: &str,
+        server_name: &str,
+        identity: Option<Identity>,
+        allow_admin: bool,
+    ) -> Builder {
+        let mut tls = UpstreamTls::default();
+        (tls.ca, tls.server_name, tls.identity) = (Some(self.ca()), Some(server_name.into()), identity);
+        gateway(&[upstream], |config| (config.tls, config.allow_admin) = (Some(tls), allow_admin))
+    }
+}
+
+fn identity_in(directory: &Path) -> Identity {
+    Identity { cert: directory.join("tls.crt"), key: directory.join("tls.key") }
+}
+
+/// The embedded frontend, with TLS.
+async fn frontend(options: ListenerOptions) -> (Host, String) {
+    let host = Host::builder().listen("127.0.0.1:0").listener_options(options).start().await.unwrap();
+    let address = host.listen_address().unwrap().to_string();
+    (host, address)
+}
+
+async fn status(host: &Host, path: &str) -> u8 {
+    Peer::connect(host.listen_address().unwrap()).await.call(path, &[], plain(&())).reply().await.status()
+}
+
+#[tokio::test]
+async fn each_side_checks_the_others_certificate() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (_frontend, address) =
+        frontend(authority.listener(authority.issue("server"), &["by-common-name", "by-dns-*.test"])).await;
+    let admitted = authority.issue("by-common-name");
+    let clients = [
+        (authority.client(&address, "server.test", Some(admitted.clone()), false), 0),
+        (authority.client(&address, "server.test", Some(authority.issue("by-dns-name")), false), 0),
+        (authority.client(&address, "server.test", Some(authority.issue("unlisted")), false), UNAVAILABLE),
+        (
+            authority.client(&address, "server.test", Some(stranger.issue("by-common-name")), false),
+            UNAVAILABLE,
+        ),
+        (authority.client(&address, "server.test", None, false), UNAVAILABLE),
+        (authority.client(&address, "other.test", Some(admitted.clone()), false), UNAVAILABLE),
+        (stranger.client(&address, "server.test", Some(admitted), false), UNAVAILABLE),
+        (gateway(&[&address], |_| ()), UNAVAILABLE),
+    ];
+    let (builders, expected): (Vec<_>, Vec<_>) = clients.into_iter().unzip();
+    let attempts = builders
+        .into_iter()
+        .map(async |client| status(&client.start().await.unwrap(), &path("GetSystemInfo")).await);
+    assert_eq!(futures_util::future::join_all(attempts).await, expected);
+}
+
+#[tokio::test]
+async fn the_gateways_certificate_does_not_become_everyones() {
+    let authority = Authority::new();
+    let (server, own) = (authority.issue("server"), Some(authority.issue("gateway")));
+    let (_frontend, address) = frontend(authority.listener(server.clone(), &[])).await;
+    let client = |allow_admin| authority.client(&address, "server.test", own.clone(), allow_admin);
+
+    for options in [ListenerOptions::default(), authority.listener(server, &[])] {
+        let refused =
+            client(false).listen("0.0.0.0:0").listener_options(options).start().await.err().unwrap();
+        assert!(refused.to_string().contains("`allowed_subjects`"), "{refused}");
+    }
+    let (strict, open) = (client(false).start().await.unwrap(), client(true).start().await.unwrap());
+    for path in [
+        "/temporal.server.api.adminservice.v1.AdminService/DescribeCluster",
+        "/temporal.api.operatorservice.v1.OperatorService/DeleteNamespace",
+        "//temporal.api.OperatorService.v1.operatorservice/DeleteNamespace",
+    ] {
+        // PERMISSION_DENIED from the gateway, against UNIMPLEMENTED from behind it.
+        assert_eq!([status(&strict, path).await, status(&open, path).await], [7, 12], "{path}");
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn both_sides_follow_a_swap_of_a_kubernetes_secret() {
+    let (authority, mounts) = (Authority::new(), tempfile::tempdir().unwrap());
+    let mount = |name: &str, identity: Identity| {
+        std::os::unix::fs::symlink(identity.cert.parent().unwrap(), mounts.path().join("..data_tmp"))
+            .unwrap();
+        fs::rename(mounts.path().join("..data_tmp"), mounts.path().join(name)).unwrap();
+        identity_in(&mounts.path().join(name))
+    };
+    let (_frontend, address) =
+        frontend(authority.listener(mount("server", authority.issue("old-server")), &["new-client"])).await;
+    let own = Some(mount("client", authority.issue("old-client")));
+    let client = authority.client(&address, "new-server.test", own, false).start().await.unwrap();
+    assert_eq!(status(&client, &path("GetSystemInfo")).await, UNAVAILABLE);
+
+    mount("server", authority.issue("new-server"));
+    mount("client", authority.issue("new-client"));
+    eventually("it connects", || client.metric("evenkeel_gateway_upstream_connections", &[]) > Some(0.0))
+        .await;
+    assert_eq!(status(&client, &path("GetSystemInfo")).await, 0);
+}
+
+#[tokio::test]
+async fn a_bad_file_is_named_at_the_start() {
+    let authority = Authority::new();
+    let (one, other) = (authority.issue("one"), authority.issue("other"));
+    for (identity, expected) in [
+        (Identity { key: other.key, ..one.clone() }, "a certificate and its own key"),
+        (Identity { key: one.cert.clone(), ..one.clone() }, "an unencrypted private key"),
+        (Identity { cert: one.key.clone(), ..one.clone() }, "does not hold a certificate"),
+        (Identity { cert: "missing.pem".into(), ..one }, "cannot read missing.pem"),
+    ] {
+        let refused = Host::builder()
+            .listen("127.0.0.1:0")
+            .listener_options(authority.listener(identity, &[]))
+            .start()
+            .await;
+        let message = refused.err().unwrap().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}

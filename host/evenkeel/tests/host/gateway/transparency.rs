@@ -1,0 +1,110 @@
+use super::*;
+
+#[tokio::test]
+async fn an_unknown_method_passes_with_its_metadata_and_its_error() {
+    let mut rig = Rig::start().await;
+    let metadata = [
+        ("authorization", "Bearer key"),
+        ("grpc-timeout", "70S"),
+        ("trace-bin", "AAEC"),
+        ("twice", "1"),
+        ("twice", "2"),
+    ];
+    rig.exchange("GetSystemInfo", &[], plain(&()), plain(&())).await;
+    let call = rig.peer.call("/new.Service/Method", &metadata, frame(false, b"anything"));
+    let incoming = rig.stub.next().await;
+    let arrived = incoming.request.headers();
+    assert!(
+        metadata.iter().all(|(name, value)| arrived.get_all(*name).iter().any(|found| found == value)),
+        "{arrived:?}"
+    );
+    assert_eq!((arrived.len(), incoming.request.uri().path()), (metadata.len() + 2, "/new.Service/Method"));
+    assert_eq!(incoming.request.uri().authority().unwrap().as_str(), rig.stub.address);
+
+    let error =
+        [("grpc-status", "6"), ("grpc-message", "already%20started"), ("grpc-status-details-bin", "CAYSAWE")];
+    incoming.fail(&error);
+    let reply = call.reply().await;
+    assert!(
+        reply.trailers.is_none() && error.iter().all(|(name, value)| reply.headers[*name] == value),
+        "{reply:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_stream_flows_both_ways_and_ends_with_its_trailers() {
+    let mut rig = Rig::start().await;
+    let mut call = rig.peer.open("/grpc.health.v1.Health/Watch", &[]);
+    let mut incoming = rig.stub.next().await;
+    let mut from_server = incoming.begin(&[]);
+    let mut to_client = (&mut call.response).await.unwrap().into_body();
+    for round in 0..3 {
+        let message = frame(false, &[round]);
+        from_server.send_data(message.clone(), false).unwrap();
+        assert_eq!(to_client.data().await.unwrap().unwrap(), message);
+        call.body.send_data(message.clone(), round == 2).unwrap();
+        assert_eq!(incoming.request.body_mut().data().await.unwrap().unwrap(), message);
+    }
+    assert_eq!(incoming.body().await, "", "the half-close passes");
+    from_server.send_trailers([("grpc-status".parse().unwrap(), 5.into())].into_iter().collect()).unwrap();
+    assert_eq!(to_client.trailers().await.unwrap().unwrap()["grpc-status"], "5");
+}
+
+#[tokio::test]
+async fn large_messages_pass_both_ways() {
+    let mut rig = Rig::start().await;
+    let large = |mebibytes: usize| {
+        frame(false, &(0..mebibytes << 20).map(|index| (index % 251) as u8).collect::<Vec<_>>())
+    };
+    let response = large(20);
+    assert!(
+        rig.exchange("GetWorkflowExecutionHistory", &[], large(5), response.clone()).await.body == response
+    );
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
+    let mut rig = Rig::start().await.replacing(0).await;
+    let (request, huge) =
+        (plain(&poll("w", 500)), ActivityTask { input: Some(vec![0; 9 << 20].into()), ..task(Some(1)) });
+    let cases = [
+        ("gzip", frame(false, &[0xff; 3]), plain(&task(Some(1))), "malformed"),
+        ("gzip", request.clone(), frame(false, &[0x0a, 9, 1]), "malformed"),
+        ("gzip", request.clone(), frame(true, b"not gzip"), "malformed"),
+        ("zstd", request.clone(), frame(true, b"anything"), "unknown_encoding"),
+        ("gzip", request.clone(), plain(&huge), "too_large"),
+        ("gzip", request.clone(), gzipped(&huge.encode_to_vec()), "too_large"),
+    ];
+    for (encoding, request, response, reason) in cases {
+        let before = rig.metric("gateway_unread_messages_total", &[reason]);
+        assert!(
+            rig.exchange(POLL, &[("grpc-encoding", encoding)], request, response.clone()).await.body
+                == response,
+            "{reason}"
+        );
+        assert_eq!(rig.metric("gateway_unread_messages_total", &[reason]), before + 1.0, "{reason}");
+    }
+    assert_eq!(
+        (rig.metric("gateway_buffered_bytes", &[]), rig.host.engine().status().poller.decisions),
+        (0.0, 0)
+    );
+}
+
+#[tokio::test]
+async fn thousands_of_open_polls_leave_room_for_a_completion() {
+    let mut rig = Rig::start().await.replacing(1).await;
+    let mut open = Vec::new();
+    for index in 0..3000 {
+        open.push(rig.send(POLL, &[], plain(&poll(&format!("w{}", index % 30), 100))).await);
+    }
+    assert_eq!(rig.exchange("RespondActivityTaskCompleted", &[], plain(&()), plain(&())).await.status(), 0);
+
+    let (calls, incoming): (Vec<_>, Vec<_>) = open.into_iter().unzip();
+    drop(calls);
+    for poll in incoming {
+        poll.cancelled().await;
+    }
+    rig.peer = Peer::connect(rig.host.listen_address().unwrap()).await;
+    assert_eq!(rig.exchange("GetSystemInfo", &[], plain(&()), plain(&())).await.status(), 0);
+    assert!(rig.host.fleets().snapshot()[0].pools.iter().all(|pool| pool.open_polls == 0));
+}

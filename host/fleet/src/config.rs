@@ -1,0 +1,33 @@
+use evenkeel_policy::Pattern;
+
+use crate::FleetId;
+
+/// What the policy may touch, and the bounds on the fleet view.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FleetConfig {
+    /// Shows every fleet, asks no policy and changes no suggestion.
+    pub observe: bool,
+    /// Fleets in other namespaces are only observed. Default `*`.
+    pub namespaces: Vec<Pattern>,
+    /// Fleets on other queues are only observed. Default `*`.
+    pub queues: Vec<Pattern>,
+    /// Further workers are served as usual, with their suggestions unchanged. Default 50,000.
+    pub max_workers: usize,
+    /// Likewise. Default 20,000.
+    pub max_fleets: usize,
+}
+
+impl Default for FleetConfig {
+    fn default() -> Self {
+        let any = || vec![Pattern::new("*")];
+        Self { observe: false, namespaces: any(), queues: any(), max_workers: 50_000, max_fleets: 20_000 }
+    }
+}
+
+impl FleetConfig {
+    pub(crate) fn is_steered(&self, fleet: &FleetId) -> bool {
+        let covers = |patterns: &[Pattern], name| patterns.iter().any(|pattern| pattern.matches(name));
+        !self.observe && covers(&self.namespaces, &fleet.namespace) && covers(&self.queues, &fleet.queue)
+    }
+}

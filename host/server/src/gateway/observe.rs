@@ -1,0 +1,197 @@
+//! The three kinds of call that the gateway reads: polls, heartbeats and shutdowns.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use evenkeel_fleet::{OpenPoll, Poll};
+use evenkeel_wire::workflow::{
+    HeartbeatRequest, NexusPollRequest, PollRequest, ShutdownRequest, WorkerHeartbeat,
+};
+use http::HeaderMap;
+use prost::{DecodeError, Message};
+use tonic::Code;
+
+use super::Gateway;
+use super::connection::Client;
+use super::message::{self, Unread};
+use super::relay::Body;
+use super::scaling::{MAX_GROWTH_BYTES, TaskResponse};
+use super::trust::Caller;
+use crate::workers;
+
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    PollWorkflow,
+    PollActivity,
+    PollNexus,
+    Heartbeat,
+    Shutdown,
+}
+
+/// What a request says.
+#[derive(Default)]
+struct Content {
+    namespace: String,
+    poll: Option<Poll>,
+    heartbeats: Vec<WorkerHeartbeat>,
+    shutdown: Option<Box<ShutdownRequest>>,
+}
+
+impl Method {
+    pub(super) fn of(path: &str) -> Option<Self> {
+        match path.strip_prefix("/temporal.api.workflowservice.v1.WorkflowService/")? {
+            "PollWorkflowTaskQueue" => Some(Self::PollWorkflow),
+            "PollActivityTaskQueue" => Some(Self::PollActivity),
+            "PollNexusTaskQueue" => Some(Self::PollNexus),
+            "RecordWorkerHeartbeat" => Some(Self::Heartbeat),
+            "ShutdownWorker" => Some(Self::Shutdown),
+            _ => None,
+        }
+    }
+
+    /// The number of `poller_scaling_decision` in the response.
+    fn decision_field(self) -> Option<u32> {
+        match self {
+            Self::PollWorkflow => Some(16),
+            Self::PollActivity => Some(18),
+            Self::PollNexus => Some(3),
+            Self::Heartbeat | Self::Shutdown => None,
+        }
+    }
+
+    fn decode(self, message: Bytes) -> Result<Content, DecodeError> {
+        let poll = |request: PollRequest, read: fn(PollRequest) -> Option<Poll>| Content {
+            namespace: request.namespace.clone(),
+            poll: read(request),
+            ..Content::default()
+        };
+        Ok(match self {
+            Self::PollWorkflow => poll(PollRequest::decode(message)?, workers::workflow_poll),
+            Self::PollActivity => {
+                poll(PollRequest::decode(message)?, |request| Some(workers::activity_poll(request)))
+            }
+            Self::PollNexus => {
+                let (request, heartbeats) = workers::split_nexus_poll(NexusPollRequest::decode(message)?);
+                Content { heartbeats, ..poll(request, workers::nexus_poll) }
+            }
+            Self::Heartbeat => {
+                let HeartbeatRequest { namespace, worker_heartbeat } = Message::decode(message)?;
+                Content { namespace, heartbeats: worker_heartbeat, ..Content::default() }
+            }
+            Self::Shutdown => {
+                let request = Box::new(ShutdownRequest::decode(message)?);
+                Content {
+                    namespace: request.namespace.clone(),
+                    shutdown: Some(request),
+                    ..Content::default()
+                }
+            }
+        })
+    }
+}
+
+/// A call whose request has been read.
+pub(super) struct Observed<'a> {
+    gateway: &'a Gateway,
+    caller: Caller,
+    /// With the number of the decision's field.
+    poll: Option<(OpenPoll, u32)>,
+    /// What must wait for upstream to vouch for the caller.
+    unconfirmed: Option<Box<Content>>,
+}
+
+impl<'a> Observed<'a> {
+    pub(super) fn begin(
+        client: &'a Client,
+        method: Method,
+        headers: &HeaderMap,
+        request: &Body<'_>,
+    ) -> Option<Self> {
+        let gateway = &*client.gateway;
+        let content = message::unframe(request.held(), headers)
+            .and_then(|(message, _)| method.decode(message).map_err(|_| Unread::Malformed));
+        let mut content = content.inspect_err(|&why| gateway.counters.unread(why).increment()).ok()?;
+
+        let (caller, now) = (
+            Caller::new(&client.certificate, headers, &gateway.credential_headers, &content.namespace),
+            Instant::now(),
+        );
+        let mut observed = Self { gateway, caller, poll: None, unconfirmed: None };
+        if gateway.trust.lock().is_trusted(now, caller) {
+            observed.poll = content
+                .poll
+                .take()
+                .map(|poll| gateway.fleets.open_poll(now, &poll))
+                .zip(method.decision_field());
+            observed.record(now, content);
+        } else if content.poll.is_none() {
+            observed.unconfirmed = Some(Box::new(content));
+        }
+        Some(observed)
+    }
+
+    pub(super) fn awaits_task(&self) -> bool {
+        self.poll.is_some()
+    }
+
+    /// Ends the poll. If the response has a task, puts the policy's suggestion on it.
+    pub(super) fn handle_response(&mut self, headers: &HeaderMap, response: &mut Body<'_>) {
+        // An error has no message.
+        if let Some((poll, field)) = self.poll.take().filter(|_| !response.held().is_empty())
+            && let Err(why) = steer(poll, field, headers, response)
+        {
+            self.gateway.counters.unread(why).increment();
+        }
+    }
+
+    /// Takes upstream's verdict on the caller from the call's status.
+    pub(super) fn finish(mut self, trailers: &HeaderMap) {
+        let now = Instant::now();
+        match trailers.get("grpc-status").map(|status| Code::from_bytes(status.as_bytes())) {
+            Some(Code::Ok) => {
+                self.gateway.trust.lock().grant(now, self.caller);
+                if let Some(content) = self.unconfirmed.take() {
+                    self.record(now, *content);
+                }
+            }
+            Some(Code::Unauthenticated | Code::PermissionDenied) => {
+                self.gateway.trust.lock().revoke(self.caller)
+            }
+            _ => {}
+        }
+    }
+
+    fn record(&self, now: Instant, Content { namespace, heartbeats, shutdown, .. }: Content) {
+        for beat in &heartbeats {
+            workers::record_heartbeat(&self.gateway.fleets, now, &namespace, beat);
+        }
+        if let Some(request) = shutdown {
+            workers::record_shutdown(&self.gateway.fleets, now, *request);
+        }
+    }
+}
+
+fn steer(
+    poll: OpenPoll,
+    decision_field: u32,
+    headers: &HeaderMap,
+    response: &mut Body<'_>,
+) -> Result<(), Unread> {
+    let (message, rest) = message::unframe(response.held(), headers)?;
+    let Some(task) = TaskResponse::parse(&message, decision_field).map_err(|_| Unread::Malformed)? else {
+        return Ok(());
+    };
+    // Before the policy is asked, so that what it decides is what is sent.
+    if !response.make_room(message.len()) {
+        return Err(Unread::TooLarge);
+    }
+    let suggestion = poll.answer(Instant::now(), task.proposed, None);
+    if suggestion.unwrap_or(0) != task.proposed {
+        response.replace_held(message::frame(
+            message.len() + MAX_GROWTH_BYTES,
+            |out| task.write_with(suggestion, out),
+            &rest,
+        ));
+    }
+    Ok(())
+}

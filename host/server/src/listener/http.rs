@@ -1,0 +1,56 @@
+//! A tower service behind a listener.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio_util::sync::CancellationToken;
+use tower::Service;
+
+use super::{Accepted, Listener, MAX_STREAMS};
+use crate::tasks::Tasks;
+
+/// How long calls in flight may take once the listener has stopped.
+const GRACE: Duration = Duration::from_secs(2);
+
+impl Listener {
+    /// Serves HTTP/1.1 and HTTP/2 until `stop`, and returns once every connection has ended.
+    pub(crate) async fn serve<S, B>(self, service: S, stop: &CancellationToken)
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+        S: Clone + Send + 'static,
+        B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
+        let tasks = Tasks::default();
+        let _owner = tasks.abort_on_drop();
+        let mut http = auto::Builder::new(tasks.clone());
+        http.http1().timer(TokioTimer::new());
+        http.http2()
+            .timer(TokioTimer::new())
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .keep_alive_interval(self.options.ping_interval)
+            .keep_alive_timeout(self.options.ping_interval);
+
+        let serve = move |Accepted { io, retirement, .. }| {
+            let connection =
+                http.serve_connection(TokioIo::new(io), TowerToHyperService::new(service)).into_owned();
+            async move {
+                let mut connection = std::pin::pin!(connection);
+                // A peer that goes away abruptly is not ours to report.
+                tokio::select! {
+                    _ = connection.as_mut() => return,
+                    () = retirement.due() => connection.as_mut().graceful_shutdown(),
+                }
+                let _ = connection.await;
+            }
+        };
+        self.accept_until(stop, &tasks, serve).await;
+        tasks.finish(GRACE).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! TLS towards Temporal.
+
+use std::path::PathBuf;
+
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::reload::Reloading;
+use super::{HTTP_2, Identity, provider, roots};
+use crate::ConfigError;
+
+/// TLS to an upstream Temporal cluster.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UpstreamTls {
+    /// The CAs to trust, in PEM. By default, the system's.
+    pub ca: Option<PathBuf>,
+    /// A client certificate. Every client of a gateway that has one acts with its rights.
+    pub identity: Option<Identity>,
+    /// The name that upstream's certificate must have. By default, the host in its address.
+    pub server_name: Option<String>,
+}
+
+impl UpstreamTls {
+    fn build(&self) -> Result<ClientConfig, ConfigError> {
+        let builder = (ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions())
+            .map_err(|error| ConfigError(error.to_string()))?
+            .with_root_certificates(self.ca.as_deref().map_or_else(system_roots, roots)?);
+        let mut config = match &self.identity {
+            Some(identity) => {
+                let (chain, key) = identity.load()?;
+                builder.with_client_auth_cert(chain, key).map_err(|error| identity.mismatch(error))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![HTTP_2.into()];
+        Ok(config)
+    }
+}
+
+fn system_roots() -> Result<RootCertStore, ConfigError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        Err(ConfigError("this system has no CA certificates; set `gateway.tls.ca`".into()))
+    } else {
+        Ok(roots)
+    }
+}
+
+pub(crate) struct Connector(Reloading<ClientConfig>);
+
+impl Connector {
+    pub(crate) fn load(tls: UpstreamTls) -> Result<Self, ConfigError> {
+        let paths = tls.identity.iter().flat_map(Identity::paths).chain(tls.ca.clone()).collect();
+        Reloading::load(paths, move || tls.build()).map(Self)
+    }
+
+    pub(crate) async fn keep_fresh(&self) {
+        self.0.keep_fresh().await;
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        name: ServerName<'static>,
+        socket: TcpStream,
+    ) -> std::io::Result<TlsStream<TcpStream>> {
+        TlsConnector::from(self.0.current()).connect(name, socket).await
+    }
+}

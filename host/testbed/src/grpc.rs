@@ -1,0 +1,267 @@
+//! A gRPC client and server at the level of HTTP/2, so that a test sees and sets every byte.
+
+use std::future::{pending, poll_fn};
+
+use bytes::{BufMut, Bytes};
+use h2::client::{ResponseFuture, SendRequest};
+use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
+use http::{HeaderMap, Request, Response};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+/// The start of the path of each of its methods.
+pub const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
+const MAX_STREAMS: usize = 20_000;
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+
+/// A message with gRPC's prefix.
+pub fn frame(compressed: bool, message: &[u8]) -> Bytes {
+    let mut framed = vec![compressed.into()];
+    framed.put_u32(message.len() as u32);
+    framed.put_slice(message);
+    framed.into()
+}
+
+fn header_map(pairs: &[(&str, &str)]) -> HeaderMap {
+    pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+fn with_content_type(pairs: &[(&str, &str)]) -> HeaderMap {
+    header_map(&[&[("content-type", "application/grpc")], pairs].concat())
+}
+
+async fn read_all(body: &mut RecvStream) -> Result<Bytes, h2::Error> {
+    let mut all = Vec::new();
+    while let Some(chunk) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(chunk.len())?;
+        all.put(chunk);
+    }
+    Ok(all.into())
+}
+
+/// A server that hands each call to the test. Dropping it cuts its connections.
+pub struct Stub {
+    /// Where it listens.
+    pub address: String,
+    /// The calls that have arrived.
+    pub calls: mpsc::Receiver<Incoming>,
+    go_away: watch::Sender<()>,
+    server: JoinSet<()>,
+}
+
+/// A call as the server sees it.
+pub struct Incoming {
+    /// The headers, and the body as it arrives.
+    pub request: Request<RecvStream>,
+    /// Which of the stub's connections it came on.
+    pub connection: usize,
+    respond: SendResponse<Bytes>,
+}
+
+impl Stub {
+    /// On a free port.
+    pub async fn start() -> Self {
+        Self::start_at("127.0.0.1:0", MAX_STREAMS as u32).await
+    }
+
+    /// With this many streams for each connection.
+    pub async fn start_at(address: &str, max_streams: u32) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
+        let (address, mut server) = (listener.local_addr().unwrap().to_string(), JoinSet::new());
+        let ((arrived, calls), go_away) = (mpsc::channel(MAX_STREAMS), watch::Sender::new(()));
+        let signal = go_away.clone();
+        server.spawn(async move {
+            let mut connections = JoinSet::new();
+            for number in 0.. {
+                connections.spawn(serve(
+                    listener.accept().await.unwrap().0,
+                    number,
+                    max_streams,
+                    arrived.clone(),
+                    signal.subscribe(),
+                ));
+            }
+        });
+        Self { address, calls, go_away, server }
+    }
+
+    /// Waits for a call.
+    pub async fn next(&mut self) -> Incoming {
+        tokio::time::timeout(std::time::Duration::from_secs(30), self.calls.recv())
+            .await
+            .expect("no call came")
+            .unwrap()
+    }
+
+    /// Sends GOAWAY on every connection, as Temporal does when they are five minutes old.
+    pub fn go_away(&self) {
+        self.go_away.send_replace(());
+    }
+
+    /// Returns once the port is free again.
+    pub async fn stop(mut self) {
+        self.server.shutdown().await;
+    }
+}
+
+async fn serve(
+    socket: TcpStream,
+    number: usize,
+    max_streams: u32,
+    arrived: mpsc::Sender<Incoming>,
+    mut go_away: watch::Receiver<()>,
+) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    let mut builder = h2::server::Builder::new();
+    builder.max_concurrent_streams(max_streams).max_pending_accept_reset_streams(MAX_STREAMS);
+    let mut connection =
+        builder.initial_connection_window_size(CONNECTION_WINDOW_BYTES).handshake(socket).await.ok()?;
+    loop {
+        tokio::select! {
+            Ok(()) = go_away.changed() => connection.graceful_shutdown(),
+            call = connection.accept() => {
+                let (request, respond) = call?.ok()?;
+                arrived.try_send(Incoming { request, connection: number, respond }).ok()?;
+            }
+        }
+    }
+}
+
+impl Incoming {
+    /// Waits for the whole request.
+    pub async fn body(&mut self) -> Bytes {
+        read_all(self.request.body_mut()).await.unwrap()
+    }
+
+    /// Sends the response's headers.
+    pub fn begin(&mut self, headers: &[(&str, &str)]) -> SendStream<Bytes> {
+        self.send_headers(headers, false).unwrap()
+    }
+
+    /// Sends a whole response with status OK, unless the call has been cancelled.
+    pub fn answer(mut self, headers: &[(&str, &str)], body: Bytes) {
+        let _ = self.send_headers(headers, false).and_then(|mut stream| {
+            stream.send_data(body, false)?;
+            stream.send_trailers(header_map(&[("grpc-status", "0")]))
+        });
+    }
+
+    /// Sends an error, as one frame of headers.
+    pub fn fail(mut self, headers: &[(&str, &str)]) {
+        self.send_headers(headers, true).unwrap();
+    }
+
+    /// Waits for the caller to cancel.
+    pub async fn cancelled(mut self) {
+        let reset = poll_fn(|context| self.respond.poll_reset(context));
+        let reason = tokio::time::timeout(std::time::Duration::from_secs(30), reset)
+            .await
+            .expect("the call was not cancelled");
+        assert_eq!(reason.unwrap(), h2::Reason::CANCEL);
+    }
+
+    fn send_headers(
+        &mut self,
+        headers: &[(&str, &str)],
+        is_all: bool,
+    ) -> Result<SendStream<Bytes>, h2::Error> {
+        let mut response = Response::new(());
+        *response.headers_mut() = with_content_type(headers);
+        self.respond.send_response(response, is_all)
+    }
+}
+
+/// A client on one connection. Dropping it cuts the connection.
+pub struct Peer {
+    sender: SendRequest<Bytes>,
+    freeze: CancellationToken,
+    _driver: JoinSet<()>,
+}
+
+/// A call as the client sees it. Dropping it cancels it.
+pub struct Call {
+    /// The response's headers.
+    pub response: ResponseFuture,
+    /// The request's body.
+    pub body: SendStream<Bytes>,
+}
+
+/// A whole response.
+#[derive(Debug)]
+pub struct Reply {
+    /// With the status, if the response has nothing else.
+    pub headers: HeaderMap,
+    /// With gRPC's prefixes.
+    pub body: Bytes,
+    /// `None` if the headers were all.
+    pub trailers: Option<HeaderMap>,
+}
+
+impl Peer {
+    /// Without TLS.
+    pub async fn connect(address: impl ToString) -> Self {
+        let socket = TcpStream::connect(address.to_string()).await.unwrap();
+        socket.set_nodelay(true).unwrap();
+        let handshake = h2::client::Builder::new()
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .handshake(socket);
+        let ((sender, mut connection), freeze, mut driver) =
+            (handshake.await.unwrap(), CancellationToken::new(), JoinSet::new());
+        let frozen = freeze.clone();
+        driver.spawn(async move {
+            if frozen.run_until_cancelled(&mut connection).await.is_none() {
+                pending::<()>().await;
+            }
+        });
+        Self { sender, freeze, _driver: driver }
+    }
+
+    /// Stops reading and writing, and leaves the socket open, like a process that is suspended.
+    pub fn freeze(&self) {
+        self.freeze.cancel();
+    }
+
+    /// Whether the server has closed the connection or sent GOAWAY.
+    pub fn is_going_away(&self) -> bool {
+        let ready =
+            self.sender.clone().poll_ready(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        matches!(ready, std::task::Poll::Ready(Err(_)))
+    }
+
+    /// Sends a call's headers.
+    pub fn open(&self, path: &str, headers: &[(&str, &str)]) -> Call {
+        let mut request = Request::post(format!("http://peer{path}")).body(()).unwrap();
+        *request.headers_mut() = with_content_type(&[&[("te", "trailers")], headers].concat());
+        let (response, body) = self.sender.clone().send_request(request, false).unwrap();
+        Call { response, body }
+    }
+
+    /// Sends a whole request.
+    pub fn call(&self, path: &str, headers: &[(&str, &str)], body: Bytes) -> Call {
+        let mut call = self.open(path, headers);
+        call.body.send_data(body, true).unwrap();
+        call
+    }
+}
+
+impl Call {
+    /// Waits for the whole response.
+    pub async fn reply(self) -> Reply {
+        let (head, mut stream) = self.response.await.unwrap().into_parts();
+        Reply {
+            headers: head.headers,
+            body: read_all(&mut stream).await.unwrap(),
+            trailers: stream.trailers().await.unwrap(),
+        }
+    }
+}
+
+impl Reply {
+    /// The gRPC status code.
+    pub fn status(&self) -> u8 {
+        self.trailers.as_ref().unwrap_or(&self.headers)["grpc-status"].to_str().unwrap().parse().unwrap()
+    }
+}

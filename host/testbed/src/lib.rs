@@ -1,0 +1,23 @@
+//! Real processes and stub peers on loopback, for tests and benchmarks. Everything here panics on failure.
+
+mod delay;
+mod grpc;
+mod process;
+mod temporal;
+
+use std::path::{Path, PathBuf};
+
+pub use delay::DelayRelay;
+pub use grpc::{Call, Incoming, Peer, Reply, Stub, WORKFLOW_SERVICE, frame};
+pub use process::{Process, Server, assert_fails, evenkeel, http, succeed};
+pub use temporal::{FleetRun, Temporal, python};
+
+/// The root of the checkout.
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// An address that was free a moment ago, for a program that cannot pick a port and say which.
+pub fn free_address() -> std::net::SocketAddr {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}

@@ -1,0 +1,124 @@
+//! The `evenkeel` binary as a child process.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A command in the repository's root that sees none of the caller's Evenkeel settings.
+pub fn evenkeel(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
+    for name in ["EVENKEEL_TOKEN", "EVENKEEL_ADMIN", "EVENKEEL_DATA_DIR", "TEMPORAL_API_KEY"] {
+        command.env_remove(name);
+    }
+    command.current_dir(crate::repository());
+    command
+}
+
+/// A child that is killed with SIGKILL when dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        succeed(Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// `evenkeel serve` on free ports.
+pub struct Server {
+    /// The process.
+    pub process: Process,
+    /// Where workers connect.
+    pub listen: String,
+    /// Where the admin API is.
+    pub admin: String,
+    /// The data directory.
+    pub data: TempDir,
+    binary: PathBuf,
+}
+
+impl Server {
+    /// Returns once the ports are open.
+    pub fn start(binary: &Path, flags: &[&str]) -> Self {
+        Self::start_with(evenkeel(binary), tempfile::tempdir().unwrap(), flags)
+    }
+
+    /// From a command that the caller has prepared.
+    pub fn start_with(mut command: Command, data: TempDir, flags: &[&str]) -> Self {
+        command
+            .args(["serve", "--json", "--listen=127.0.0.1:0", "--admin=127.0.0.1:0", "--data-dir"])
+            .arg(data.path())
+            .args(flags);
+        let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
+        let line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let places: Value = serde_json::from_str(&line).unwrap();
+        let address = |key: &str| places[key].as_str().unwrap_or_else(|| panic!("{line}")).to_owned();
+        Self {
+            process,
+            listen: address("listen"),
+            admin: address("admin"),
+            data,
+            binary: command.get_program().into(),
+        }
+    }
+
+    /// On the same data directory.
+    pub fn kill_and_restart(self, flags: &[&str]) -> Self {
+        drop(self.process);
+        Self::start_with(evenkeel(&self.binary), self.data, flags)
+    }
+
+    /// A command that talks to this server.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = evenkeel(&self.binary);
+        command.args(args).env("EVENKEEL_ADMIN", &self.admin).env("EVENKEEL_DATA_DIR", self.data.path());
+        command
+    }
+
+    /// The result of such a command.
+    pub fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&succeed(self.command(args).arg("--json"))).unwrap()
+    }
+
+    /// The text of `/metrics`.
+    pub fn metrics(&self) -> String {
+        http()
+            .get(format!("http://{}/metrics", self.admin))
+            .call()
+            .unwrap()
+            .body_mut()
+            .read_to_string()
+            .unwrap()
+    }
+}
+
+/// A client for which no status is an error.
+pub fn http() -> ureq::Agent {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
+}
+
+/// Returns standard output.
+pub fn succeed(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } =
+        command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stdout = String::from_utf8(stdout).unwrap();
+    assert!(status.success(), "{command:?}: {status}\n{stdout}\n{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
+/// Checks the exit code, and that standard error has this text.
+pub fn assert_fails(command: &mut Command, code: i32, message: &str) {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(status.code() == Some(code) && stderr.contains(message), "{command:?}: {status}\n{stderr}");
+}
