@@ -1,6 +1,7 @@
 //! Changes of version. Each is prepared, then stored, then published; no call waits for any of it.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -173,11 +174,19 @@ impl Library {
         hook: Hook,
         change: Option<Change>,
     ) -> Result<(Runnable, u64), Error> {
+        let may_refuse = !matches!(change, Some(Change::Withdrawn { .. }));
         let mut changes = Vec::from_iter(change);
         let (policy, number) = loop {
             let Some(stored) = lineages.active(hook) else { break (self.load_default(hook)?, 0) };
             match self.load(hook, stored) {
                 Ok(policy) => break (policy, stored.number),
+                // It may be readable later, so it is given up only if a withdrawal cannot wait.
+                Err(Error::Store(error))
+                    if may_refuse
+                        && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) =>
+                {
+                    return Err(Error::Store(error));
+                }
                 Err(error) => changes.push(withdrawal(hook, stored, format!("it does not load: {error}"))),
             }
             lineages.pop(hook);
@@ -209,9 +218,10 @@ impl Library {
         }
         let component = read(&mut *self.store).map_err(Error::Store)?;
         if Digest::of(&component) != digest {
-            return Err(Error::Store(std::io::Error::other(format!(
-                "the component {digest} has been altered"
-            ))));
+            return Err(Error::Store(std::io::Error::new(
+                ErrorKind::InvalidData,
+                format!("the component {digest} has been altered"),
+            )));
         }
         let program = Arc::new(self.sandbox.compile(&component)?);
         self.compiled.insert(digest, program.clone());

@@ -170,6 +170,12 @@ impl Matcher {
         Ok(tokio::time::timeout(patience.min(self.config.long_poll_timeout), first_live_task).await.ok())
     }
 
+    /// Drops obsolete tasks from the head of each backlog. `is_obsolete` must not call the matcher.
+    pub fn discard_obsolete(&self, mut is_obsolete: impl FnMut(&Bytes) -> bool) {
+        let queues: Vec<_> = self.queues.lock().values().cloned().collect();
+        queues.iter().for_each(|queue| queue.lock().discard_obsolete(&mut is_obsolete));
+    }
+
     /// Unloads idle queues.
     pub fn tick(&self, now: Instant) {
         // Whoever else holds a queue is about to use it.

@@ -102,6 +102,11 @@ impl<T, P> Queue<T, P> {
         self.polls.remove(&ticket)
     }
 
+    /// Drops obsolete tasks from the head of the backlog.
+    pub fn discard_obsolete(&mut self, mut is_obsolete: impl FnMut(&T) -> bool) {
+        while self.backlog.pop_front_if(|oldest| is_obsolete(&oldest.task)).is_some() {}
+    }
+
     /// The tasks waiting.
     pub fn backlog(&self, now: Instant) -> Backlog {
         Backlog {

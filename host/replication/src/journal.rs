@@ -31,8 +31,14 @@ const SCHEMA: &str = "
         payload        BLOB NOT NULL,
         UNIQUE (source_cluster, source_shard, task_id)
     ) STRICT;";
-/// The first copy stays: Temporal resends a task without its payload.
-const INSERT: &str = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+/// The first copy stays: Temporal resends a task without its payload. No row changes if the id is taken
+/// by another run's task.
+const INSERT: &str = "
+    INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT DO UPDATE SET task_type = task_type
+    WHERE (namespace_id, workflow_id, run_id) = (excluded.namespace_id, excluded.workflow_id, excluded.run_id)";
+const ID_TAKEN: &str = "the journal holds another task with this id, so the source is not the cluster that it was; \
+                        use a new data directory";
 
 /// Why a [`Journal`] did not open.
 #[derive(Debug, thiserror::Error)]
@@ -87,11 +93,15 @@ impl Journal {
         let writer = thread::Builder::new().name("evenkeel-journal".into()).spawn(move || {
             let mut group = Vec::new();
             while waiting.blocking_recv_many(&mut group, MAX_WAITING) > 0 {
-                let result = commit(&mut database, &group)
-                    .map_err(|error| ApplyError::Retry(format!("journal: {error}")));
-                for write in group.drain(..) {
+                let committed = commit(&mut database, &group);
+                for (index, write) in group.drain(..).enumerate() {
+                    let result = match &committed {
+                        Ok(kept) if kept[index] => Ok(()),
+                        Ok(_) => Err(ApplyError::Retry(ID_TAKEN.into())),
+                        Err(error) => Err(ApplyError::Retry(format!("journal: {error}"))),
+                    };
                     // The caller may have timed out. It will bring the task again.
-                    let _ = write.done.send(result.clone());
+                    let _ = write.done.send(result);
                 }
             }
         });
@@ -138,12 +148,14 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, u32)> {
     Ok((database, format))
 }
 
-fn commit(database: &mut Connection, group: &[Write]) -> rusqlite::Result<()> {
+/// Returns, for each write, whether its task is now in the journal.
+fn commit(database: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<bool>> {
     let millis =
         |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
     let (transaction, received) = (database.transaction()?, millis(SystemTime::now()));
+    let mut kept = Vec::with_capacity(group.len());
     for Write { stream, task, dead_letter, .. } in group {
-        transaction.prepare_cached(INSERT)?.execute(params![
+        let rows = transaction.prepare_cached(INSERT)?.execute(params![
             stream.source_cluster,
             stream.source_shard,
             task.id,
@@ -156,8 +168,9 @@ fn commit(database: &mut Connection, group: &[Write]) -> rusqlite::Result<()> {
             dead_letter,
             &task.payload[..],
         ])?;
+        kept.push(rows == 1);
     }
-    transaction.commit()
+    transaction.commit().map(|()| kept)
 }
 
 #[cfg(test)]
@@ -175,6 +188,7 @@ mod tests {
         Journal::open(&path).unwrap().apply(stream, &task(1, "whole")).await.unwrap();
         let journal = Journal::open(&path).unwrap();
         journal.apply(stream, &task(1, "")).await.unwrap();
+        assert!(journal.apply(stream, &Task::new(1, "ns", "of another cluster", "run")).await.is_err());
         journal.dead_letter(stream, &task(2, "bad"), "why").await.unwrap();
 
         let reader = Connection::open(&path).unwrap();

@@ -18,6 +18,7 @@ use crate::{
 };
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RECONNECT: Duration = Duration::from_millis(200);
 const MAX_RECONNECT: Duration = Duration::from_secs(5);
 /// The policy is asked this fraction of a tick ahead of the ack, which never waits for it.
@@ -120,6 +121,8 @@ impl Driver {
         while !stop.is_cancelled() {
             let opened = Instant::now();
             let ended = stop.run_until_cancelled(self.connect()).await;
+            // Temporal resends a task without its payload, so what has arrived is worth applying.
+            let _ = timeout(DRAIN_TIMEOUT, self.drain()).await;
             // No task of the next connection may overtake one that is still being applied.
             self.state.lock().handle_stop();
             self.work.shutdown().await;
@@ -186,6 +189,14 @@ impl Driver {
                     self.state.lock().handle_batch(now(), SystemTime::now(), batch)?;
                 }
             }
+        }
+    }
+
+    async fn drain(&mut self) {
+        self.start_work();
+        while let Some(Ok((id, took, outcome))) = self.work.join_next().await {
+            self.state.lock().handle_outcome(now(), id, took, outcome);
+            self.start_work();
         }
     }
 

@@ -93,18 +93,23 @@ impl Throttle {
         }
         self.memory = answer.memory.stream;
 
+        let is_eligible = |id: &&String| {
+            let found = observed.binary_search_by(|namespace| namespace.id.cmp(id));
+            found.is_ok_and(|index| !observed[index].matches_any(&config.protected))
+        };
+        let (mut unique, max_lanes) = (HashSet::new(), config.max_lanes as usize);
+        let wanted = answer.listed.iter().filter(is_eligible).filter(|&id| unique.insert(id)).take(max_lanes);
+
         // A lane outlives its listing. Asking for more than fit beside those would fail the stream.
         let mut with_lane: HashSet<_> = lanes.open_lanes().collect();
-        let (mut list, mut listed) = (Vec::new(), HashSet::new());
-        for id in &answer.listed {
-            let Ok(index) = observed.binary_search_by(|namespace| namespace.id.cmp(id)) else { continue };
-            let fits = with_lane.len() < config.max_lanes as usize || with_lane.contains(&**id);
-            if fits && !observed[index].matches_any(&config.protected) && listed.insert(id) {
+        let mut list = Vec::new();
+        for id in wanted {
+            if with_lane.len() < max_lanes || with_lane.contains(&**id) {
                 with_lane.insert(id);
                 list.push(id.clone());
             }
         }
-        let has_changed = listed != self.list(now).iter().collect();
+        let has_changed = HashSet::<&String>::from_iter(&list) != self.list(now).iter().collect();
         (self.list, self.answered) = (list, now);
         has_changed
     }

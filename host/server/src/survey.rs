@@ -1,7 +1,7 @@
 //! How level a Temporal cluster's fleets are, from the heartbeats that it keeps. It needs no gateway.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use evenkeel_policy::poller::PoolKind;
 use evenkeel_wire::workflow::worker_heartbeat::Status as WorkerStatus;
@@ -167,7 +167,9 @@ fn failure(what: &str, status: &Status) -> SurveyError {
 
 fn group(namespace: &str, beats: &[WorkerHeartbeat]) -> impl Iterator<Item = SurveyedFleet> + use<> {
     let sent_at = |beat: &WorkerHeartbeat| beat.heartbeat_time.map_or(0, |time| time.seconds);
-    let newest = beats.iter().map(sent_at).max().unwrap_or(0);
+    // Neither a worker's fast clock nor ours may make the others look stale.
+    let now = prost_types::Timestamp::from(SystemTime::now()).seconds;
+    let newest = beats.iter().map(sent_at).max().unwrap_or(0).min(now);
     let is_live = |beat: &&WorkerHeartbeat| {
         beat.status() == WorkerStatus::Running && newest.saturating_sub(sent_at(beat)) < STALE_SECONDS
     };

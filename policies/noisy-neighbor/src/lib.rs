@@ -1,7 +1,7 @@
 //! Lists the namespaces whose flood makes other tenants wait, and releases them once it has drained.
 //!
 //! A namespace is listed when its backlog is large, old, and several times that of the other tenants.
-//! At most half of the tenants can be outsized, so a lone tenant or an evenly loaded shard lists nobody.
+//! At most half of the tenants, rounded up, can be outsized, so an evenly loaded shard lists nobody.
 //! Listing takes one tick and release several calm ones, so the list does not flap.
 
 mod settings;
@@ -90,10 +90,12 @@ impl NoisyNeighbor {
     fn count_outsized(&self, worst_first: &[Tenant<'_>]) -> usize {
         let mut rest: u64 = worst_first.iter().map(|tenant| tenant.backlog).sum();
         let mut outsized = 0;
-        for (rank, tenant) in worst_first.iter().enumerate().take(worst_first.len() / 2) {
+        for (rank, tenant) in worst_first.iter().enumerate().take(worst_first.len().div_ceil(2)) {
             rest -= tenant.backlog;
             let mean_of_rest = rest as f64 / (worst_first.len() - rank - 1) as f64;
-            if tenant.backlog >= self.settings.min_backlog.into()
+            // A majority stands out only from tenants that are waiting too.
+            if (rank < worst_first.len() / 2 || rest > 0)
+                && tenant.backlog >= self.settings.min_backlog.into()
                 && tenant.backlog as f64 >= self.settings.outsized_ratio * mean_of_rest
             {
                 outsized = rank + 1;

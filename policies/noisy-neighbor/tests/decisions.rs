@@ -32,6 +32,12 @@ fn floods_are_listed_worst_first() {
 }
 
 #[test]
+fn two_floods_of_three_tenants_are_listed_if_the_third_waits() {
+    let beside = |pending| stream("{}").tick(&[tenant("a", 9000), tenant("b", 8000), tenant("c", pending)]);
+    assert_eq!((beside(1), beside(0)), (vec!["a".into(), "b".into()], vec![]));
+}
+
+#[test]
 fn a_small_or_brief_backlog_is_no_flood() {
     let mut brief = tenant("brief", 5000);
     brief.oldest_pending_age = Duration::from_millis(50);

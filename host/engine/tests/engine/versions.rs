@@ -56,7 +56,7 @@ fn a_restart_resumes_the_active_version_with_its_settings_and_can_roll_back() {
 }
 
 #[test]
-fn an_altered_component_is_withdrawn_at_a_restart() {
+fn an_unreadable_component_stops_a_restart_and_an_altered_one_is_withdrawn() {
     let directory = tempfile::tempdir().unwrap();
     let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap()).unwrap();
     let engine = open();
@@ -64,6 +64,9 @@ fn an_altered_component_is_withdrawn_at_a_restart() {
     upload(&engine, &Guest::poller("altered"));
     let path = directory.path().join(engine.status().poller.active.digest.hex() + ".wasm");
     drop(engine);
+    fs::remove_file(&path).and_then(|()| fs::create_dir(&path)).unwrap();
+    assert!(matches!(Engine::open(DirectoryStore::open(directory.path()).unwrap()), Err(Error::Store(_))));
+    fs::remove_dir(&path).unwrap();
     fs::write(path, Guest::poller("impostor").build()).unwrap();
 
     let engine = open();

@@ -159,3 +159,14 @@ async fn a_start_that_the_matcher_refuses_leaves_no_activity_behind() {
     client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap();
     assert!(client.start_activity_execution(start_request("b")).await.unwrap().get_ref().started);
 }
+
+#[tokio::test]
+async fn a_queue_that_nobody_polls_lets_go_of_a_cancelled_activity() {
+    let (host, mut client) = start().await;
+    client.start_activity_execution(start_request("a")).await.unwrap();
+    assert_eq!(host.metric("evenkeel_backlog_tasks", &[]), Some(1.0));
+    let activity =
+        ActivityRef { namespace: "default".into(), activity_id: "a".into(), run_id: String::new() };
+    client.request_cancel_activity_execution(activity).await.unwrap();
+    eventually("the backlog is empty", || host.metric("evenkeel_backlog_tasks", &[]) == Some(0.0)).await;
+}

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, advance, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Arc, Config, Duration, StreamId, Task, low, single};
+use super::{Arc, Batch, Config, Duration, StreamId, Task, low, single};
 
 /// Takes as many seconds as a task's id, and panics at the first sight of task 13.
 #[derive(Clone, Default)]
@@ -129,6 +129,23 @@ async fn a_full_stream_is_not_read_and_the_streams_share_their_slots() {
         sleep(Duration::from_secs(1)).await;
         assert_eq!(*applier.0.lock(), [5, 6]);
     })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_has_arrived_is_applied_for_a_bounded_time_after_a_connection_ends() {
+    with_receiver(
+        |_| (),
+        async |mut sender, applier| {
+            let (connection, start) = (sender.accept().await.unwrap(), Instant::now());
+            connection
+                .send(Batch::new(None, [1, 2, 9, 10].map(|id| Task::new(id, "a", "workflow", "run")), 11))
+                .await;
+            drop(connection);
+            sender.accept().await;
+            assert_eq!((&applier.0.lock()[..], start.elapsed().as_secs()), (&[1, 2, 9][..], 5));
+        },
+    )
     .await;
 }
 

@@ -89,7 +89,10 @@ fn a_lane_that_outlives_its_listing_keeps_its_place_under_the_cap() {
     rig.see(&["a", "b", "c"]);
     rig.send(high(&[], 5).on_lane("c"));
     assert_eq!(rig.list(&["a", "b"]), ["a"]);
-    assert_eq!(rig.list(&["a", "b", "c"]), ["a", "c"]);
+    assert_eq!(rig.list(&["a", "c", "b"]), ["a", "c"]);
+    assert_eq!(rig.list(&["a", "b", "c"]), ["a"], "outranked, so that its lane retires");
+    rig.send(high(&[], 5).on_lane("c").retiring());
+    assert_eq!(rig.list(&["a", "b", "c"]), ["a", "b"]);
 }
 
 #[test]

@@ -47,13 +47,18 @@ pub(crate) struct Token {
 }
 
 impl Token {
+    /// Tells a token from an embedder's own task in the same matcher.
+    const MARK: &[u8] = b"evenkeel/1:";
+
     pub(crate) fn encode(self) -> Bytes {
-        [self.run.as_bytes(), &self.attempt.to_be_bytes()[..]].concat().into()
+        [Self::MARK, self.run.as_bytes(), &self.attempt.to_be_bytes()[..]].concat().into()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Status> {
-        let parts =
-            bytes.split_first_chunk().and_then(|(run, attempt)| Some((*run, attempt.try_into().ok()?)));
+        let parts = bytes
+            .strip_prefix(Self::MARK)
+            .and_then(<[u8]>::split_first_chunk)
+            .and_then(|(run, attempt)| Some((*run, attempt.try_into().ok()?)));
         let (run, attempt) =
             parts.ok_or_else(|| Status::invalid_argument("the task token is not one of this server's"))?;
         Ok(Self { run: Uuid::from_bytes(run), attempt: i32::from_be_bytes(attempt) })
@@ -114,7 +119,16 @@ impl Activities {
         }
 
         let run = Run::new(now, id, request, options);
-        while self.runs.len() >= self.limits.runs || self.bytes + run.size_bytes() > self.limits.bytes {
+        self.make_room(1, run.size_bytes())?;
+        let attempt = attempt(&run);
+        self.newest.insert(key, id);
+        self.insert(run);
+        Ok(Started::New { attempt, replaces })
+    }
+
+    /// Forgets the oldest outcomes until this much more fits.
+    pub(crate) fn make_room(&mut self, runs: usize, bytes: usize) -> Result<(), Status> {
+        while self.runs.len() + runs > self.limits.runs || self.bytes + bytes > self.limits.bytes {
             let full = || {
                 Status::resource_exhausted(
                     "too many activities are open; add workers, or wait for some to end",
@@ -122,10 +136,14 @@ impl Activities {
             };
             self.remove(self.closed.first().ok_or_else(full)?.1);
         }
-        let attempt = attempt(&run);
-        self.newest.insert(key, id);
-        self.insert(run);
-        Ok(Started::New { attempt, replaces })
+        Ok(())
+    }
+
+    /// Whether a task in the matcher is the token of an attempt that will never start.
+    pub(crate) fn is_obsolete(&self, task: &[u8]) -> bool {
+        Token::decode(task).is_ok_and(|token| {
+            self.runs.get(&token.run).is_none_or(|run| run.token() != token || run.closed_at().is_some())
+        })
     }
 
     /// Undoes a start that the matcher refused.
@@ -157,6 +175,8 @@ impl Activities {
     ) -> Result<T, Status> {
         let mut run = self.take(id).ok_or_else(run::attempt_is_over)?;
         let result = change(&mut run);
+        // An outcome is always taken, or a full server could never empty. The next one will displace it.
+        let _ = self.make_room(1, run.size_bytes());
         self.insert(run);
         result
     }

@@ -170,6 +170,18 @@ fn a_bad_start_is_refused() {
 }
 
 #[test]
+fn results_displace_older_outcomes_and_a_closed_runs_token_is_obsolete() {
+    let mut activities = Activities { limits: Limits { runs: 10, bytes: 100_000 }, ..Activities::default() };
+    let tokens = ["a", "b", "c"].map(|id| activities.schedule(|r| r.activity_id = id.into()).unwrap());
+    for token in tokens {
+        assert!(!activities.is_obsolete(&token.encode()) && activities.begin(0, token));
+        activities.update(token.run, |run| run.complete(at(0), token, vec![0; 60_000].into())).unwrap();
+        assert!(activities.is_obsolete(&token.encode()) && activities.bytes <= 100_000);
+    }
+    assert!(activities.find("default", "c", "").is_ok() && !activities.is_obsolete(b"an embedder's task"));
+}
+
+#[test]
 fn closed_runs_make_room_and_expire_but_open_ones_stay() {
     for limits in [
         Limits { runs: 1, ..Limits::default() },

@@ -9,7 +9,7 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowServiceServer;
 use parking_lot::Mutex;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
 use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
@@ -22,6 +22,7 @@ use crate::activities::{Activities, Attempt};
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// How late an activity's timeout or retry can be.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(50);
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers and standalone activities only; \
                               workflows, Nexus and operator calls need a Temporal server, which `--upstream` puts behind it";
 
@@ -50,7 +51,11 @@ impl Frontend {
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let service =
             ServiceExt::<http::Request<hyper::body::Incoming>>::map_response(service, reword_refusal);
-        tokio::join!(listener.serve(service, &stop), stop.run_until_cancelled(frontend.run_timers()));
+        tokio::join!(
+            listener.serve(service, &stop),
+            stop.run_until_cancelled(frontend.run_timers()),
+            stop.run_until_cancelled(frontend.sweep_queues())
+        );
     }
 
     async fn run_timers(&self) {
@@ -64,6 +69,14 @@ impl Frontend {
                     self.activities.lock().postpone(self.now(), token.run);
                 }
             }
+        }
+    }
+
+    /// A queue that nobody polls would keep the tokens of activities that have timed out, and stay loaded.
+    async fn sweep_queues(&self) {
+        loop {
+            sleep(SWEEP_EVERY).await;
+            self.matcher.discard_obsolete(|task| self.activities.lock().is_obsolete(task));
         }
     }
 

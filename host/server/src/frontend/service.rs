@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use evenkeel_matcher::{Dispatch, Error as MatcherError};
 use evenkeel_wire::workflow::workflow_service_server::WorkflowService;
 use evenkeel_wire::workflow::*;
@@ -51,7 +52,7 @@ impl WorkflowService for Frontend {
         let poll = workers::activity_poll(request.into_inner());
         check_queue(&poll.worker.namespace, &poll.worker.queue)?;
 
-        let start = |token: bytes::Bytes| {
+        let start = |token: Bytes| {
             self.with_attempt(&token, |run, now, token| run.start(now, token, &poll.worker.identity)).ok()
         };
         let polled = self
@@ -77,6 +78,9 @@ impl WorkflowService for Frontend {
     async fn respond_activity_task_failed(&self, request: Request<FailRequest>) -> Reply<Empty> {
         let FailRequest { task_token, failure, last_heartbeat_details } = request.into_inner();
         let failure = failure.unwrap_or_default();
+        self.activities
+            .lock()
+            .make_room(0, failure.len() + last_heartbeat_details.as_ref().map_or(0, Bytes::len))?;
         self.with_attempt(&task_token, |run, now, token| {
             run.fail(now, token, failure, last_heartbeat_details)
         })
@@ -93,6 +97,7 @@ impl WorkflowService for Frontend {
         request: Request<ProgressRequest>,
     ) -> Reply<ProgressResponse> {
         let ProgressRequest { task_token, details } = request.into_inner();
+        self.activities.lock().make_room(0, details.as_ref().map_or(0, Bytes::len))?;
         let cancel_requested =
             self.with_attempt(&task_token, |run, now, token| run.heartbeat(now, token, details))?;
         Ok(Response::new(ProgressResponse { cancel_requested }))

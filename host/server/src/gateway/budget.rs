@@ -1,9 +1,12 @@
 //! Bounds the bytes that the gateway holds, for each worker connection and in total.
-//!
-//! Nothing ever waits for room, so one connection's trouble cannot become another's.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+/// A connection may always move this much, so that others who have used up the total cannot stop it.
+const ALLOWANCE_BYTES: usize = 512 << 10;
 
 pub(super) struct Budget {
     used: AtomicUsize,
@@ -11,12 +14,15 @@ pub(super) struct Budget {
     parent: Option<Arc<Budget>>,
 }
 
-#[derive(Clone, Copy)]
+/// Each may fill a budget further than the one before, so that what is under way can finish.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// Holding a whole message to read it. This can be skipped, so it gets only half of a budget.
+    /// Holding a whole message to read it, which can be skipped.
     Inspection,
-    /// Holding a stream's window for a peer that is slow to take it.
-    Stall,
+    /// The window that fills up behind a slow reader.
+    Window,
+    /// Bytes queued for a socket.
+    Sending,
 }
 
 impl Budget {
@@ -24,46 +30,67 @@ impl Budget {
         Arc::new(Self { used: AtomicUsize::new(0), limit, parent: None })
     }
 
-    pub(super) fn child(self: &Arc<Self>, limit: usize) -> Self {
-        Self { used: AtomicUsize::new(0), limit, parent: Some(self.clone()) }
+    pub(super) fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
+        Arc::new(Self { used: AtomicUsize::new(0), limit, parent: Some(self.clone()) })
     }
 
     pub(super) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    pub(super) fn reserve(&self, bytes: usize, purpose: Purpose) -> Option<Reservation<'_>> {
-        self.take(bytes, purpose).then(|| Reservation { budget: self, bytes })
+    pub(super) fn reserve(self: &Arc<Self>, bytes: usize, purpose: Purpose) -> Option<Reservation> {
+        let used = self.take(bytes, self.share(purpose))?;
+        if let Some(total) = &self.parent {
+            let is_guaranteed = purpose != Purpose::Inspection && used <= ALLOWANCE_BYTES;
+            if total.take(bytes, if is_guaranteed { usize::MAX } else { total.share(purpose) }).is_none() {
+                self.used.fetch_sub(bytes, Relaxed);
+                return None;
+            }
+        }
+        Some(Reservation { budget: self.clone(), bytes })
     }
 
-    fn take(&self, bytes: usize, purpose: Purpose) -> bool {
-        let limit = match purpose {
+    fn share(&self, purpose: Purpose) -> usize {
+        match purpose {
             Purpose::Inspection => self.limit / 2,
-            Purpose::Stall => self.limit,
-        };
-        if self
-            .used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= limit))
-            .is_err()
-        {
-            return false;
+            Purpose::Window => self.limit / 4 * 3,
+            Purpose::Sending => self.limit,
         }
-        let parent_agrees = self.parent.as_ref().is_none_or(|parent| parent.take(bytes, purpose));
-        if !parent_agrees {
-            self.used.fetch_sub(bytes, Relaxed);
-        }
-        parent_agrees
+    }
+
+    /// Returns what is then in use.
+    fn take(&self, bytes: usize, limit: usize) -> Option<usize> {
+        let within_limit = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.used.fetch_update(Relaxed, Relaxed, within_limit).ok().map(|before| before + bytes)
     }
 }
 
-pub(super) struct Reservation<'a> {
-    budget: &'a Budget,
+pub(super) struct Reservation {
+    budget: Arc<Budget>,
     bytes: usize,
 }
 
-impl Drop for Reservation<'_> {
+impl Reservation {
+    /// Lasts until every slice of the result has been written or dropped.
+    pub(super) fn attach(self, bytes: Bytes) -> Bytes {
+        struct Charged {
+            bytes: Bytes,
+            _reservation: Reservation,
+        }
+
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+
+        Bytes::from_owner(Charged { bytes, _reservation: self })
+    }
+}
+
+impl Drop for Reservation {
     fn drop(&mut self) {
-        for budget in std::iter::successors(Some(self.budget), |budget| budget.parent.as_deref()) {
+        for budget in std::iter::successors(Some(&self.budget), |budget| budget.parent.as_ref()) {
             budget.used.fetch_sub(self.bytes, Relaxed);
         }
     }
@@ -71,19 +98,34 @@ impl Drop for Reservation<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Purpose::{Inspection, Stall};
+    use super::Purpose::{Inspection, Sending, Window};
     use super::*;
 
+    const MIB: usize = 1 << 20;
+
     #[test]
-    fn a_reservation_needs_room_in_its_connection_and_in_total() {
-        let total = Budget::root(150);
-        let (a, b) = (total.child(100), total.child(100));
-        assert!(a.reserve(51, Inspection).is_none());
-        let held = (a.reserve(50, Inspection).unwrap(), a.reserve(50, Stall).unwrap());
-        assert!(
-            a.reserve(1, Stall).is_none() && b.reserve(51, Stall).is_none() && b.reserve(50, Stall).is_some()
-        );
+    fn each_purpose_has_its_share_of_a_connections_budget() {
+        let total = Budget::root(100 * MIB);
+        let connection = total.child(4 * MIB);
+        let held = [(2, Inspection), (1, Window), (1, Sending)].map(|(mebibytes, purpose)| {
+            let reservation = connection.reserve(mebibytes * MIB, purpose).unwrap();
+            assert!(connection.reserve(1, purpose).is_none());
+            reservation.attach("bytes".into()).slice(1..)
+        });
+        assert_eq!(total.used(), 4 * MIB);
         drop(held);
-        assert_eq!([total.used(), a.used(), b.used()], [0; 3]);
+        assert_eq!([total.used(), connection.used()], [0, 0]);
+    }
+
+    #[test]
+    fn a_spent_total_leaves_each_connection_its_allowance() {
+        let total = Budget::root(4 * MIB);
+        let (frozen, healthy) = (total.child(4 * MIB), total.child(4 * MIB));
+        let _all = frozen.reserve(4 * MIB, Sending).unwrap();
+        assert!(
+            healthy.reserve(1, Inspection).is_none()
+                && healthy.reserve(ALLOWANCE_BYTES + 1, Sending).is_none()
+        );
+        assert!(healthy.reserve(ALLOWANCE_BYTES, Sending).is_some());
     }
 }

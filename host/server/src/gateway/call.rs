@@ -1,6 +1,7 @@
 //! One call, from the worker to upstream and back.
 
 use std::future::{pending, poll_fn};
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::server::SendResponse;
@@ -9,8 +10,12 @@ use http::{HeaderMap, Request, Response};
 use tonic::Status;
 
 use super::connection::Client;
+use super::message::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES};
 use super::observe::{Method, Observed};
 use super::relay::{Body, Broken};
+
+/// A request that takes longer to arrive goes on unread, so that it is upstream's to time out.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The worker's end of a call.
 struct Reply {
@@ -25,6 +30,8 @@ enum Failure {
     Cancelled,
     /// Upstream has, as it does at the deadline.
     CancelledUpstream,
+    /// It crossed upstream's GOAWAY. Told so, a gRPC client repeats it by itself.
+    Unprocessed,
     Denied,
     /// Never RESOURCE_EXHAUSTED, which would halve the worker's pool.
     Unavailable(&'static str),
@@ -54,6 +61,7 @@ pub(super) async fn relay(client: &Client, request: Request<RecvStream>, respond
                 "this call would run with the gateway's certificate; call Temporal directly, or set `gateway.allow_admin`",
             ));
         }
+        Failure::Unprocessed => reply.respond.send_reset(Reason::REFUSED_STREAM),
         Failure::Cancelled | Failure::CancelledUpstream => reply.respond.send_reset(Reason::CANCEL),
     }
 }
@@ -68,7 +76,7 @@ async fn forward(client: &Client, request: Request<RecvStream>, reply: &mut Repl
     let mut request = Body::new(body, &client.budget);
     let mut observed = None;
     if let Some(method) = Method::of(head.uri.path()) {
-        request.gather().await.map_err(|_| Failure::Cancelled)?;
+        request.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
         observed = Observed::begin(client, method, &head.headers, &request);
     }
 
@@ -76,7 +84,7 @@ async fn forward(client: &Client, request: Request<RecvStream>, reply: &mut Repl
     let opened =
         reply.unless_cancelled(gateway.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
     let (_lease, response, mut upstream) =
-        opened.ok_or(Failure::Unavailable("the gateway cannot reach Temporal"))?;
+        opened.ok_or(Failure::Unavailable("the gateway cannot reach Temporal"))?.map_err(upstream_failure)?;
 
     let send_request = async {
         match if has_body { request.pump(&mut upstream, |_| ()).await } else { Ok(()) } {
@@ -87,11 +95,15 @@ async fn forward(client: &Client, request: Request<RecvStream>, reply: &mut Repl
         }
     };
     let return_response = async {
-        let (head, body) = reply.unless_cancelled(response).await?.map_err(upstream_failure)?.into_parts();
+        let (mut head, body) =
+            reply.unless_cancelled(response).await?.map_err(upstream_failure)?.into_parts();
         let mut response = Body::new(body, &client.budget);
         if let Some(observed) = observed.as_mut().filter(|observed| observed.awaits_task()) {
-            reply.unless_cancelled(response.gather()).await?.map_err(upstream_failure)?;
-            observed.handle_response(&head.headers, &mut response);
+            reply
+                .unless_cancelled(response.gather(MAX_RESPONSE_BYTES, Duration::MAX))
+                .await?
+                .map_err(upstream_failure)?;
+            observed.handle_response(&mut head.headers, &mut response);
         }
         let mut finish =
             |status: &HeaderMap| observed.take().into_iter().for_each(|observed| observed.finish(status));
@@ -118,10 +130,11 @@ async fn forward(client: &Client, request: Request<RecvStream>, reply: &mut Repl
 }
 
 fn upstream_failure(error: h2::Error) -> Failure {
-    if error.is_reset() && error.reason() == Some(Reason::CANCEL) {
-        Failure::CancelledUpstream
-    } else {
-        UPSTREAM_LOST
+    match error.reason().filter(|_| error.is_remote()) {
+        Some(Reason::CANCEL) if error.is_reset() => Failure::CancelledUpstream,
+        Some(Reason::REFUSED_STREAM) if error.is_reset() => Failure::Unprocessed,
+        Some(Reason::NO_ERROR) if error.is_go_away() => Failure::Unprocessed,
+        _ => UPSTREAM_LOST,
     }
 }
 

@@ -23,7 +23,7 @@ use crate::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_STREAMS};
 pub(super) struct Client {
     pub(super) gateway: Arc<Gateway>,
     pub(super) certificate: Vec<u8>,
-    pub(super) budget: Budget,
+    pub(super) budget: Arc<Budget>,
     /// Cancelled when a drain runs out of time.
     pub(super) end_calls: CancellationToken,
 }

@@ -6,8 +6,10 @@ use bytes::{BufMut, Bytes};
 use flate2::bufread::MultiGzDecoder;
 use http::HeaderMap;
 
-/// The largest message that is read, before or after inflating. Temporal takes requests of half this.
-pub(super) const MAX_MESSAGE_BYTES: usize = 8 << 20;
+/// The largest poll response that is read, before or after inflating. Temporal takes requests of half this.
+pub(super) const MAX_RESPONSE_BYTES: usize = 8 << 20;
+/// Likewise for a request, which may come from anybody.
+pub(super) const MAX_REQUEST_BYTES: usize = 256 << 10;
 const PREFIX_BYTES: usize = 5;
 
 /// Why a message was passed on without being read.
@@ -38,7 +40,7 @@ pub(super) fn framed_length(bytes: &[u8]) -> Option<usize> {
 }
 
 /// Splits the start of a body into its first message, inflated, and what follows that.
-pub(super) fn unframe(body: &Bytes, headers: &HeaderMap) -> Result<(Bytes, Bytes), Unread> {
+pub(super) fn unframe(body: &Bytes, headers: &HeaderMap, limit: usize) -> Result<(Bytes, Bytes), Unread> {
     let length = framed_length(body).ok_or(Unread::Malformed)?;
     if length > body.len() {
         return Err(Unread::TooLarge);
@@ -47,20 +49,20 @@ pub(super) fn unframe(body: &Bytes, headers: &HeaderMap) -> Result<(Bytes, Bytes
     match body[0] {
         0 => Ok((message, rest)),
         1 if headers.get("grpc-encoding").is_some_and(|encoding| encoding == "gzip") => {
-            Ok((inflate(&message)?, rest))
+            Ok((inflate(&message, limit)?, rest))
         }
         1 => Err(Unread::UnknownEncoding),
         _ => Err(Unread::Malformed),
     }
 }
 
-fn inflate(gzip: &[u8]) -> Result<Bytes, Unread> {
+fn inflate(gzip: &[u8], limit: usize) -> Result<Bytes, Unread> {
     let mut message = Vec::new();
     MultiGzDecoder::new(gzip)
-        .take(MAX_MESSAGE_BYTES as u64 + 1)
+        .take(limit as u64 + 1)
         .read_to_end(&mut message)
         .map_err(|_| Unread::Malformed)?;
-    if message.len() > MAX_MESSAGE_BYTES { Err(Unread::TooLarge) } else { Ok(message.into()) }
+    if message.len() > limit { Err(Unread::TooLarge) } else { Ok(message.into()) }
 }
 
 /// Frames the message that `write` appends, uncompressed: the flag is per message, whatever the call's encoding.

@@ -6,6 +6,7 @@
 mod budget;
 mod call;
 mod connection;
+mod fields;
 mod message;
 mod metrics;
 mod observe;

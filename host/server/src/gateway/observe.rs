@@ -12,12 +12,17 @@ use prost::{DecodeError, Message};
 use tonic::Code;
 
 use super::Gateway;
+use super::budget::Reservation;
 use super::connection::Client;
-use super::message::{self, Unread};
+use super::fields::Fields;
+use super::message::{self, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, Unread};
 use super::relay::Body;
 use super::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use super::trust::Caller;
 use crate::workers;
+
+/// An empty heartbeat is two bytes on the wire, and a hundred times that once decoded.
+const MAX_REQUEST_FIELDS: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Method {
@@ -93,11 +98,12 @@ impl Method {
 /// A call whose request has been read.
 pub(super) struct Observed<'a> {
     gateway: &'a Gateway,
+    method: Method,
     caller: Caller,
     /// With the number of the decision's field.
     poll: Option<(OpenPoll, u32)>,
     /// What must wait for upstream to vouch for the caller.
-    unconfirmed: Option<Box<Content>>,
+    unconfirmed: Option<Box<(Content, Reservation)>>,
 }
 
 impl<'a> Observed<'a> {
@@ -108,15 +114,15 @@ impl<'a> Observed<'a> {
         request: &Body<'_>,
     ) -> Option<Self> {
         let gateway = &*client.gateway;
-        let content = message::unframe(request.held(), headers)
-            .and_then(|(message, _)| method.decode(message).map_err(|_| Unread::Malformed));
-        let mut content = content.inspect_err(|&why| gateway.counters.unread(why).increment()).ok()?;
+        let (mut content, size) = read(method, headers, request)
+            .inspect_err(|&why| gateway.counters.unread(why).increment())
+            .ok()?;
 
         let (caller, now) = (
             Caller::new(&client.certificate, headers, &gateway.credential_headers, &content.namespace),
             Instant::now(),
         );
-        let mut observed = Self { gateway, caller, poll: None, unconfirmed: None };
+        let mut observed = Self { gateway, method, caller, poll: None, unconfirmed: None };
         if gateway.trust.lock().is_trusted(now, caller) {
             observed.poll = content
                 .poll
@@ -125,7 +131,7 @@ impl<'a> Observed<'a> {
                 .zip(method.decision_field());
             observed.record(now, content);
         } else if content.poll.is_none() {
-            observed.unconfirmed = Some(Box::new(content));
+            observed.unconfirmed = request.reserve(size).map(|room| Box::new((content, room)));
         }
         Some(observed)
     }
@@ -135,7 +141,7 @@ impl<'a> Observed<'a> {
     }
 
     /// Ends the poll. If the response has a task, puts the policy's suggestion on it.
-    pub(super) fn handle_response(&mut self, headers: &HeaderMap, response: &mut Body<'_>) {
+    pub(super) fn handle_response(&mut self, headers: &mut HeaderMap, response: &mut Body<'_>) {
         // An error has no message.
         if let Some((poll, field)) = self.poll.take().filter(|_| !response.held().is_empty())
             && let Err(why) = steer(poll, field, headers, response)
@@ -150,10 +156,13 @@ impl<'a> Observed<'a> {
         match trailers.get("grpc-status").map(|status| Code::from_bytes(status.as_bytes())) {
             Some(Code::Ok) => {
                 self.gateway.trust.lock().grant(now, self.caller);
-                if let Some(content) = self.unconfirmed.take() {
-                    self.record(now, *content);
+                if let Some(unconfirmed) = self.unconfirmed.take() {
+                    self.record(now, unconfirmed.0);
                 }
             }
+            // An authorizer may forbid these and still let the same caller take its tasks.
+            Some(Code::PermissionDenied)
+                if !matches!(self.method, Method::PollWorkflow | Method::PollActivity) => {}
             Some(Code::Unauthenticated | Code::PermissionDenied) => {
                 self.gateway.trust.lock().revoke(self.caller)
             }
@@ -171,27 +180,36 @@ impl<'a> Observed<'a> {
     }
 }
 
+/// Also returns about how much memory the content takes.
+fn read(method: Method, headers: &HeaderMap, request: &Body<'_>) -> Result<(Content, usize), Unread> {
+    let (message, _) = message::unframe(request.held(), headers, MAX_REQUEST_BYTES)?;
+    let fields = Fields(&message).take(MAX_REQUEST_FIELDS + 1).count();
+    if fields > MAX_REQUEST_FIELDS {
+        return Err(Unread::TooLarge);
+    }
+    let size = message.len() + fields * size_of::<WorkerHeartbeat>();
+    Ok((method.decode(message).map_err(|_| Unread::Malformed)?, size))
+}
+
 fn steer(
     poll: OpenPoll,
     decision_field: u32,
-    headers: &HeaderMap,
+    headers: &mut HeaderMap,
     response: &mut Body<'_>,
 ) -> Result<(), Unread> {
-    let (message, rest) = message::unframe(response.held(), headers)?;
+    let (message, rest) = message::unframe(response.held(), headers, MAX_RESPONSE_BYTES)?;
     let Some(task) = TaskResponse::parse(&message, decision_field).map_err(|_| Unread::Malformed)? else {
         return Ok(());
     };
     // Before the policy is asked, so that what it decides is what is sent.
-    if !response.make_room(message.len()) {
-        return Err(Unread::TooLarge);
-    }
+    let room = response.reserve(message.len() + MAX_GROWTH_BYTES).ok_or(Unread::TooLarge)?;
     let suggestion = poll.answer(Instant::now(), task.proposed, None);
     if suggestion.unwrap_or(0) != task.proposed {
-        response.replace_held(message::frame(
-            message.len() + MAX_GROWTH_BYTES,
-            |out| task.write_with(suggestion, out),
-            &rest,
-        ));
+        response.replace_held(
+            message::frame(message.len() + MAX_GROWTH_BYTES, |out| task.write_with(suggestion, out), &rest),
+            room,
+        );
+        headers.remove(http::header::CONTENT_LENGTH);
     }
     Ok(())
 }

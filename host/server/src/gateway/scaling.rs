@@ -2,7 +2,9 @@
 //!
 //! A decoder would drop the fields that it does not know, and these messages grow with each release.
 
-use prost::encoding::{self, WireType};
+use prost::encoding;
+
+use super::fields::{Field, Fields, Malformed, Value};
 
 const TASK_TOKEN: u32 = 1;
 /// Inside the decision.
@@ -17,9 +19,6 @@ pub(super) struct TaskResponse<'a> {
     message: &'a [u8],
     decision_field: u32,
 }
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Malformed;
 
 impl<'a> TaskResponse<'a> {
     /// `None` for an empty response. As in any protobuf, the last value of a field counts.
@@ -62,64 +61,6 @@ impl<'a> TaskResponse<'a> {
             encoding::bytes::encode(self.decision_field, &decision, out);
         }
     }
-}
-
-struct Field<'a> {
-    number: u32,
-    value: Value<'a>,
-    /// With its key.
-    raw: &'a [u8],
-}
-
-#[derive(Clone, Copy)]
-enum Value<'a> {
-    Varint(u64),
-    Bytes(&'a [u8]),
-    Fixed,
-}
-
-impl<'a> Value<'a> {
-    fn bytes(self) -> Result<&'a [u8], Malformed> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Malformed) }
-    }
-
-    fn varint(self) -> Result<u64, Malformed> {
-        if let Self::Varint(number) = self { Ok(number) } else { Err(Malformed) }
-    }
-}
-
-/// The top-level fields of a message. It ends at the first error.
-struct Fields<'a>(&'a [u8]);
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = Result<Field<'a>, Malformed>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let start = Some(std::mem::take(&mut self.0)).filter(|bytes| !bytes.is_empty())?;
-        let mut rest = start;
-        let (number, value) = match read_field(&mut rest) {
-            Some(field) => field,
-            None => return Some(Err(Malformed)),
-        };
-        self.0 = rest;
-        Some(Ok(Field { number, value, raw: &start[..start.len() - rest.len()] }))
-    }
-}
-
-fn read_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
-    let (number, wire_type) = encoding::decode_key(rest).ok()?;
-    let value = match wire_type {
-        WireType::Varint => Value::Varint(encoding::decode_varint(rest).ok()?),
-        WireType::LengthDelimited => {
-            let length: usize = encoding::decode_varint(rest).ok()?.try_into().ok()?;
-            Value::Bytes(rest.split_off(..length)?)
-        }
-        WireType::SixtyFourBit => rest.split_off(..8).map(|_| Value::Fixed)?,
-        WireType::ThirtyTwoBit => rest.split_off(..4).map(|_| Value::Fixed)?,
-        // proto3 has no groups.
-        WireType::StartGroup | WireType::EndGroup => return None,
-    };
-    Some((number, value))
 }
 
 #[cfg(test)]

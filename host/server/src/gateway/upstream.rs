@@ -81,12 +81,12 @@ impl Upstreams {
         }
     }
 
-    /// Sends a call's headers on the least busy connection. Nothing is ever sent twice.
+    /// Sends a call's headers on the least busy connection. `None` if there is none.
     pub(super) async fn open(
         &self,
         mut request: Request<()>,
         has_body: bool,
-    ) -> Option<(Lease, ResponseFuture, SendStream<Bytes>)> {
+    ) -> Option<Result<(Lease, ResponseFuture, SendStream<Bytes>), h2::Error>> {
         let (lease, mut sender) = match self.choose() {
             Some(chosen) => chosen,
             None => {
@@ -101,8 +101,7 @@ impl Upstreams {
         (uri.scheme, uri.authority) =
             (Some(lease.0.target.scheme.clone()), Some(lease.0.target.authority.clone()));
         *request.uri_mut() = Uri::from_parts(uri).ok()?;
-        let (response, body) = sender.send_request(request, !has_body).ok()?;
-        Some((lease, response, body))
+        Some(sender.send_request(request, !has_body).map(|(response, body)| (lease, response, body)))
     }
 
     async fn choose_when_linked(&self) -> (Lease, SendRequest<Bytes>) {

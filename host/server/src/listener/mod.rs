@@ -1,6 +1,7 @@
 //! Accepts connections, with or without TLS, and owns every task that serves them.
 
 mod http;
+mod linger;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ConfigError;
 use crate::tasks::Tasks;
 use crate::tls::{Acceptor, ListenerTls};
+use linger::Linger;
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -22,6 +24,8 @@ const ACCEPT_QUEUE: u32 = 4096;
 /// Each open poll is a stream, and one connection may carry many workers.
 pub(crate) const MAX_STREAMS: u32 = 20_000;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough to be never, and short enough to multiply.
+const MAX_AGE: Duration = Duration::from_secs(10 * 365 * 86_400);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// How the worker port treats its connections, in the gateway and the embedded frontend alike.
@@ -58,7 +62,7 @@ pub struct Listener {
 
 /// An admitted connection.
 pub(crate) struct Accepted {
-    pub(crate) io: Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>,
+    pub(crate) io: Linger<Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>>,
     /// The client's, in DER; empty without one.
     pub(crate) certificate: Vec<u8>,
     pub(crate) retirement: Retirement,
@@ -124,7 +128,7 @@ impl Listener {
                         _ => return,
                     },
                 };
-                serve(Accepted { io, certificate, retirement }).await;
+                serve(Accepted { io: Linger::new(io), certificate, retirement }).await;
             });
         }
     }
@@ -146,9 +150,6 @@ impl Listener {
         }
     }
 }
-
-/// Long enough to be never, and short enough to multiply.
-const MAX_AGE: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 async fn open(address: &str) -> std::io::Result<(TcpListener, SocketAddr)> {
     let address = lookup_host(address).await?.min().ok_or(std::io::ErrorKind::AddrNotAvailable)?;

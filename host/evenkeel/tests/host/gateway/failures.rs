@@ -138,6 +138,8 @@ async fn a_client_that_stops_reading_holds_a_bounded_number_of_bytes_and_hurts_n
         let (call, incoming) = rig.send(POLL, &[], plain(&poll("frozen", 500))).await;
         incoming.answer(&[], response.clone());
         unread.push(call);
+        // The first is read and edited while there is still room.
+        eventually("a decision", || rig.host.engine().status().poller.decisions > 0).await;
     }
     let _frozen = std::mem::replace(&mut rig.peer, Peer::connect(rig.host.listen_address().unwrap()).await);
     let is_full = || {

@@ -54,6 +54,8 @@ fn a_capped_worker_does_not_stop_the_others_growing() {
 fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
     let temporal = Temporal::start(&[]);
     let gateway = in_front_of(&temporal);
+    // First, so that the workflows' caller is known and their polls are steered.
+    succeed(python("host/evenkeel/tests/python/activities.py").args([&gateway.listen, "--has-workflows"]));
     let outcomes = |address: &str| {
         succeed(python("host/evenkeel/tests/python/workflows.py").arg(address))
             .lines()
@@ -64,7 +66,6 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
     let (through, direct) = (outcomes(&gateway.listen), outcomes(&temporal.address));
     println!("{through}");
     assert_eq!(through, direct);
-    succeed(python("host/evenkeel/tests/python/activities.py").args([&gateway.listen, "--has-workflows"]));
     let metrics = gateway.metrics();
     assert!(
         metrics

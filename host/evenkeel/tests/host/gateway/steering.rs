@@ -23,9 +23,13 @@ async fn only_the_decision_of_a_response_with_a_task_changes() {
     ] {
         assert!(rig.exchange(POLL, &gzip, gzipped(&request), response).await.body == expected);
     }
+    let sized = plain(&task(Some(1)));
+    let (call, incoming) = rig.send(POLL, &[], frame(false, &request)).await;
+    incoming.answer(&[("content-length", &sized.len().to_string())], sized);
+    assert_eq!(call.reply().await.body, plain(&task(None)));
     assert_eq!(
         rig.host.engine().status().poller.decisions,
-        4,
+        5,
         "an empty response is no question for the policy"
     );
 }

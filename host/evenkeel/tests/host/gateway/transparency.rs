@@ -71,6 +71,8 @@ async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
         ("gzip", frame(false, &[0xff; 3]), plain(&task(Some(1))), "malformed"),
         ("gzip", request.clone(), frame(false, &[0x0a, 9, 1]), "malformed"),
         ("gzip", request.clone(), frame(true, b"not gzip"), "malformed"),
+        ("gzip", gzipped(&[0x62, 0].repeat(1001)), plain(&task(Some(1))), "too_large"),
+        ("gzip", gzipped(&[0; 1 << 20]), plain(&task(Some(1))), "too_large"),
         ("zstd", request.clone(), frame(true, b"anything"), "unknown_encoding"),
         ("gzip", request.clone(), plain(&huge), "too_large"),
         ("gzip", request.clone(), gzipped(&huge.encode_to_vec()), "too_large"),
@@ -88,6 +90,14 @@ async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
         (rig.metric("gateway_buffered_bytes", &[]), rig.host.engine().status().poller.decisions),
         (0.0, 0)
     );
+}
+
+#[tokio::test]
+async fn a_request_that_never_finishes_is_left_to_upstream() {
+    let mut rig = Rig::start().await;
+    let (mut call, start) = (rig.peer.open(&path(POLL), &[]), plain(&poll("w", 5)).slice(..9));
+    call.body.send_data(start.clone(), false).unwrap();
+    assert_eq!(rig.stub.next().await.request.body_mut().data().await.unwrap().unwrap(), start);
 }
 
 #[tokio::test]
