@@ -109,12 +109,10 @@ fn short(digest: Digest) -> String {
 }
 
 fn now_runs(hook: Hook, version: &Version) -> String {
-    format!(
-        "{hook} now runs {} (version {}, {})\n",
-        printable(&version.name),
-        version.number,
-        short(version.digest)
-    )
+    let Version { name, number, digest, settings, .. } = version;
+    let line =
+        format!("{hook} now runs {name} (version {number}, {}) with settings {settings}", short(*digest));
+    printable(&line) + "\n"
 }
 
 pub(crate) fn show_inspection(inspection: &Inspection) -> String {

@@ -15,6 +15,7 @@ mod scaling;
 mod trust;
 mod upstream;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,6 +95,10 @@ impl GatewayConfig {
             listener.options.tls.as_ref().is_some_and(|tls| !tls.allowed_subjects.is_empty());
         let problem = if self.upstream.is_empty() {
             "a gateway needs an upstream address".into()
+        } else if let Some(own) =
+            self.upstream.iter().find(|upstream| is_own_address(upstream, listener.address()))
+        {
+            format!("the upstream {own} is the gateway's own address; give it another with `--listen`")
         } else if self.has_identity() && !listener.address().ip().is_loopback() && !checks_subjects {
             format!(
                 "anyone who can reach {} would act with the gateway's certificate; set `listener.tls` with \
@@ -114,6 +119,15 @@ impl GatewayConfig {
         };
         Err(ConfigError(problem))
     }
+}
+
+/// The default port is Temporal's own, so this is an easy mistake, and each call would circle for ever.
+fn is_own_address(upstream: &str, own: SocketAddr) -> bool {
+    let is_own = |address: SocketAddr| {
+        address == own
+            || (address.port() == own.port() && address.ip().is_loopback() && own.ip().is_unspecified())
+    };
+    upstream.trim().replace("localhost", "127.0.0.1").parse().is_ok_and(is_own)
 }
 
 /// A gateway that is ready to [serve](Gateway::serve).

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::{OptionFuture, join_all};
 use h2::SendStream;
 use h2::client::{ResponseFuture, SendRequest};
 use http::{Request, Uri};
@@ -15,6 +16,7 @@ use tokio::net::lookup_host;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tower::BoxError;
 
 use super::connection::until_dead;
 use super::{
@@ -126,11 +128,9 @@ impl Upstreams {
 
     /// Never returns. Follows the names, and keeps each of their addresses linked.
     pub(super) async fn maintain(&self, tasks: &Tasks) {
-        if let Some((connector, _)) = self.targets[0].tls.clone() {
-            let reload = connector.keep_fresh();
-            tokio::join!(reload, self.follow_names(tasks));
-        }
-        self.follow_names(tasks).await;
+        let reload =
+            OptionFuture::from(self.targets[0].tls.as_ref().map(|(connector, _)| connector.keep_fresh()));
+        tokio::join!(reload, self.follow_names(tasks));
     }
 
     async fn follow_names(&self, tasks: &Tasks) {
@@ -156,7 +156,7 @@ impl Upstreams {
                 .await;
             }
         };
-        futures_util::future::join_all(self.targets.iter().map(|target| follow(target))).await;
+        join_all(self.targets.iter().map(follow)).await;
     }
 
     /// The calls of an address that has gone from its name go on until they end.
@@ -253,10 +253,7 @@ impl Frontend {
         links.len() < wanted || (links.len() < MAX_LINKS && links.iter().all(|link| link.is_crowded()))
     }
 
-    async fn connect(
-        self: &Arc<Self>,
-        tasks: &Tasks,
-    ) -> Result<SendRequest<Bytes>, Box<dyn std::error::Error + Send + Sync>> {
+    async fn connect(self: &Arc<Self>, tasks: &Tasks) -> Result<SendRequest<Bytes>, BoxError> {
         let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
@@ -272,8 +269,8 @@ impl Frontend {
         let mut ping_pong = connection.ping_pong().ok_or("the connection has no pings")?;
         tokio::select! {
             biased;
-            ended = &mut connection => ended.map_err(Into::into).and(Err::<(), Box<dyn std::error::Error + Send + Sync>>("it hung up".into()))?,
-            answer = ping_pong.ping(h2::Ping::opaque()) => drop(answer?),
+            ended = &mut connection => return Err(ended.map_or_else(Into::into, |()| "it hung up".into())),
+            answer = ping_pong.ping(h2::Ping::opaque()) => answer.map(|_pong| ())?,
         }
         let frontend = self.clone();
         tasks.spawn(async move {

@@ -207,3 +207,11 @@ async fn sigterm_turns_readiness_off_and_drains() {
     idle.1.cancelled().await;
     assert!(server.process.0.wait().unwrap().success());
 }
+
+#[tokio::test]
+async fn a_gateway_is_not_its_own_upstream() {
+    let own = evenkeel_testbed::free_address();
+    let refused =
+        gateway(&[&format!("localhost:{}", own.port())], |_| ()).listen(own.to_string()).start().await;
+    assert!(refused.err().unwrap().to_string().contains("the gateway's own address"));
+}
