@@ -109,7 +109,7 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
                 });
         assert!(
             direct == plain && direct == with_tls && (direct.0 == Some(0)) != direct.2,
-            "{args:?}: {direct:?}"
+            "{args:?}: {direct:?}, {plain:?}, {with_tls:?}"
         );
     }
 }

@@ -10,6 +10,9 @@ use tempfile::TempDir;
 
 use super::*;
 
+/// The CA again, with a byte-order mark and CRLF.
+const FROM_NOTEPAD: &str = "notepad.pem";
+
 pub(super) struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     directory: TempDir,
@@ -23,9 +26,12 @@ impl Authority {
             CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
             tempfile::tempdir().unwrap(),
         );
-        // As Notepad saves it.
-        fs::write(directory.path().join("ca.pem"), format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n")))
-            .unwrap();
+        fs::write(directory.path().join("ca.pem"), issuer.pem()).unwrap();
+        fs::write(
+            directory.path().join(FROM_NOTEPAD),
+            format!("\u{feff}{}", issuer.pem().replace('\n', "\r\n")),
+        )
+        .unwrap();
         Self { issuer, directory }
     }
 
@@ -62,7 +68,8 @@ impl Authority {
         allow_admin: bool,
     ) -> Builder {
         let mut tls = UpstreamTls::default();
-        (tls.ca, tls.server_name, tls.identity) = (Some(self.ca()), Some(server_name.into()), identity);
+        (tls.ca, tls.server_name, tls.identity) =
+            (Some(self.ca().with_file_name(FROM_NOTEPAD)), Some(server_name.into()), identity);
         gateway(&[upstream], |config| (config.tls, config.allow_admin) = (Some(tls), allow_admin))
     }
 }
