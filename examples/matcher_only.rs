@@ -14,7 +14,7 @@ async fn main() -> anyhow::Result<()> {
 
     let [early, late] =
         ["early", "late"].map(|name| Poll::activity(Worker::new("shop", "orders", name)).target(1));
-    let (early, late, ()) =
+    let (early, late, _) =
         tokio::try_join!(matcher.poll(&early), matcher.poll(&late), matcher.add(&queue, "ship it"))?;
     println!("the early poll got {early:?}\nthe late poll got {late:?}");
     assert!(early.is_some() && late.is_none());

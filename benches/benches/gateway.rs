@@ -131,7 +131,7 @@ fn poll(worker: usize) -> Bytes {
         identity: format!("{worker}@host"),
         worker_instance_key: format!("{worker:036}"),
         poller_pool_info: Some(PoolInfo { target_pollers: 10 + worker as i32 % 3 }),
-        deployment_options: None,
+        ..PollRequest::default()
     };
     frame(false, &request.encode_to_vec())
 }

@@ -22,6 +22,17 @@ pub fn side_by_side<const N: usize>(
     times.map(|mut times| *times.select_nth_unstable(BATCHES / 2).1)
 }
 
+/// An allocator that counts the live heap. It does not see SQLite's cache, which is in C.
+pub type Heap = cap::Cap<std::alloc::System>;
+
+/// This process's resident memory. Linux only.
+pub fn resident_bytes() -> usize {
+    let rollup = std::fs::read_to_string("/proc/self/smaps_rollup").expect("this benchmark needs Linux");
+    let kib =
+        rollup.lines().find_map(|line| line.strip_prefix("Rss:")?.trim_end_matches("kB").trim().parse().ok());
+    1024 * kib.unwrap_or(0_usize)
+}
+
 /// Whether this is `cargo bench`. Test runners also start a benchmark, to list or try it.
 pub fn is_benchmarking() -> bool {
     std::env::args().any(|argument| argument == "--bench")
@@ -29,8 +40,9 @@ pub fn is_benchmarking() -> bool {
 
 /// Builds the `evenkeel` binary for release, and returns its path.
 pub fn release_binary() -> PathBuf {
-    let built =
-        Command::new(env!("CARGO")).args(["build", "--release", "--locked", "--package=evenkeel"]).status();
+    // With this package's features too, so that no dependency is built twice.
+    let packages = ["--package=evenkeel", "--package=evenkeel-benches", "--bin=evenkeel"];
+    let built = Command::new(env!("CARGO")).args(["build", "--release", "--locked"]).args(packages).status();
     assert!(built.is_ok_and(|status| status.success()), "cannot build the binary");
     let this = std::env::current_exe().expect("a benchmark has a path");
     this.ancestors().nth(2).expect("it is in target/release/deps").join("evenkeel")

@@ -4,6 +4,7 @@ use std::time::Duration;
 use evenkeel_engine::{Engine, PolicyStore};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
+use evenkeel_matcher::store::{MemoryStore, Store};
 use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 use evenkeel_replication::{Applier, Receiver, Source};
 use tokio::time::{Instant, sleep};
@@ -39,6 +40,7 @@ pub struct Builder {
     throttle_hook: Option<Arc<dyn ThrottleHook>>,
     fleets: evenkeel_fleet::FleetConfig,
     matcher: evenkeel_matcher::Config,
+    matcher_store: Option<Arc<dyn Store>>,
     pub(crate) receiver: Option<MakeReceiver>,
     #[cfg(feature = "server")]
     pub(crate) ports: crate::network::Ports,
@@ -71,6 +73,11 @@ impl Builder {
         Self { matcher, ..self }
     }
 
+    /// Keeps backlogs and queue configurations here. By default they are in memory.
+    pub fn matcher_store(self, store: impl Store) -> Self {
+        Self { matcher_store: Some(Arc::new(store)), ..self }
+    }
+
     /// Receives replication streams from `source`, and applies their tasks with `applier`.
     pub fn receiver(
         self,
@@ -84,14 +91,19 @@ impl Builder {
     }
 
     /// Compiles the active policies and starts the host's tasks on the current runtime.
-    pub async fn start(self) -> Result<Host, StartError> {
+    pub async fn start(mut self) -> Result<Host, StartError> {
         self.matcher.check().map_err(StartError::Config)?;
+        if !self.is_gateway() {
+            self.fleets.forget_after = self.fleets.forget_after.min(self.matcher.idle_timeout);
+        }
         #[cfg(feature = "server")]
         let listeners = self.ports.bind().await?;
         let engine = Arc::new(off_runtime(self.engine.unwrap_or(Box::new(Engine::in_memory))).await?);
         let fleets =
             Arc::new(Fleets::new(self.poller_hook.unwrap_or_else(|| engine.poller_hook()), self.fleets));
-        let matcher = Arc::new(Matcher::new(self.matcher, fleets.clone()));
+        let store = self.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
+        let matcher = Matcher::start(self.matcher, store, fleets.clone());
+        let matcher = Arc::new(matcher.map_err(|error| StartError::Config(error.to_string()))?);
 
         #[cfg(feature = "server")]
         let listeners = listeners.with_gateway(&fleets)?;
@@ -103,7 +115,7 @@ impl Builder {
         if let Some(receiver) = receiver.clone() {
             work.spawn(|stop| async move { receiver.run(stop).await });
         }
-        work.spawn_loop(keep_house(fleets.clone(), matcher.clone()));
+        work.spawn_loop(keep_house(fleets.clone()));
 
         let parts = Arc::new(Parts {
             engine,
@@ -125,13 +137,16 @@ impl Builder {
         let host = listeners.serve(host);
         Ok(host)
     }
+
+    #[cfg(not(feature = "server"))]
+    fn is_gateway(&self) -> bool {
+        false
+    }
 }
 
-async fn keep_house(fleets: Arc<Fleets>, matcher: Arc<Matcher>) {
+async fn keep_house(fleets: Arc<Fleets>) {
     loop {
         sleep(HOUSEKEEPING_EVERY).await;
-        let now = Instant::now().into_std();
-        fleets.tick(now);
-        matcher.tick(now);
+        fleets.tick(Instant::now().into_std());
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use evenkeel_engine::{Engine, HistoryEntry, Upload};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
-use evenkeel_metrics::{Metric, Report, Sink};
+use evenkeel_metrics::{BACKGROUND_TASKS, Report, Sink, capped};
 use evenkeel_replication::Receiver;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -68,6 +68,7 @@ impl Host {
     /// Stops, drains a gateway, and returns once every task that the host started has ended.
     pub async fn shutdown(self) {
         self.work.close().await;
+        self.parts.matcher.shutdown().await;
         self.admin.close().await;
     }
 }
@@ -109,12 +110,15 @@ impl Scope {
     }
 }
 
-static BACKGROUND_TASKS: Metric =
-    Metric::gauge("evenkeel_background_tasks", "Long-lived tasks that the host owns.", &[]);
-
 impl Report for Parts {
     fn report(&self, sink: &mut dyn Sink) {
-        sink.sample(&BACKGROUND_TASKS, &[], self.tasks.len() as f64);
+        capped(sink, |sink| self.report_all(sink));
+    }
+}
+
+impl Parts {
+    fn report_all(&self, sink: &mut dyn Sink) {
+        sink.sample(&BACKGROUND_TASKS, &["host"], self.tasks.len() as f64);
         self.engine.report(sink);
         self.fleets.report(sink);
         self.matcher.report(sink);

@@ -28,7 +28,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `server` | the Temporal frontend, the gateway, the gRPC replication client and the admin API |
-//! | `sqlite` | the replication journal |
+//! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 
 mod builder;
@@ -38,7 +38,9 @@ mod network;
 
 pub use builder::{Builder, StartError};
 #[cfg(feature = "server")]
-pub use evenkeel_server::{GatewayConfig, Identity, ListenerOptions, ListenerTls, UpstreamTls};
+pub use evenkeel_server::{
+    ActivityConfig, GatewayConfig, Identity, ListenerOptions, ListenerTls, UpstreamTls,
+};
 pub use host::Host;
 pub use {
     evenkeel_engine as engine, evenkeel_fleet as fleet, evenkeel_matcher as matcher,

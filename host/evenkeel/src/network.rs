@@ -7,7 +7,9 @@ use evenkeel_fleet::Fleets;
 use evenkeel_replication::{Applier, Config, Receiver};
 use evenkeel_server::admin::Admin;
 use evenkeel_server::replication::{GrpcSource, SourceNames};
-use evenkeel_server::{ConfigError, Frontend, Gateway, GatewayConfig, Listener, ListenerOptions};
+use evenkeel_server::{
+    Activities, ActivityConfig, ConfigError, Frontend, Gateway, GatewayConfig, Listener, ListenerOptions,
+};
 
 use crate::host::Scope;
 use crate::{Builder, Host, StartError};
@@ -29,6 +31,16 @@ impl Builder {
     pub fn gateway(mut self, config: GatewayConfig) -> Self {
         self.ports.gateway = Some(config);
         self
+    }
+
+    /// Changes where the port of [`Builder::listen`] keeps standalone activities, and for how long.
+    pub fn activities(mut self, config: ActivityConfig) -> Self {
+        self.ports.activities = config;
+        self
+    }
+
+    pub(crate) fn is_gateway(&self) -> bool {
+        self.ports.gateway.is_some()
     }
 
     /// Serves health, metrics and the admin API at `HOST:PORT`. The API needs `token`.
@@ -81,6 +93,7 @@ pub(crate) struct Ports {
     workers: Option<String>,
     options: ListenerOptions,
     gateway: Option<GatewayConfig>,
+    activities: ActivityConfig,
     admin: Option<(String, String)>,
 }
 
@@ -89,6 +102,7 @@ pub(crate) struct Listeners {
     workers: Option<Listener>,
     gateway_config: Option<GatewayConfig>,
     pub(crate) gateway: Option<Arc<Gateway>>,
+    activities: Option<Activities>,
     admin: Option<(Listener, String)>,
 }
 
@@ -103,6 +117,8 @@ impl Ports {
         let mut listeners = Listeners { gateway_config: self.gateway, ..Listeners::default() };
         if let Some(address) = self.workers {
             listeners.workers = Some(Listener::bind(&address, self.options).await?);
+            listeners.activities =
+                listeners.gateway_config.is_none().then(|| Activities::open(&self.activities)).transpose()?;
         }
         if let Some((address, token)) = self.admin {
             if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -133,11 +149,12 @@ impl Listeners {
         let parts = host.parts.clone();
         if let Some(listener) = self.workers {
             host.addresses.workers = Some(listener.address());
-            match self.gateway {
-                Some(gateway) => host.work.spawn(|stop| gateway.serve(listener, stop)),
-                None => host.work.spawn(|stop| {
-                    Frontend::serve(listener, parts.matcher.clone(), parts.fleets.clone(), stop)
-                }),
+            if let Some(gateway) = self.gateway {
+                host.work.spawn(|stop| gateway.serve(listener, stop));
+            } else if let Some(activities) = self.activities {
+                host.work.spawn(|stop| {
+                    Frontend::serve(listener, parts.matcher.clone(), parts.fleets.clone(), activities, stop)
+                });
             }
         }
         if let Some((listener, token)) = self.admin {
@@ -145,6 +162,7 @@ impl Listeners {
             let admin = Admin {
                 engine: parts.engine.clone(),
                 fleets: parts.fleets.clone(),
+                matcher: parts.matcher.clone(),
                 receiver: parts.receiver.clone(),
                 metrics: parts,
                 token,

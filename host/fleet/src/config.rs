@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use evenkeel_policy::Pattern;
 
 use crate::FleetId;
@@ -16,12 +18,22 @@ pub struct FleetConfig {
     pub max_workers: usize,
     /// Likewise. Default 20,000.
     pub max_fleets: usize,
+    /// A worker with no poll or heartbeat for this long leaves the view and the metrics. Default 3 min: three
+    /// missed heartbeats. A host shortens it to its matcher's idle timeout, so that series go with their queue.
+    pub forget_after: Duration,
 }
 
 impl Default for FleetConfig {
     fn default() -> Self {
         let any = || vec![Pattern::new("*")];
-        Self { observe: false, namespaces: any(), queues: any(), max_workers: 50_000, max_fleets: 20_000 }
+        Self {
+            observe: false,
+            namespaces: any(),
+            queues: any(),
+            max_workers: 50_000,
+            max_fleets: 20_000,
+            forget_after: Duration::from_secs(180),
+        }
     }
 }
 

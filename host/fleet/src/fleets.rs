@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 
 use evenkeel_policy::hook::PollerHook;
 use evenkeel_policy::poller::{Backlog, Names, PoolKind};
+use evenkeel_runtime::shrink_if_sparse;
 use parking_lot::Mutex;
 
 use crate::fleet::{Fleet, Handover, PoolId};
 use crate::pool::Pool;
 use crate::{FleetConfig, FleetId, FleetSnapshot, Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
 
-/// Three missed heartbeats at the SDKs' default interval.
-const FORGET_AFTER: Duration = Duration::from_secs(180);
 /// Polls and heartbeats sent just before a shutdown can arrive after it.
 const IGNORE_DEPARTED_FOR: Duration = Duration::from_secs(30);
 /// Four kinds, in a few deployment versions if workers share an identity.
@@ -109,7 +108,7 @@ impl Fleets {
 
     /// Marks silent pools, and forgets those long gone.
     pub fn tick(&self, now: Instant) {
-        let mut register = self.register.lock();
+        let (mut register, forget_after) = (self.register.lock(), self.config.forget_after);
         register.workers.retain(|_, member| {
             member.pools.retain(|membership| {
                 let idle = membership.place.update(|pool| {
@@ -117,12 +116,14 @@ impl Fleets {
                     pool.idle_for(now)
                 });
                 // A poll is entered here before it reaches its pool, so the pool alone may not know of it.
-                idle.unwrap_or(Duration::MAX).min(now.duration_since(membership.last_poll)) < FORGET_AFTER
+                idle.unwrap_or(Duration::MAX).min(now.duration_since(membership.last_poll)) < forget_after
             });
-            let patience = if member.has_left { IGNORE_DEPARTED_FOR } else { FORGET_AFTER };
+            let patience = if member.has_left { IGNORE_DEPARTED_FOR } else { forget_after };
             !member.pools.is_empty() || now.duration_since(member.last_seen) < patience
         });
         register.fleets.retain(|_, fleet| !fleet.state.lock().is_empty());
+        shrink_if_sparse(&mut register.workers);
+        shrink_if_sparse(&mut register.fleets);
     }
 
     /// Every fleet that has a pool, in order of name.

@@ -81,11 +81,13 @@ pub struct Poll {
     pub deployment: Option<String>,
     /// The pool's target when it sent the poll; 0 is unknown.
     pub target: u32,
+    /// The limit that the worker asks for on the whole queue's dispatches.
+    pub max_tasks_per_second: Option<f64>,
 }
 
 impl Poll {
     fn new(worker: Worker, kind: PoolKind) -> Self {
-        Self { worker, kind, sticky_queue: None, deployment: None, target: 0 }
+        Self { worker, kind, sticky_queue: None, deployment: None, target: 0, max_tasks_per_second: None }
     }
 
     /// For a workflow task from the normal queue.
@@ -112,6 +114,12 @@ impl Poll {
     #[must_use]
     pub fn target(self, target: u32) -> Self {
         Self { target, ..self }
+    }
+
+    /// With a rate limit.
+    #[must_use]
+    pub fn max_tasks_per_second(self, limit: impl Into<Option<f64>>) -> Self {
+        Self { max_tasks_per_second: limit.into(), ..self }
     }
 
     /// With a deployment version.

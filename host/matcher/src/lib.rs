@@ -1,26 +1,61 @@
-//! Hands tasks to polls, first in, first out, with a poller-scaling suggestion on each.
+//! Hands tasks to polls, with a poller-scaling suggestion on each.
 //!
-//! [`Queue`] is the logic, as a state machine. [`Matcher`] drives many of them on tokio, and passes
-//! each suggestion through the fleet view and its policy. The backlog is in memory.
+//! Polls are served first in, first out. A task that finds no poll goes to a [`Store`](store::Store), and
+//! leaves it by priority, then by weighted fairness, then by age. [`Matcher`] passes each suggestion
+//! through the fleet view and its policy.
 
-mod matcher;
-mod queue;
-mod suggestion;
+mod config;
+mod description;
+mod driver;
+mod logic;
+mod queue_config;
+#[doc(hidden)]
+pub mod simulated;
+pub mod store;
+mod task;
+pub mod testing;
 
-pub use matcher::{Config, Dispatch, Matcher, QueueId, TaskKind};
-pub use queue::{Match, Queue, Ticket, Waiting};
+pub use config::Config;
+pub use description::{Description, Poller, QueueStats, RateLimitSource};
+pub use driver::{Added, Dispatch, Matcher, MatcherStatus};
+pub use queue_config::{QueueConfig, RateLimit};
+pub use task::{PRIORITY_LEVELS, QueueId, Task, TaskKind};
 
-/// Why a task or a poll was refused. Nothing was changed.
+/// Why a call was refused. A refused task may still be delivered only after [`Error::Store`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
-    #[error("the queue already holds {0} tasks; add workers, or raise `matcher.max_backlog`")]
-    BacklogFull(usize),
-    #[error("the queue already has {0} open polls; lower the workers' maximum, or raise `matcher.max_polls`")]
+    /// A name, a task or a queue's configuration is out of range.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} tasks are waiting to be stored or taken; add more slowly")]
+    TooManyAdds(usize),
+    #[error("{0} polls are open already; lower the workers' maximum, or raise `matcher.max_polls`")]
     TooManyPolls(usize),
     #[error("{0} queues are in use; use fewer, or raise `matcher.max_queues`")]
     TooManyQueues(usize),
-    #[error("a namespace, queue or worker name is over {} bytes; shorten it", evenkeel_fleet::MAX_NAME_BYTES)]
-    NameTooLong,
+    /// For a sticky queue, add the task to the normal one. A Nexus task is never stored.
+    #[error("no worker is polling this queue; start one, or for a sticky queue use the normal one")]
+    NoPoller,
+    #[error("another host has taken over this queue; send its tasks and polls to one host")]
+    OwnershipLost,
+    /// The store failed. Its message has the cause.
+    #[error("{0}")]
+    Store(String),
+    #[error("the matcher is shutting down; try again once it is back")]
+    ShuttingDown,
+}
+
+impl From<store::StoreError> for Error {
+    fn from(error: store::StoreError) -> Self {
+        match error {
+            store::StoreError::Conflict => Self::OwnershipLost,
+            store::StoreError::Failed(cause) => Self::Store(cause),
+        }
+    }
+}
+
+fn refuse_if(is_bad: bool, message: impl std::fmt::Display) -> Result<(), Error> {
+    if is_bad { Err(Error::Invalid(message.to_string())) } else { Ok(()) }
 }

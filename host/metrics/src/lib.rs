@@ -3,6 +3,16 @@
 //! Nothing is recorded globally or ahead of time. When asked, each part writes its present figures to a
 //! [`Sink`]. A series therefore exists exactly as long as the worker, queue or lane that it describes.
 
+mod cap;
+mod capture;
+
+pub use cap::{MAX_SERIES_PER_METRIC, capped};
+pub use capture::{Aggregate, Capture};
+
+/// The one metric that several parts report, each under its own kinds.
+pub static BACKGROUND_TASKS: Metric =
+    Metric::gauge("evenkeel_background_tasks", "Long-lived tasks that are alive.", &["kind"]);
+
 /// Receives samples, to pass them to any metrics system.
 pub trait Sink {
     /// `labels` holds a value for each of `metric.labels`. They are users' text: escape them.

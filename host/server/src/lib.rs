@@ -15,6 +15,7 @@ mod tasks;
 mod tls;
 mod workers;
 
+pub use activities::{Activities, ActivityConfig};
 pub use frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig};
 pub use listener::{Listener, ListenerOptions};

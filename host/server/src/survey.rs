@@ -108,15 +108,22 @@ impl Survey {
 
     async fn heartbeats(&self, namespace: &str) -> Result<Vec<WorkerHeartbeat>, Status> {
         all_pages(|next_page_token| async move {
-            let request =
-                ListWorkersRequest { namespace: namespace.into(), page_size: PAGE_SIZE, next_page_token };
+            let request = ListWorkersRequest {
+                query: String::new(),
+                namespace: namespace.into(),
+                page_size: PAGE_SIZE,
+                next_page_token,
+            };
             let page =
                 self.client.clone().list_workers(self.request(request, Some(namespace))).await?.into_inner();
             if page.workers_info.is_empty() && !page.workers.is_empty() {
                 return Err(Status::unimplemented("its list of workers has no heartbeats"));
             }
             Ok((
-                page.workers_info.into_iter().filter_map(|info| info.worker_heartbeat).collect(),
+                page.workers_info
+                    .into_iter()
+                    .filter_map(|info| prost::Message::decode(info.worker_heartbeat?).ok())
+                    .collect(),
                 page.next_page_token,
             ))
         })

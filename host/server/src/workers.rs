@@ -47,6 +47,7 @@ pub(crate) fn split_nexus_poll(request: NexusPollRequest) -> (PollRequest, Vec<W
             namespace,
             task_queue,
             identity,
+            task_queue_metadata: None,
             deployment_options,
             worker_instance_key,
             poller_pool_info,
@@ -64,6 +65,7 @@ fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
         request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
     of_kind(worker)
         .target(request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers)))
+        .max_tasks_per_second(request.task_queue_metadata.and_then(|metadata| metadata.max_tasks_per_second))
         .deployment(versioned.map(|options| format!("{}.{}", options.deployment_name, options.build_id)))
 }
 

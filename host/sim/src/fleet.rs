@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evenkeel_fleet::{Counts, FleetConfig, Fleets, OpenPoll, Poll, Worker};
-use evenkeel_matcher::{Config, Match, Queue, Ticket};
+use evenkeel_matcher::simulated::{Handover, SimulatedQueue, Ticket};
+use evenkeel_matcher::{Config, QueueConfig};
 use evenkeel_policy::hook::PollerHook;
 use fastrand::Rng;
 
@@ -76,8 +77,6 @@ impl FleetScenario {
     /// Runs under a policy. The same seed gives the same outcome, and the same load under any policy.
     pub fn run(&self, hook: Arc<dyn PollerHook>, seed: u64) -> FleetOutcome {
         let (start, mut load) = (Instant::now(), Rng::with_seed(seed));
-        let mut config = Config::default();
-        config.max_backlog = usize::MAX;
         let mut run = Run {
             scenario: self,
             now: start,
@@ -85,8 +84,8 @@ impl FleetScenario {
             scheduled: 0,
             network: load.fork(),
             load,
-            queue: Queue::new(start, &config),
-            long_poll_timeout: config.long_poll_timeout,
+            queue: SimulatedQueue::new(start, QueueConfig::default()),
+            long_poll_timeout: Config::default().long_poll_timeout,
             fleets: Fleets::new(hook, FleetConfig::default()),
             pools: self.workers.iter().map(|_| None).collect(),
             outcome: FleetOutcome::default(),
@@ -123,7 +122,7 @@ struct Run<'a> {
     scheduled: u64,
     load: Rng,
     network: Rng,
-    queue: Queue<(), (usize, OpenPoll)>,
+    queue: SimulatedQueue<(usize, OpenPoll)>,
     long_poll_timeout: Duration,
     fleets: Fleets,
     pools: Vec<Option<Pool>>,
@@ -162,16 +161,17 @@ impl Run<'_> {
             Event::PollArrives { worker, target, deadline } => {
                 let poll = Poll::activity(Worker::new("default", "queue", format!("worker-{worker}")))
                     .target(target);
-                let Ok(ticket) = self.queue.admit(now, &poll.worker.identity) else {
+                let Ok(ticket) =
+                    self.queue.poll(now, &poll.worker.identity, (worker, self.fleets.open_poll(now, &poll)))
+                else {
                     return self.respond(worker, None);
                 };
                 let patience = self.long_poll_timeout.min(deadline - Duration::from_secs(1));
                 self.schedule(patience, Event::PollTimesOut(ticket));
-                let matched = self.queue.poll(now, ticket, (worker, self.fleets.open_poll(now, &poll)));
-                self.dispatch(matched);
+                self.dispatch(None);
             }
             Event::PollTimesOut(ticket) => {
-                if let Some((worker, _)) = self.queue.cancel(ticket) {
+                if let Some((worker, _)) = self.queue.cancel(now, ticket) {
                     self.respond(worker, None);
                 }
             }
@@ -196,13 +196,15 @@ impl Run<'_> {
     }
 
     fn add_task(&mut self) {
-        let matched = self.queue.add(self.now, ()).expect("the backlog has no bound here");
+        let matched = self.queue.add(self.now).expect("the backlog has no bound here");
         self.dispatch(matched);
     }
 
-    fn dispatch(&mut self, matched: Option<((usize, OpenPoll), Match<()>)>) {
-        if let Some(((worker, poll), Match { waiting, proposed, backlog })) = matched {
-            self.outcome.waits.push(self.now - waiting.since);
+    fn dispatch(&mut self, mut fresh: Option<Handover<(usize, OpenPoll)>>) {
+        while let Some(Handover { poll: (worker, poll), wait, proposed, backlog }) =
+            fresh.take().or_else(|| self.queue.next_handover(self.now))
+        {
+            self.outcome.waits.push(wait);
             self.respond(worker, Some(poll.answer(self.now, proposed, Some(backlog))));
         }
     }

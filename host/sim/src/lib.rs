@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod fleet;
+pub mod plot;
 
 pub use autoscaler::{Autoscaler, Gate, PollerBehavior};
 pub use fleet::{FleetOutcome, FleetScenario, WorkerModel};

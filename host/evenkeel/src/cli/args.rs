@@ -31,6 +31,9 @@ pub(crate) enum Command {
     /// Build, inspect, upload and roll back policies
     #[command(subcommand)]
     Policy(Policy),
+    /// Look at the embedded matcher of a running host, or switch its fairness
+    #[command(subcommand)]
+    Matcher(Matcher),
     /// Look at the replication streams of a running host
     #[command(subcommand)]
     Replication(Replication),
@@ -74,7 +77,7 @@ pub(crate) struct Fleet {
 pub(crate) struct Serve {
     #[command(flatten)]
     pub(crate) settings: Settings,
-    /// Where policies, the journal and the token are kept [default: evenkeel in the user's data directory]
+    /// Where policies, tasks, the journal and the token are kept [default: evenkeel in the user's data directory]
     #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
     pub(crate) data_dir: Option<PathBuf>,
     /// Where workers connect [default: 127.0.0.1:7233]
@@ -123,6 +126,20 @@ pub(crate) enum Policy {
         /// poller or throttle
         #[arg(long)]
         hook: Hook,
+        #[command(flatten)]
+        server: Server,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Matcher {
+    /// Show what is loaded, and how many partitions are migrating
+    Status(Server),
+    /// Migrate every queue to or from fairness, until the next restart
+    Fairness {
+        /// on or off
+        #[arg(value_name = "on|off", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+        is_on: bool,
         #[command(flatten)]
         server: Server,
     },

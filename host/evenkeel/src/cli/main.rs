@@ -7,6 +7,7 @@ mod config;
 mod data_dir;
 mod demo;
 mod fleet;
+mod matcher;
 mod output;
 mod policy;
 mod replication;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => on_runtime(demo::run(args, out)),
         Command::Serve(args) => on_runtime(serve::run(args, out)),
         Command::Fleet(args) => fleet::run(args, out),
+        Command::Matcher(command) => matcher::run(command, out),
         Command::Policy(command) => policy::run(command, out),
         Command::Replication(command) => replication::run(command, out),
     };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use evenkeel::Host;
 use evenkeel::engine::DirectoryStore;
+use evenkeel::matcher::store::SqliteStore;
 use evenkeel::replication::Journal;
 use serde::Serialize;
 
@@ -62,7 +63,11 @@ impl Server {
             .listener_options(config.listener.resolve()?)
             .listen(config.listen.as_deref().unwrap_or(DEFAULT_LISTEN))
             .admin(config.admin.as_deref().unwrap_or(DEFAULT_ADMIN), &token);
-        if !config.upstream.is_empty() {
+        if config.upstream.is_empty() {
+            builder = builder
+                .matcher_store(SqliteStore::open(data_dir.path.join("matcher.db"))?)
+                .activities(config.activities.resolve(data_dir.path.join("activities.db")));
+        } else {
             builder = builder.gateway(config.gateway.resolve(config.upstream)?);
         }
         if let Some(source) = config.replicate_from {

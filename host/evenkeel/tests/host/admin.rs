@@ -61,7 +61,10 @@ async fn a_workers_name_stays_text_in_a_metric() {
         }),
         ..WorkerHeartbeat::default()
     };
-    let request = HeartbeatRequest { namespace: "default".into(), worker_heartbeat: vec![beat] };
+    let request = HeartbeatRequest {
+        namespace: "default".into(),
+        worker_heartbeat: vec![prost::Message::encode_to_vec(&beat).into()],
+    };
     Client::new(channel(&server.listen).await).record_worker_heartbeat(request).await.unwrap();
     let expected = r#"evenkeel_poller_target{namespace="default",queue="queue",pool="activity",identity="a\"} 9\nfake\\",worker="key"} 7"#;
     assert!(server.metrics().lines().any(|line| line == expected), "{}", server.metrics());

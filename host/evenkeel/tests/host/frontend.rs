@@ -2,7 +2,11 @@
 
 use evenkeel::Host;
 use evenkeel::engine::Upload;
-use evenkeel::metrics::Report;
+use evenkeel::fleet::{Poll, Worker};
+use evenkeel::matcher::store::MemoryStore;
+use evenkeel::matcher::testing::{self, Fault, FaultyStore};
+use evenkeel::matcher::{QueueId, TaskKind};
+use evenkeel::metrics::{Capture, Report};
 use evenkeel_test_guests::Guest;
 use evenkeel_wire::workflow::*;
 use tonic::codec::CompressionEncoding;
@@ -93,7 +97,7 @@ async fn heartbeats_mark_fixed_pools_and_their_targets_go_with_the_worker() {
     client
         .record_worker_heartbeat(HeartbeatRequest {
             namespace: namespace.clone(),
-            worker_heartbeat: vec![beat.clone()],
+            worker_heartbeat: vec![prost::Message::encode_to_vec(&beat).into()],
         })
         .await
         .unwrap();
@@ -146,27 +150,61 @@ async fn refusals_use_the_codes_and_words_that_sdks_know() {
 }
 
 #[tokio::test]
-async fn a_start_that_the_matcher_refuses_leaves_no_activity_behind() {
-    let mut config = evenkeel::matcher::Config::default();
-    config.max_backlog = 1;
-    let host = Host::builder().matcher(config).listen("127.0.0.1:0").start().await.unwrap();
+async fn a_start_that_the_matcher_refuses_is_accepted_and_enters_its_queue_later() {
+    let store = FaultyStore::new(MemoryStore::default());
+    store.set_rule(|_| Fault::Fail);
+    let host = Host::builder().matcher_store(store.clone()).listen("127.0.0.1:0").start().await.unwrap();
     let mut client = Client::new(channel(host.listen_address().unwrap()).await);
-    client.start_activity_execution(start_request("a")).await.unwrap();
+    assert!(client.start_activity_execution(start_request("a")).await.unwrap().get_ref().started);
+    let refusal = client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap_err();
+    assert_eq!((refusal.code(), refusal.message()), (Code::Unavailable, "an injected failure"));
+    store.set_rule(|_| Fault::None);
     assert_eq!(
-        client.start_activity_execution(start_request("b")).await.unwrap_err().code(),
-        Code::ResourceExhausted
+        client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap().get_ref().activity_id,
+        "a"
     );
-    client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap();
-    assert!(client.start_activity_execution(start_request("b")).await.unwrap().get_ref().started);
 }
 
 #[tokio::test]
-async fn a_queue_that_nobody_polls_lets_go_of_a_cancelled_activity() {
+async fn a_workers_shutdown_ends_its_open_and_late_polls_and_no_others() {
     let (host, mut client) = start().await;
+    let [leaving, staying] = ["leaving", "staying"].map(|worker| {
+        let mut client = client.clone();
+        tokio::spawn(async move {
+            client.poll_activity_task_queue(poll_request(worker, 5, 70)).await.unwrap().into_inner()
+        })
+    });
+    open_polls(&host, 2.0).await;
+    let shutdown = ShutdownRequest {
+        namespace: "default".into(),
+        worker_instance_key: "leaving".into(),
+        ..Default::default()
+    };
+    client.shutdown_worker(shutdown).await.unwrap();
+    let late = client.poll_activity_task_queue(poll_request("leaving", 5, 70));
+    let ended =
+        tokio::time::timeout(std::time::Duration::from_secs(30), async { (leaving.await, late.await) })
+            .await
+            .unwrap();
+    assert_eq!(
+        [ended.0.unwrap(), ended.1.unwrap().into_inner()],
+        [ActivityTask::default(), ActivityTask::default()]
+    );
     client.start_activity_execution(start_request("a")).await.unwrap();
-    assert_eq!(host.metric("evenkeel_backlog_tasks", &[]), Some(1.0));
-    let activity =
-        ActivityRef { namespace: "default".into(), activity_id: "a".into(), run_id: String::new() };
-    client.request_cancel_activity_execution(activity).await.unwrap();
-    eventually("the backlog is empty", || host.metric("evenkeel_backlog_tasks", &[]) == Some(0.0)).await;
+    assert_eq!(staying.await.unwrap().activity_id, "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queues_series_and_its_fleets_go_with_it() {
+    let host = Host::builder().matcher(testing::config()).start().await.unwrap();
+    let series = || {
+        let mut capture = Capture::new(1000);
+        capture.scrape(&host);
+        capture.iter().filter(|(_, labels, _)| labels.iter().any(|label| label == "once")).count()
+    };
+    host.matcher().add(&QueueId::new("default", "once", TaskKind::Activity), "task").await.unwrap();
+    host.matcher().poll(&Poll::activity(Worker::new("default", "once", "w")).target(5)).await.unwrap();
+    assert_eq!(series(), 7);
+    tokio::time::sleep(testing::config().idle_timeout.mul_f32(1.05)).await;
+    assert_eq!(series(), 0);
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cli;
+mod durability;
 mod frontend;
 mod gateway;
 mod guards;

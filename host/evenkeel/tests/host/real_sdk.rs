@@ -1,6 +1,6 @@
 //! The official Python SDK against the binary. `scripts/test` installs it.
 
-use evenkeel_testbed::{FleetRun, python, succeed};
+use evenkeel_testbed::{FleetRun, Temporal, python, succeed};
 
 use crate::support::start_server;
 
@@ -16,10 +16,26 @@ fn real_workers_are_levelled_by_fair_share_and_not_by_pass_through() {
 }
 
 #[test]
-#[ignore = "needs the Temporal Python SDK"]
-fn standalone_activities_work_from_the_sdk() {
-    let server = start_server(&[]);
-    println!("{}", succeed(python("host/evenkeel/tests/python/activities.py").arg(&server.listen)));
+#[ignore = "needs the Temporal Python SDK and dev server"]
+fn the_sdk_sees_the_same_outcomes_here_and_on_temporal() {
+    let (ours, temporal) =
+        (start_server(&[]), Temporal::with_one_partition(&["matching.enableFairness=true"]));
+    println!(
+        "{}",
+        succeed(python("host/evenkeel/tests/python/activities.py").args([&ours.listen, &temporal.address]))
+    );
+
+    let describe = ["task-queue", "describe", "--task-queue=by-hand"];
+    let limit = [
+        "task-queue",
+        "config",
+        "set",
+        "--task-queue=by-hand",
+        "--task-queue-type=activity",
+        "--queue-rps-limit=7",
+    ];
+    assert!(succeed(&mut Temporal::cli(&ours.listen, &describe)).contains("UNVERSIONED"));
+    assert!(succeed(&mut Temporal::cli(&ours.listen, &limit)).contains("7.00"));
 }
 
 #[test]

@@ -60,7 +60,7 @@ pub(crate) fn poll_request(worker: &str, target_pollers: i32, deadline_seconds: 
         identity: "1@host".into(),
         worker_instance_key: worker.into(),
         poller_pool_info: Some(PoolInfo { target_pollers }),
-        deployment_options: None,
+        ..PollRequest::default()
     });
     request.set_timeout(Duration::from_secs(deadline_seconds));
     request

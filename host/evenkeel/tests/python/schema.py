@@ -12,6 +12,7 @@ PACKAGE = "temporal.api.workflowservice.v1"
 # Messages that travel inside bytes, so that no method leads to them.
 EMBEDDED = {
     "Failure": "temporal.api.failure.v1.Failure",
+    "WorkerSummary": "temporal.api.worker.v1.WorkerHeartbeat",
     "AlreadyStarted": "temporal.api.errordetails.v1.ActivityExecutionAlreadyStartedFailure",
 }
 

@@ -1,237 +1,293 @@
-//! Standalone activities, in memory, with no clock and no runtime.
+//! Standalone activities: a thin layer over the matcher, with its own database.
 //!
-//! The matcher carries only a [`Token`]. A token whose attempt is over is obsolete and is dropped there.
+//! The matcher carries only a token. A run is stored first, and its token is offered until the matcher
+//! confirms it, so a crash between the two loses nothing. A repeated or outdated token is obsolete.
 
+mod ledger;
 mod options;
 mod run;
+mod table;
 #[cfg(test)]
 mod tests;
+mod token;
 
-use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use evenkeel_matcher::{QueueId, TaskKind};
-use evenkeel_wire::workflow::activity_info::Status as RunStatus;
-use evenkeel_wire::workflow::start_request::{Conflict, Reuse};
-use evenkeel_wire::workflow::{AlreadyStarted, StartRequest};
+use evenkeel_matcher::{Added, Matcher};
+use evenkeel_runtime::sqlite::Database;
+use evenkeel_runtime::{Clock, now, sleep_until};
+use evenkeel_wire::workflow::*;
+use futures_util::future::join_all;
 use prost::Message;
 use tonic::{Code, Status};
 use uuid::Uuid;
 
-use options::Options;
-pub(crate) use options::check_queue;
-pub(crate) use run::Run;
+use crate::ConfigError;
+use ledger::{Ledger, Signals};
+pub(crate) use options::{check_queue, refuse_if};
+use run::{Attempt, Progress, Reused, Run};
+use table::Table;
+use token::Token;
 
-/// How long an outcome can be fetched, if there is room.
-const RETENTION: Duration = Duration::from_secs(3600);
+const MAX_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// Deadlines are handled together, so one can be this late.
+const TIMER_RESOLUTION: Duration = Duration::from_millis(20);
+const RETRY_TIMERS_AFTER: Duration = Duration::from_secs(1);
 
-/// Closed runs make room, oldest first. With none left, a start is refused.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    runs: usize,
-    bytes: usize,
+/// Where standalone activities are kept, and for how long.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ActivityConfig {
+    /// An SQLite file. With none, they are in memory. Give the matcher a store that lasts as long.
+    pub path: Option<PathBuf>,
+    /// How long an outcome can be fetched, and its id counts as used. Default 24 h.
+    pub retention: Duration,
 }
 
-impl Default for Limits {
+impl Default for ActivityConfig {
     fn default() -> Self {
-        Self { runs: 200_000, bytes: 512 << 20 }
+        Self { path: None, retention: Duration::from_secs(24 * 3600) }
     }
 }
 
-/// Names one attempt of one run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Token {
-    pub(crate) run: Uuid,
-    attempt: i32,
-}
-
-impl Token {
-    /// Tells a token from an embedder's own task in the same matcher.
-    const MARK: &[u8] = b"evenkeel/1:";
-
-    pub(crate) fn encode(self) -> Bytes {
-        [Self::MARK, self.run.as_bytes(), &self.attempt.to_be_bytes()[..]].concat().into()
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Status> {
-        let parts = bytes
-            .strip_prefix(Self::MARK)
-            .and_then(<[u8]>::split_first_chunk)
-            .and_then(|(run, attempt)| Some((*run, attempt.try_into().ok()?)));
-        let (run, attempt) =
-            parts.ok_or_else(|| Status::invalid_argument("the task token is not one of this server's"))?;
-        Ok(Self { run: Uuid::from_bytes(run), attempt: i32::from_be_bytes(attempt) })
-    }
-}
-
-/// An attempt to add to the matcher.
-#[derive(Debug)]
-pub(crate) struct Attempt {
-    pub(crate) queue: QueueId,
-    pub(crate) token: Token,
-}
-
-#[derive(Debug)]
-pub(crate) enum Started {
-    /// `replaces` is the run that had the id before.
-    New {
-        attempt: Attempt,
-        replaces: Option<Uuid>,
-    },
-    Existing(Uuid),
-}
-
-#[derive(Default)]
-pub(crate) struct Activities {
-    runs: HashMap<Uuid, Run>,
-    /// By namespace and activity id.
-    newest: HashMap<(String, String), Uuid>,
-    deadlines: BTreeSet<(SystemTime, Uuid)>,
-    closed: BTreeSet<(SystemTime, Uuid)>,
-    bytes: usize,
-    limits: Limits,
+/// The open database of activities.
+pub struct Activities {
+    database: Database,
+    clock: Clock,
+    retention: Duration,
+    signals: Arc<Signals>,
 }
 
 impl Activities {
-    pub(crate) fn start(
-        &mut self,
-        now: SystemTime,
-        id: Uuid,
-        request: StartRequest,
-    ) -> Result<Started, Status> {
-        let options = Options::of(&request)?;
-        let key = (request.namespace.clone(), request.activity_id.clone());
-        let replaces = self.newest.get(&key).copied();
-        if let Some(earlier) = replaces.and_then(|id| self.runs.get(&id)) {
-            let is_repeat =
-                !request.request_id.is_empty() && request.request_id == earlier.request.request_id;
-            match (earlier.status(), request.id_conflict_policy(), request.id_reuse_policy()) {
-                _ if is_repeat => return Ok(Started::Existing(earlier.id)),
-                (RunStatus::Running, Conflict::UseExisting, _) => return Ok(Started::Existing(earlier.id)),
-                (RunStatus::Running, ..)
-                | (_, _, Reuse::RejectDuplicate)
-                | (RunStatus::Completed, _, Reuse::AllowDuplicateFailedOnly) => {
-                    return Err(already_started(earlier));
-                }
-                _ => {}
-            }
+    /// Opens the database, or creates it.
+    pub fn open(config: &ActivityConfig) -> Result<Self, ConfigError> {
+        if !(Duration::from_secs(1)..=MAX_RETENTION).contains(&config.retention) {
+            return Err(ConfigError("`activities.retention` must be from 1s to 100 years".into()));
         }
-
-        let run = Run::new(now, id, request, options);
-        self.make_room(1, run.size_bytes())?;
-        let attempt = attempt(&run);
-        self.newest.insert(key, id);
-        self.insert(run);
-        Ok(Started::New { attempt, replaces })
+        let database = Database::open(config.path.as_deref(), &table::SCHEMA)
+            .map_err(|error| ConfigError(error.to_string()))?;
+        Ok(Self { database, clock: Clock::start(), retention: config.retention, signals: Arc::default() })
     }
 
-    /// Forgets the oldest outcomes until this much more fits.
-    pub(crate) fn make_room(&mut self, runs: usize, bytes: usize) -> Result<(), Status> {
-        while self.runs.len() + runs > self.limits.runs || self.bytes + bytes > self.limits.bytes {
-            let full = || {
-                Status::resource_exhausted(
-                    "too many activities are open; add workers, or wait for some to end",
-                )
+    pub(crate) async fn start(
+        &self,
+        matcher: &Matcher,
+        mut request: StartRequest,
+    ) -> Result<StartResponse, Status> {
+        options::check(&request)?;
+        let input = request.input.take();
+        let mut run = Run::new(0, Uuid::new_v4(), request, Progress::new(self.clock.now()))?;
+        let (id, attempt) = self
+            .call(move |ledger| {
+                if let Some(earlier) =
+                    ledger.table.find(&run.request.namespace, &run.request.activity_id, None)?
+                {
+                    match earlier.reused_by(&run.request) {
+                        Reused::SameRun => return Ok(Ok((earlier.id, None))),
+                        Reused::Refused => return Ok(Err(already_started(&earlier))),
+                        Reused::NewRun => {}
+                    }
+                }
+                ledger.insert(&mut run, input.as_deref())?;
+                Ok(Ok((run.id, Some(run.attempt(ledger.now)))))
+            })
+            .await?;
+        let started = attempt.is_some();
+        if let Some(attempt) = attempt {
+            // The run is stored, so it is accepted either way.
+            let _ = self.offer(matcher, attempt).await;
+        }
+        Ok(StartResponse { run_id: id.to_string(), started })
+    }
+
+    /// Records that a worker has the attempt. `None` if the token is obsolete.
+    pub(crate) async fn begin(&self, token: Bytes, worker: String) -> Result<Option<ActivityTask>, Status> {
+        let Ok(token) = Token::decode(&token) else {
+            tracing::warn!(
+                "dropped a task that was added to an activity queue of the frontend by other means"
+            );
+            return Ok(None);
+        };
+        self.call(move |ledger| {
+            let Ok(task) = ledger.change_attempt(token, |run| run.start(ledger.now, token, &worker))? else {
+                return Ok(Ok(None));
             };
-            self.remove(self.closed.first().ok_or_else(full)?.1);
+            Ok(Ok(Some(ActivityTask { input: ledger.table.input(token.row)?, ..task })))
+        })
+        .await
+    }
+
+    pub(crate) async fn complete(
+        &self,
+        CompleteRequest { task_token, result }: CompleteRequest,
+    ) -> Result<(), Status> {
+        self.change(&task_token, |run, now, token| run.complete(now, token, result.unwrap_or_default())).await
+    }
+
+    pub(crate) async fn fail(&self, request: FailRequest) -> Result<(), Status> {
+        let FailRequest { task_token, failure, last_heartbeat_details } = request;
+        self.change(&task_token, |run, now, token| {
+            run.fail(now, token, failure.unwrap_or_default(), last_heartbeat_details)
+        })
+        .await
+    }
+
+    /// Returns whether a cancel has been requested.
+    pub(crate) async fn heartbeat(
+        &self,
+        ProgressRequest { task_token, details }: ProgressRequest,
+    ) -> Result<bool, Status> {
+        self.change(&task_token, |run, now, token| run.heartbeat(now, token, details)).await
+    }
+
+    pub(crate) async fn confirm_cancel(
+        &self,
+        ProgressRequest { task_token, details }: ProgressRequest,
+    ) -> Result<(), Status> {
+        self.change(&task_token, |run, now, token| run.confirm_cancel(now, token, details)).await
+    }
+
+    pub(crate) async fn request_cancel(&self, request: CancelRequest) -> Result<(), Status> {
+        let CancelRequest { namespace, activity_id, run_id, request_id, reason } = request;
+        self.with_run(ActivityRef { namespace, activity_id, run_id }, |ledger, run| {
+            ledger.change(run, |run| run.request_cancel(ledger.now, request_id, reason))
+        })
+        .await
+    }
+
+    pub(crate) async fn describe(
+        &self,
+        request: DescribeActivityRequest,
+    ) -> Result<DescribeActivityResponse, Status> {
+        refuse_if(
+            !request.long_poll_token.is_empty(),
+            "a describe cannot wait for a change; poll for the outcome",
+        )?;
+        let DescribeActivityRequest {
+            namespace, activity_id, run_id, include_input, include_outcome, ..
+        } = request;
+        self.with_run(ActivityRef { namespace, activity_id, run_id }, move |ledger, run| {
+            Ok(Ok(DescribeActivityResponse {
+                run_id: run.id.to_string(),
+                info: Some(run.info()),
+                input: if include_input { ledger.table.input(run.row)? } else { None },
+                outcome: run.outcome().filter(|_| include_outcome),
+            }))
+        })
+        .await
+    }
+
+    /// Waits for the outcome. The response is empty if `give_up` comes first.
+    pub(crate) async fn outcome(
+        &self,
+        mut activity: ActivityRef,
+        give_up: impl Future,
+    ) -> Result<OutcomeResponse, Status> {
+        let mut closed =
+            self.signals.closed.register((activity.namespace.clone(), activity.activity_id.clone()));
+        let mut give_up = std::pin::pin!(give_up);
+        loop {
+            let read = |_: &Ledger, run: Run| {
+                Ok(Ok(OutcomeResponse { run_id: run.id.to_string(), outcome: run.outcome() }))
+            };
+            let response = self.with_run(activity.clone(), read).await?;
+            if response.outcome.is_some() {
+                return Ok(response);
+            }
+            activity.run_id = response.run_id;
+            tokio::select! {
+                () = closed.woken() => {}
+                _ = &mut give_up => return Ok(OutcomeResponse::default()),
+            }
+        }
+    }
+
+    /// Handles timeouts, retries and retention, for good.
+    pub(crate) async fn run_timers(&self, matcher: &Matcher) {
+        loop {
+            let Ok(attempts) = self.call(|ledger| ledger.handle_deadlines().map(Ok)).await else {
+                tokio::time::sleep(RETRY_TIMERS_AFTER).await;
+                continue;
+            };
+            let offers = join_all(attempts.into_iter().map(|attempt| self.offer(matcher, attempt))).await;
+            if let Some(error) = offers.into_iter().find_map(Result::err) {
+                tracing::warn!("activities are waiting to enter their queues: {error}");
+            }
+            loop {
+                let wait = self.signals.next_due.lock().map(|due| due.duration_since(self.clock.now()).ok());
+                // With a backlog of deadlines there is no pause between rounds.
+                let at =
+                    wait.map(|wait| now() + wait.map_or(Duration::ZERO, |wait| wait.max(TIMER_RESOLUTION)));
+                tokio::select! {
+                    () = sleep_until(at) => break,
+                    () = self.signals.due_sooner.notified() => {}
+                }
+            }
+        }
+    }
+
+    async fn offer(
+        &self,
+        matcher: &Matcher,
+        Attempt { queue, task, token }: Attempt,
+    ) -> Result<(), evenkeel_matcher::Error> {
+        if matcher.add(&queue, task).await? == Added::Stored {
+            // If this is lost, the attempt is offered twice and starts once.
+            self.database
+                .call_unheeded(self.in_ledger(move |ledger| {
+                    ledger.change_attempt(token, |run| run.confirm_stored(token)).map(drop)
+                }))
+                .await;
         }
         Ok(())
     }
 
-    /// Whether a task in the matcher is the token of an attempt that will never start.
-    pub(crate) fn is_obsolete(&self, task: &[u8]) -> bool {
-        Token::decode(task).is_ok_and(|token| {
-            self.runs.get(&token.run).is_none_or(|run| run.token() != token || run.closed_at().is_some())
-        })
-    }
-
-    /// Undoes a start that the matcher refused.
-    pub(crate) fn abandon(&mut self, id: Uuid, replaces: Option<Uuid>) {
-        self.remove(id);
-        if let Some(Run { request, id, .. }) = replaces.and_then(|id| self.runs.get(&id)) {
-            self.newest.entry((request.namespace.clone(), request.activity_id.clone())).or_insert(*id);
-        }
-    }
-
-    /// The run with this id, or with none, the newest.
-    pub(crate) fn find(&self, namespace: &str, activity_id: &str, run_id: &str) -> Result<&Run, Status> {
-        let id = match run_id {
-            "" => self.newest.get(&(namespace.into(), activity_id.into())).copied(),
-            _ => Some(run_id.parse().map_err(|_| Status::invalid_argument("the run id is not a UUID"))?),
-        };
-        id.and_then(|id| self.runs.get(&id))
-            .filter(|run| run.request.namespace == namespace && run.request.activity_id == activity_id)
-            .ok_or_else(|| {
-                Status::not_found("no such activity; outcomes are kept for an hour, and not across a restart")
-            })
-    }
-
-    /// The only way to change a run, which keeps the indexes true.
-    pub(crate) fn update<T>(
-        &mut self,
-        id: Uuid,
-        change: impl FnOnce(&mut Run) -> Result<T, Status>,
+    async fn change<T: Send + 'static>(
+        &self,
+        token: &[u8],
+        change: impl FnOnce(&mut Run, SystemTime, Token) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let mut run = self.take(id).ok_or_else(run::attempt_is_over)?;
-        let result = change(&mut run);
-        // An outcome is always taken, or a full server could never empty. The next one will displace it.
-        let _ = self.make_room(1, run.size_bytes());
-        self.insert(run);
-        result
+        let token = Token::decode(token)?;
+        self.call(move |ledger| ledger.change_attempt(token, |run| change(run, ledger.now, token))).await
     }
 
-    /// Offers a retry again later, as the matcher has no room for it.
-    pub(crate) fn postpone(&mut self, now: SystemTime, id: Uuid) {
-        if let Some(mut run) = self.take(id) {
-            run.postpone(now);
-            self.insert(run);
-        }
-    }
-
-    /// Times out what is due, forgets old outcomes, and returns the retries to add to the matcher.
-    pub(crate) fn handle_deadlines(&mut self, now: SystemTime) -> Vec<Attempt> {
-        while let Some(&(_, id)) = self.closed.first().filter(|(closed, _)| *closed + RETENTION <= now) {
-            self.remove(id);
-        }
-        let mut retries = Vec::new();
-        while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
-            retries.extend(
-                self.update(id, |run| Ok(run.handle_deadline(now).then(|| attempt(run)))).ok().flatten(),
-            );
-        }
-        retries
-    }
-
-    fn insert(&mut self, run: Run) {
-        self.deadlines.extend(run.deadline().map(|(deadline, _)| (deadline, run.id)));
-        self.closed.extend(run.closed_at().map(|at| (at, run.id)));
-        self.bytes += run.size_bytes();
-        self.runs.insert(run.id, run);
-    }
-
-    fn take(&mut self, id: Uuid) -> Option<Run> {
-        let run = self.runs.remove(&id)?;
-        run.deadline().map(|(deadline, _)| self.deadlines.remove(&(deadline, id)));
-        run.closed_at().map(|at| self.closed.remove(&(at, id)));
-        self.bytes -= run.size_bytes();
-        Some(run)
-    }
-
-    fn remove(&mut self, id: Uuid) {
-        if let Some(Run { request, .. }) = self.take(id) {
-            let key = (request.namespace, request.activity_id);
-            if self.newest.get(&key) == Some(&id) {
-                self.newest.remove(&key);
+    async fn with_run<T: Send + 'static>(
+        &self,
+        ActivityRef { namespace, activity_id, run_id }: ActivityRef,
+        work: impl FnOnce(&Ledger, Run) -> rusqlite::Result<Result<T, Status>> + Send + 'static,
+    ) -> Result<T, Status> {
+        refuse_if(activity_id.is_empty(), "the activity id is missing")?;
+        let id = (!run_id.is_empty()).then(|| run_id.parse()).transpose();
+        let id = id.map_err(|_| Status::invalid_argument("the run id is not a UUID"))?;
+        self.call(move |ledger| match ledger.table.find(&namespace, &activity_id, id)? {
+            Some(run) => work(ledger, run),
+            None => {
+                Ok(Err(Status::not_found("no such activity, or it is older than `activities.retention`")))
             }
-        }
+        })
+        .await
     }
-}
 
-fn attempt(run: &Run) -> Attempt {
-    Attempt {
-        queue: QueueId::new(&run.request.namespace, run.queue_name(), TaskKind::Activity),
-        token: run.token(),
+    /// A failure of the database is UNAVAILABLE, which SDKs retry.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> rusqlite::Result<Result<T, Status>> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.database
+            .call(self.in_ledger(work))
+            .await
+            .map_err(|error| Status::unavailable(error.to_string()))?
+    }
+
+    fn in_ledger<T, W: FnOnce(&Ledger) -> T + Send>(
+        &self,
+        work: W,
+    ) -> impl FnOnce(&rusqlite::Connection) -> T + Send + use<T, W> {
+        let (now, retention, signals) = (self.clock.now(), self.retention, self.signals.clone());
+        move |connection| work(&Ledger { table: Table(connection), now, retention, signals: &signals })
     }
 }
 

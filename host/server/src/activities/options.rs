@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use evenkeel_fleet::MAX_NAME_BYTES;
-use evenkeel_wire::workflow::{RetryPolicy, StartRequest};
+use evenkeel_matcher::Task;
+use evenkeel_wire::workflow::start_request::{Conflict, Reuse};
+use evenkeel_wire::workflow::task_queue::Kind;
+use evenkeel_wire::workflow::{Priority, RetryPolicy, StartRequest};
 use tonic::Status;
 
 pub(super) const MAX_PAYLOAD_BYTES: usize = 2 << 20;
@@ -27,22 +31,52 @@ pub(super) struct Retry {
     pub(super) non_retryable: Vec<String>,
 }
 
+/// Refuses what is malformed, and every option that would have no effect here.
+pub(super) fn check(request: &StartRequest) -> Result<(), Status> {
+    let queue = request.task_queue.clone().unwrap_or_default();
+    check_queue(&request.namespace, &queue.name)?;
+    check_name("the activity id", &request.activity_id)?;
+    check_name("the activity type", request.activity_type.as_ref().map_or("", |kind| &kind.name))?;
+    refuse_if(request.request_id.len() > MAX_NAME_BYTES, "the request id is over 1000 bytes; use a UUID")?;
+    let too_large = request.input.as_ref().is_some_and(|input| input.len() > MAX_PAYLOAD_BYTES);
+    refuse_if(too_large, "the input is over 2 MiB; pass a reference to it")?;
+    task(Bytes::new(), request.priority.as_ref())
+        .check()
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
+
+    // SDKs send some of these as empty messages.
+    let is_set = |message: &Option<Bytes>| message.as_ref().is_some_and(|bytes| !bytes.is_empty());
+    let unsupported = [
+        (!request.completion_callbacks.is_empty(), "completion callbacks", "poll for the outcome"),
+        (duration(request.start_delay)?.is_some(), "start delays", "start the activity when it is due"),
+        (is_set(&request.search_attributes), "search attributes", "leave them out"),
+        (!request.links.is_empty(), "links", "leave them out"),
+        (is_set(&request.on_conflict_options), "on-conflict options", "leave them out"),
+        (is_set(&request.propagated_nexus_serialization_context), "Nexus contexts", "leave it out"),
+        (request.request_eager_execution, "eager starts", "let a worker poll for the activity"),
+        (queue.kind > Kind::Normal.into(), "special task queues", "use a normal one"),
+        (Reuse::try_from(request.id_reuse_policy).is_err(), "such id reuse policies", "choose another"),
+        (
+            Conflict::try_from(request.id_conflict_policy).is_err(),
+            "such id conflict policies",
+            "fail or use the existing run",
+        ),
+    ];
+    match unsupported.into_iter().find(|(is_used, ..)| *is_used) {
+        Some((_, what, remedy)) => {
+            Err(Status::invalid_argument(format!("{what} are not supported; {remedy}")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn task(payload: Bytes, priority: Option<&Priority>) -> Task {
+    let Priority { priority_key, fairness_key, fairness_weight } = priority.cloned().unwrap_or_default();
+    Task::new(payload).priority(priority_key).fairness(fairness_key, fairness_weight)
+}
+
 impl Options {
     pub(super) fn of(request: &StartRequest) -> Result<Self, Status> {
-        check_queue(&request.namespace, request.task_queue.as_ref().map_or("", |queue| &queue.name))?;
-        check_name("the activity id", &request.activity_id)?;
-        check_name("the activity type", request.activity_type.as_ref().map_or("", |kind| &kind.name))?;
-        let too_large = request.input.as_ref().is_some_and(|input| input.len() > MAX_PAYLOAD_BYTES);
-        refuse_if(too_large, "the input is over 2 MiB; pass a reference to it")?;
-        refuse_if(
-            !request.completion_callbacks.is_empty(),
-            "completion callbacks are not supported; poll for the outcome",
-        )?;
-        refuse_if(
-            duration(request.start_delay)?.is_some(),
-            "a start delay is not supported; start the activity when it is due",
-        )?;
-
         let schedule_to_close = duration(request.schedule_to_close_timeout)?;
         let start_to_close =
             [duration(request.start_to_close_timeout)?, schedule_to_close].into_iter().flatten().min();
@@ -113,6 +147,6 @@ fn check_name(what: &str, name: &str) -> Result<(), Status> {
     Err(Status::invalid_argument(format!("{what} must be 1 to {MAX_NAME_BYTES} bytes long")))
 }
 
-fn refuse_if(is_bad: bool, message: &str) -> Result<(), Status> {
+pub(crate) fn refuse_if(is_bad: bool, message: &str) -> Result<(), Status> {
     if is_bad { Err(Status::invalid_argument(message)) } else { Ok(()) }
 }

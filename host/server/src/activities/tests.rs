@@ -1,7 +1,10 @@
+use evenkeel_wire::workflow::activity_info::Status as RunStatus;
 use evenkeel_wire::workflow::failure::timeout::Type as Timeout;
-use evenkeel_wire::workflow::{ActivityType, Failure, RetryPolicy, TaskQueue, failure, outcome};
+use evenkeel_wire::workflow::start_request::{Conflict, Reuse};
 
 use super::*;
+
+type Change = fn(&mut StartRequest);
 
 fn at(seconds: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
@@ -24,97 +27,79 @@ fn request(change: impl FnOnce(&mut StartRequest)) -> StartRequest {
     request
 }
 
-impl Activities {
-    fn schedule(&mut self, change: impl FnOnce(&mut StartRequest)) -> Result<Token, Code> {
-        match self.start(at(0), Uuid::new_v4(), request(change)).map_err(|status| status.code())? {
-            Started::New { attempt, .. } => Ok(attempt.token),
-            Started::Existing(_) => Err(Code::Ok),
-        }
+fn scheduled(change: impl FnOnce(&mut StartRequest)) -> Run {
+    Run::new(1, Uuid::new_v4(), request(change), Progress::new(at(0))).unwrap()
+}
+
+impl Run {
+    fn begin(&mut self, second: u64) -> Token {
+        self.start(at(second), self.token(), "worker").unwrap();
+        self.token()
     }
 
-    fn begin(&mut self, second: u64, token: Token) -> bool {
-        self.update(token.run, |run| run.start(at(second), token, "worker")).is_ok()
-    }
-
-    fn finish(&mut self, token: Token) {
-        self.begin(0, token);
-        self.update(token.run, |run| run.complete(at(0), token, Bytes::new())).unwrap();
-    }
-
-    fn fail(&mut self, second: u64, token: Token, application: failure::Application) {
-        let failure =
-            Failure { application_failure_info: Some(application), ..Failure::default() }.encode_to_vec();
-        self.update(token.run, |run| run.fail(at(second), token, failure.into(), None)).unwrap();
-    }
-
-    fn run(&self) -> &Run {
-        self.find("default", "a", "").unwrap()
+    fn fail_as(&mut self, second: u64, application: failure::Application) {
+        let failure = Failure { application_failure_info: Some(application), ..Failure::default() };
+        self.fail(at(second), self.token(), failure.encode_to_vec().into(), None).unwrap();
     }
 }
 
 #[test]
 fn retries_double_their_delay_and_an_old_token_is_void() {
-    let mut activities = Activities::default();
-    let mut token = activities.schedule(|_| ()).unwrap();
+    let mut run = scheduled(|_| ());
     for (failed, retried) in [(0, 1), (1, 3), (3, 7)] {
-        assert!(activities.begin(failed, token));
-        activities.fail(failed, token, failure::Application::default());
-        assert!(activities.handle_deadlines(at(retried - 1)).is_empty());
-        let retry = activities.handle_deadlines(at(retried)).remove(0).token;
-        assert!(!activities.begin(retried, token));
-        token = retry;
+        let token = run.begin(failed);
+        run.fail_as(failed, failure::Application::default());
+        assert!(run.handle_deadline(at(retried - 1)).is_none() && run.handle_deadline(at(retried)).is_some());
+        assert!(run.start(at(retried), token, "worker").is_err());
     }
-    assert_eq!(activities.run().info().attempt, 4);
+    assert_eq!(run.info().attempt, 4);
+}
+
+#[test]
+fn an_attempt_is_offered_until_the_matcher_confirms_it_and_starts_once() {
+    let mut run = scheduled(|_| ());
+    let offered = [1, 2, 3, 4].map(|second| run.handle_deadline(at(second)).map(|attempt| attempt.token));
+    assert_eq!(offered, [None, Some(run.token()), None, Some(run.token())]);
+    run.confirm_stored(run.token()).unwrap();
+    assert_eq!(run.deadline(), None);
+    let token = run.begin(5);
+    assert!(run.start(at(5), token, "second worker").is_err());
 }
 
 #[test]
 fn a_failure_is_final_by_its_flag_its_type_the_attempts_or_the_time_left() {
-    type Case = (fn(&mut StartRequest), bool);
-    let cases: [Case; 4] = [
+    let cases: [(Change, bool); 4] = [
         (|_| (), true),
-        (
-            |r| {
-                r.retry_policy =
-                    Some(RetryPolicy { non_retryable_error_types: vec!["Bad".into()], ..Default::default() })
-            },
-            false,
-        ),
-        (|r| r.retry_policy = Some(RetryPolicy { maximum_attempts: 1, ..Default::default() }), false),
+        (|r| r.retry_policy.get_or_insert_default().non_retryable_error_types = vec!["Bad".into()], false),
+        (|r| r.retry_policy.get_or_insert_default().maximum_attempts = 1, false),
         (|r| r.schedule_to_close_timeout = seconds(1), false),
     ];
     for (change, non_retryable) in cases {
-        let mut activities = Activities::default();
-        let token = activities.schedule(change).unwrap();
-        activities.begin(0, token);
-        activities.fail(
-            0,
-            token,
-            failure::Application { r#type: "Bad".into(), non_retryable, next_retry_delay: None },
-        );
-        assert_eq!(activities.run().status(), RunStatus::Failed);
+        let mut run = scheduled(change);
+        run.begin(0);
+        run.fail_as(0, failure::Application { r#type: "Bad".into(), non_retryable, next_retry_delay: None });
+        assert_eq!(run.status(), RunStatus::Failed);
     }
 }
 
 #[test]
 fn each_timeout_ends_the_last_attempt_with_its_type() {
-    type Case = (fn(&mut StartRequest), bool, u64, Timeout);
-    let cases: [Case; 4] = [
+    let cases: [(Change, bool, u64, Timeout); 4] = [
         (|r| r.schedule_to_start_timeout = seconds(2), false, 2, Timeout::ScheduleToStart),
         (|r| r.schedule_to_close_timeout = seconds(3), true, 3, Timeout::ScheduleToClose),
         (|r| r.heartbeat_timeout = seconds(4), true, 5, Timeout::Heartbeat),
         (|_| (), true, 11, Timeout::StartToClose),
     ];
     for (change, is_started, due, expected) in cases {
-        let mut activities = Activities::default();
-        let once = Some(RetryPolicy { maximum_attempts: 1, ..RetryPolicy::default() });
-        let token = activities.schedule(|request| (change(request), request.retry_policy = once).0).unwrap();
-        assert!(!is_started || activities.begin(1, token));
-        activities.handle_deadlines(at(due - 1));
-        assert!(activities.run().outcome().is_none());
-        activities.handle_deadlines(at(due));
-        let Some(outcome::Value::Failure(failure)) = activities.run().outcome().unwrap().value else {
-            panic!()
-        };
+        let mut run = scheduled(|request| {
+            change(request);
+            request.retry_policy.get_or_insert_default().maximum_attempts = 1;
+        });
+        is_started.then(|| run.begin(1));
+        run.handle_deadline(at(due - 1));
+        assert_eq!((run.outcome(), run.deadline()), (None, Some(at(due))));
+        run.handle_deadline(at(due));
+        let Some(outcome::Value::Failure(failure)) = run.outcome().unwrap().value else { panic!() };
         assert_eq!(Failure::decode(failure).unwrap().timeout_failure_info.unwrap().timeout_type(), expected);
     }
 }
@@ -122,78 +107,103 @@ fn each_timeout_ends_the_last_attempt_with_its_type() {
 #[test]
 fn a_cancel_ends_a_waiting_activity_and_reaches_a_running_one_by_heartbeat() {
     for is_running in [false, true] {
-        let mut activities = Activities::default();
-        let token = activities.schedule(|_| ()).unwrap();
-        assert!(!is_running || activities.begin(0, token));
-        activities.update(token.run, |run| run.request_cancel(at(1))).unwrap();
+        let mut run = scheduled(|_| ());
+        let token = if is_running { run.begin(0) } else { run.token() };
+        let accepted =
+            ["first", "first", "other"].map(|id| run.request_cancel(at(1), id.into(), "why".into()).is_ok());
+        assert_eq!(accepted, [true, true, false]);
         if is_running {
-            assert!(activities.update(token.run, |run| run.heartbeat(at(2), token, None)).unwrap());
-            activities.update(token.run, |run| run.confirm_cancel(at(2), token, None)).unwrap();
+            assert!(run.heartbeat(at(2), token, None).unwrap());
+            run.confirm_cancel(at(2), token, None).unwrap();
         }
-        assert_eq!((activities.begin(3, token), activities.run().status()), (false, RunStatus::Canceled));
+        assert!(run.start(at(3), token, "worker").is_err());
+        assert_eq!((run.status(), &run.info().canceled_reason[..]), (RunStatus::Canceled, "why"));
     }
 }
 
 #[test]
 fn a_taken_id_follows_the_conflict_and_reuse_policies() {
-    let mut activities = Activities::default();
-    let token = activities.schedule(|r| r.request_id = "first".into()).unwrap();
-    assert_eq!(activities.schedule(|r| r.request_id = "first".into()), Err(Code::Ok));
-    assert_eq!(activities.schedule(|r| r.set_id_conflict_policy(Conflict::UseExisting)), Err(Code::Ok));
-    assert_eq!(activities.schedule(|_| ()), Err(Code::AlreadyExists));
-    activities.finish(token);
-    for reuse in [Reuse::RejectDuplicate, Reuse::AllowDuplicateFailedOnly] {
-        assert_eq!(activities.schedule(|r| r.set_id_reuse_policy(reuse)), Err(Code::AlreadyExists));
-    }
-    let second = activities.schedule(|_| ()).unwrap();
-    activities.abandon(second.run, Some(token.run));
-    assert_eq!(activities.run().id, token.run);
+    let mut run = scheduled(|r| r.request_id = "first".into());
+    let starts: [Change; 5] = [
+        |r| r.request_id = "first".into(),
+        |r| r.set_id_conflict_policy(Conflict::UseExisting),
+        |_| (),
+        |r| r.set_id_reuse_policy(Reuse::RejectDuplicate),
+        |r| r.set_id_reuse_policy(Reuse::AllowDuplicateFailedOnly),
+    ];
+    use Reused::*;
+    assert_eq!(
+        starts.map(|start| run.reused_by(&request(start))),
+        [SameRun, SameRun, Refused, Refused, Refused]
+    );
+    let token = run.begin(0);
+    run.complete(at(0), token, Bytes::new()).unwrap();
+    assert_eq!(
+        starts.map(|start| run.reused_by(&request(start))),
+        [SameRun, NewRun, NewRun, Refused, Refused]
+    );
 }
 
 #[test]
-fn a_bad_start_is_refused() {
-    let changes: [fn(&mut StartRequest); 9] = [
+fn a_bad_start_and_every_option_that_would_be_ignored_are_refused() {
+    let changes: [Change; 20] = [
         |r| r.activity_id.clear(),
         |r| r.activity_id = "x".repeat(1001),
+        |r| r.request_id = "x".repeat(1001),
         |r| r.activity_type = None,
-        |r| r.task_queue = Some(TaskQueue { name: "/_sys/q/1".into(), ..TaskQueue::default() }),
+        |r| r.task_queue.get_or_insert_default().name = "/_sys/q/1".into(),
+        |r| r.task_queue.get_or_insert_default().kind = 2,
         |r| r.start_to_close_timeout = None,
         |r| r.heartbeat_timeout = seconds(-1),
-        |r| r.start_delay = seconds(1),
         |r| r.input = Some(vec![0; (2 << 20) + 1].into()),
-        |r| r.retry_policy = Some(RetryPolicy { backoff_coefficient: f64::NAN, ..RetryPolicy::default() }),
+        |r| r.retry_policy.get_or_insert_default().backoff_coefficient = f64::NAN,
+        |r| r.priority.get_or_insert_default().priority_key = -1,
+        |r| r.priority.get_or_insert_default().fairness_key = "k".repeat(65),
+        |r| r.start_delay = seconds(1),
+        |r| r.completion_callbacks = vec![Bytes::new()],
+        |r| r.links = vec![Bytes::new()],
+        |r| r.search_attributes = Some("set".into()),
+        |r| r.on_conflict_options = Some("set".into()),
+        |r| r.request_eager_execution = true,
+        |r| r.id_reuse_policy = 4,
+        |r| r.id_conflict_policy = 3,
     ];
-    for change in changes {
-        assert_eq!(Activities::default().schedule(change), Err(Code::InvalidArgument));
-    }
-    assert!(Activities::default().schedule(|r| r.schedule_to_close_timeout = seconds(i64::MAX)).is_ok());
+    let refusal = |request| {
+        options::check(&request).and_then(|()| options::Options::of(&request)).err().map(|it| it.code())
+    };
+    assert_eq!(changes.map(request).map(refusal), [Some(Code::InvalidArgument); 20]);
+    assert_eq!(
+        refusal(request(
+            |r| (r.schedule_to_close_timeout, r.search_attributes) = (seconds(i64::MAX), Some(Bytes::new()))
+        )),
+        None
+    );
 }
 
 #[test]
-fn results_displace_older_outcomes_and_a_closed_runs_token_is_obsolete() {
-    let mut activities = Activities { limits: Limits { runs: 10, bytes: 100_000 }, ..Activities::default() };
-    let tokens = ["a", "b", "c"].map(|id| activities.schedule(|r| r.activity_id = id.into()).unwrap());
-    for token in tokens {
-        assert!(!activities.is_obsolete(&token.encode()) && activities.begin(0, token));
-        activities.update(token.run, |run| run.complete(at(0), token, vec![0; 60_000].into())).unwrap();
-        assert!(activities.is_obsolete(&token.encode()) && activities.bytes <= 100_000);
+fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one() {
+    let (connection, signals) = (rusqlite::Connection::open_in_memory().unwrap(), Signals::default());
+    connection.execute_batch(table::SCHEMA.steps[0]).unwrap();
+    let ledger = |second| Ledger {
+        table: Table(&connection),
+        now: at(second),
+        retention: Duration::from_secs(100),
+        signals: &signals,
+    };
+    for _ in 0..300 {
+        ledger(0)
+            .insert(&mut scheduled(|r| r.schedule_to_start_timeout = seconds(9)), Some(b"input"))
+            .unwrap();
     }
-    assert!(activities.find("default", "c", "").is_ok() && !activities.is_obsolete(b"an embedder's task"));
-}
-
-#[test]
-fn closed_runs_make_room_and_expire_but_open_ones_stay() {
-    for limits in [
-        Limits { runs: 1, ..Limits::default() },
-        Limits { bytes: size_of::<Run>() + 100, ..Limits::default() },
-    ] {
-        let mut activities = Activities { limits, ..Activities::default() };
-        let token = activities.schedule(|_| ()).unwrap();
-        assert_eq!(activities.schedule(|r| r.activity_id = "b".into()), Err(Code::ResourceExhausted));
-        activities.finish(token);
-        let token = activities.schedule(|r| r.activity_id = "b".into()).unwrap();
-        activities.finish(token);
-        activities.handle_deadlines(at(3600));
-        assert_eq!((activities.runs.len(), activities.newest.len(), activities.bytes), (0, 0, 0));
-    }
+    connection.execute("UPDATE runs SET progress = x'' WHERE row = 1", []).unwrap();
+    let round = |second| {
+        let offered = ledger(second).handle_deadlines().unwrap().len();
+        let rows = "SELECT (SELECT count(*) FROM runs) + (SELECT count(*) FROM inputs)";
+        (offered, connection.query_row(rows, [], |row| row.get::<_, i64>(0)).unwrap())
+    };
+    assert_eq!(
+        [1, 3, 3, 10, 10, 109].map(round),
+        [(0, 600), (199, 600), (100, 600), (0, 600), (0, 600), (0, 600)]
+    );
+    assert_eq!(([111, 111].map(round), *signals.next_due.lock()), ([(0, 200), (0, 2)], None));
 }

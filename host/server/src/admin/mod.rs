@@ -1,5 +1,6 @@
 //! The admin port: health, metrics, and the API under `/v1/`.
 
+mod matcher;
 mod policies;
 mod prometheus;
 
@@ -13,6 +14,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use evenkeel_engine::Engine;
 use evenkeel_fleet::{FleetSnapshot, Fleets};
+use evenkeel_matcher::Matcher;
 use evenkeel_metrics::Report;
 use evenkeel_replication::{Receiver, StreamStatus};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Listener;
 
+pub use matcher::MatcherChange;
 pub use policies::UploadRequest;
 
 /// What the admin port serves.
@@ -29,6 +32,8 @@ pub struct Admin {
     pub engine: Arc<Engine>,
     /// The workers.
     pub fleets: Arc<Fleets>,
+    /// The embedded matcher.
+    pub matcher: Arc<Matcher>,
     /// The replication streams, if there are any.
     pub receiver: Option<Arc<Receiver>>,
     /// What `/metrics` shows.
@@ -48,6 +53,8 @@ impl Admin {
             .route("/policies/history", get(policies::history))
             .route("/policies/{hook}/rollback", post(policies::rollback))
             .route("/fleets", get(fleets))
+            .route("/matcher", get(matcher::status).post(matcher::change))
+            .route("/matcher/config", get(matcher::watch_config))
             .route("/replication", get(replication))
             .layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES))
             .layer(middleware::from_fn_with_state(admin.clone(), require_token));

@@ -1,28 +1,29 @@
 //! The gRPC calls that an SDK needs to run an activity worker and to start standalone activities.
 
+mod queues;
+mod roster;
 mod service;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use evenkeel_fleet::Fleets;
-use evenkeel_matcher::Matcher;
+use evenkeel_matcher::{Error as MatcherError, Matcher};
+use evenkeel_runtime::{Waiters, now};
 use evenkeel_wire::workflow::workflow_service_server::WorkflowServiceServer;
 use parking_lot::Mutex;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use crate::Listener;
-use crate::activities::{Activities, Attempt};
+use crate::{Activities, Listener};
+use roster::{Roster, WorkerKey};
 
 /// Temporal's limit, after inflating.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
-/// How late an activity's timeout or retry can be.
-const TIMER_RESOLUTION: Duration = Duration::from_millis(50);
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const AGE_ROSTER_EVERY: Duration = Duration::from_secs(5);
 const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers and standalone activities only; \
                               workflows, Nexus and operator calls need a Temporal server, which `--upstream` puts behind it";
 
@@ -30,8 +31,10 @@ const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers a
 pub struct Frontend {
     matcher: Arc<Matcher>,
     fleets: Arc<Fleets>,
-    activities: Mutex<Activities>,
-    started: (Instant, SystemTime),
+    activities: Activities,
+    roster: Mutex<Roster>,
+    /// The open polls of each worker, which its shutdown ends.
+    shutdowns: Waiters<WorkerKey>,
     stop: CancellationToken,
 }
 
@@ -41,11 +44,11 @@ impl Frontend {
         listener: Listener,
         matcher: Arc<Matcher>,
         fleets: Arc<Fleets>,
+        activities: Activities,
         stop: CancellationToken,
     ) {
-        let started = (Instant::now(), SystemTime::now());
-        let frontend =
-            Arc::new(Self { matcher, fleets, activities: Mutex::default(), started, stop: stop.clone() });
+        let (roster, shutdowns) = Default::default();
+        let frontend = Arc::new(Self { matcher, fleets, activities, roster, shutdowns, stop: stop.clone() });
         let service = WorkflowServiceServer::from_arc(frontend.clone())
             .accept_compressed(CompressionEncoding::Gzip)
             .max_decoding_message_size(MAX_REQUEST_BYTES);
@@ -53,36 +56,50 @@ impl Frontend {
             ServiceExt::<http::Request<hyper::body::Incoming>>::map_response(service, reword_refusal);
         tokio::join!(
             listener.serve(service, &stop),
-            stop.run_until_cancelled(frontend.run_timers()),
-            stop.run_until_cancelled(frontend.sweep_queues())
+            stop.run_until_cancelled(frontend.activities.run_timers(&frontend.matcher)),
+            stop.run_until_cancelled(frontend.age_roster())
         );
     }
 
-    async fn run_timers(&self) {
-        let mut timer = interval(TIMER_RESOLUTION);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    async fn age_roster(&self) {
         loop {
-            timer.tick().await;
-            let retries = self.activities.lock().handle_deadlines(self.now());
-            for Attempt { queue, token } in retries {
-                if self.matcher.add(&queue, token.encode()).await.is_err() {
-                    self.activities.lock().postpone(self.now(), token.run);
-                }
+            sleep(AGE_ROSTER_EVERY).await;
+            self.roster.lock().tick(now());
+        }
+    }
+
+    /// The end of a long poll.
+    async fn after(&self, patience: Duration) {
+        self.stop.run_until_cancelled(sleep(patience)).await;
+    }
+}
+
+/// A status, which the matcher's errors also convert to.
+struct Refusal(Status);
+
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        refusal.0
+    }
+}
+
+impl From<MatcherError> for Refusal {
+    fn from(error: MatcherError) -> Self {
+        let code = match error {
+            MatcherError::Invalid(_) => Code::InvalidArgument,
+            MatcherError::TooManyAdds(_) | MatcherError::TooManyPolls(_) | MatcherError::TooManyQueues(_) => {
+                Code::ResourceExhausted
             }
-        }
-    }
-
-    /// A queue that nobody polls would keep the tokens of activities that have timed out, and stay loaded.
-    async fn sweep_queues(&self) {
-        loop {
-            sleep(SWEEP_EVERY).await;
-            self.matcher.discard_obsolete(|task| self.activities.lock().is_obsolete(task));
-        }
-    }
-
-    /// The time of day, but monotonic, so that a step of the clock times nothing out.
-    fn now(&self) -> SystemTime {
-        self.started.1 + self.started.0.elapsed()
+            // Unlike RESOURCE_EXHAUSTED, this does not halve a worker's pool.
+            _ => Code::Unavailable,
+        };
+        Self(Status::new(code, error.to_string()))
     }
 }
 

@@ -1,17 +1,16 @@
 //! The handlers, one for each call.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use bytes::Bytes;
-use evenkeel_matcher::{Dispatch, Error as MatcherError};
+use evenkeel_matcher::Dispatch;
+use evenkeel_runtime::now;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowService;
 use evenkeel_wire::workflow::*;
-use tokio::time::{Instant, timeout};
+use prost::Message;
 use tonic::{Request, Response, Status};
-use uuid::Uuid;
 
-use super::Frontend;
-use crate::activities::{Run, Started, Token, check_queue};
+use super::{Frontend, Refusal, queues};
+use crate::activities::check_queue;
 use crate::{grpc_timeout, workers};
 
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
@@ -32,10 +31,10 @@ impl WorkflowService for Frontend {
         request: Request<DescribeNamespaceRequest>,
     ) -> Reply<DescribeNamespaceResponse> {
         let name = request.into_inner().namespace;
-        // `worker_poll_complete_on_shutdown` is left out: `ShutdownWorker` does not end open polls.
         let capabilities = namespace_info::Capabilities {
             worker_heartbeats: true,
             standalone_activities: true,
+            worker_poll_complete_on_shutdown: true,
             poller_autoscaling: true,
         };
         let state = namespace_info::State::Registered.into();
@@ -52,14 +51,21 @@ impl WorkflowService for Frontend {
         let poll = workers::activity_poll(request.into_inner());
         check_queue(&poll.worker.namespace, &poll.worker.queue)?;
 
-        let start = |token: Bytes| {
-            self.with_attempt(&token, |run, now, token| run.start(now, token, &poll.worker.identity)).ok()
+        let worker = (poll.worker.namespace.clone(), poll.worker.instance_key.clone());
+        let mut shutdown = self.shutdowns.register(worker.clone());
+        if self.roster.lock().has_departed(&worker) {
+            return Ok(Response::new(ActivityTask::default()));
+        }
+        let give_up = async {
+            tokio::select! {
+                () = shutdown.woken() => {}
+                () = self.after(deadline - DEADLINE_MARGIN) => {}
+            }
         };
-        let polled = self
-            .stop
-            .run_until_cancelled(self.matcher.poll_with(&poll, deadline - DEADLINE_MARGIN, start))
-            .await;
-        Ok(Response::new(match polled.transpose().map_err(refusal)?.flatten() {
+        let identity = &poll.worker.identity;
+        let start =
+            |token| async move { self.activities.begin(token, identity.clone()).await.map_err(Refusal) };
+        Ok(Response::new(match self.matcher.poll_with(&poll, give_up, start).await? {
             Some(Dispatch { task, suggestion, .. }) => ActivityTask {
                 poller_scaling_decision: suggestion
                     .map(|delta| ScalingDecision { poll_request_delta_suggestion: delta }),
@@ -70,125 +76,103 @@ impl WorkflowService for Frontend {
     }
 
     async fn respond_activity_task_completed(&self, request: Request<CompleteRequest>) -> Reply<Empty> {
-        let CompleteRequest { task_token, result } = request.into_inner();
-        self.with_attempt(&task_token, |run, now, token| run.complete(now, token, result.unwrap_or_default()))
-            .map(empty)
+        self.activities.complete(request.into_inner()).await.map(empty)
     }
 
     async fn respond_activity_task_failed(&self, request: Request<FailRequest>) -> Reply<Empty> {
-        let FailRequest { task_token, failure, last_heartbeat_details } = request.into_inner();
-        let failure = failure.unwrap_or_default();
-        self.activities
-            .lock()
-            .make_room(0, failure.len() + last_heartbeat_details.as_ref().map_or(0, Bytes::len))?;
-        self.with_attempt(&task_token, |run, now, token| {
-            run.fail(now, token, failure, last_heartbeat_details)
-        })
-        .map(empty)
+        self.activities.fail(request.into_inner()).await.map(empty)
     }
 
     async fn respond_activity_task_canceled(&self, request: Request<ProgressRequest>) -> Reply<Empty> {
-        let ProgressRequest { task_token, details } = request.into_inner();
-        self.with_attempt(&task_token, |run, now, token| run.confirm_cancel(now, token, details)).map(empty)
+        self.activities.confirm_cancel(request.into_inner()).await.map(empty)
     }
 
     async fn record_activity_task_heartbeat(
         &self,
         request: Request<ProgressRequest>,
     ) -> Reply<ProgressResponse> {
-        let ProgressRequest { task_token, details } = request.into_inner();
-        self.activities.lock().make_room(0, details.as_ref().map_or(0, Bytes::len))?;
-        let cancel_requested =
-            self.with_attempt(&task_token, |run, now, token| run.heartbeat(now, token, details))?;
-        Ok(Response::new(ProgressResponse { cancel_requested }))
+        Ok(Response::new(ProgressResponse {
+            cancel_requested: self.activities.heartbeat(request.into_inner()).await?,
+        }))
     }
 
     async fn record_worker_heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<Empty> {
         let HeartbeatRequest { namespace, worker_heartbeat } = request.get_ref();
-        for beat in worker_heartbeat {
-            workers::record_heartbeat(&self.fleets, Instant::now().into_std(), namespace, beat);
+        for bytes in worker_heartbeat {
+            let beat = WorkerHeartbeat::decode(bytes.clone())
+                .map_err(|_| Status::invalid_argument("a heartbeat does not decode"))?;
+            workers::record_heartbeat(&self.fleets, now(), namespace, &beat);
+            let (has_left, worker) = (
+                beat.status() == worker_heartbeat::Status::Shutdown,
+                (namespace.clone(), beat.worker_instance_key),
+            );
+            let mut roster = self.roster.lock();
+            if has_left {
+                roster.handle_shutdown(now(), worker)
+            } else {
+                roster.handle_heartbeat(now(), worker, bytes)
+            }
         }
         Ok(Response::new(Empty {}))
     }
 
     async fn shutdown_worker(&self, request: Request<ShutdownRequest>) -> Reply<Empty> {
-        workers::record_shutdown(&self.fleets, Instant::now().into_std(), request.into_inner());
+        let request = request.into_inner();
+        let in_heartbeat = request.worker_heartbeat.as_ref().map(|beat| &beat.worker_instance_key);
+        // Workers with no key cannot be told apart, and cancel their own polls.
+        if let Some(key) =
+            [&request.worker_instance_key].into_iter().chain(in_heartbeat).find(|key| !key.is_empty())
+        {
+            let worker = (request.namespace.clone(), key.clone());
+            self.roster.lock().handle_shutdown(now(), worker.clone());
+            self.shutdowns.wake(&worker);
+        }
+        workers::record_shutdown(&self.fleets, now(), request);
         Ok(Response::new(Empty {}))
     }
 
+    async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Reply<ListWorkersResponse> {
+        self.roster.lock().list(request.into_inner()).map(Response::new)
+    }
+
+    async fn describe_task_queue(
+        &self,
+        request: Request<DescribeQueueRequest>,
+    ) -> Reply<DescribeQueueResponse> {
+        Ok(Response::new(queues::describe(&self.matcher, request.into_inner()).await?))
+    }
+
+    async fn update_task_queue_config(
+        &self,
+        request: Request<UpdateQueueRequest>,
+    ) -> Reply<UpdateQueueResponse> {
+        Ok(Response::new(queues::update(&self.matcher, request.into_inner()).await?))
+    }
+
     async fn start_activity_execution(&self, request: Request<StartRequest>) -> Reply<StartResponse> {
-        let id = Uuid::new_v4();
-        let started = self.activities.lock().start(self.now(), id, request.into_inner())?;
-        let (id, started) = match started {
-            Started::Existing(id) => (id, false),
-            Started::New { attempt, replaces } => {
-                let added = self.matcher.add(&attempt.queue, attempt.token.encode()).await;
-                added.inspect_err(|_| self.activities.lock().abandon(id, replaces)).map_err(refusal)?;
-                (id, true)
-            }
-        };
-        Ok(Response::new(StartResponse { run_id: id.to_string(), started }))
+        self.activities.start(&self.matcher, request.into_inner()).await.map(Response::new)
     }
 
     async fn poll_activity_execution(&self, request: Request<ActivityRef>) -> Reply<OutcomeResponse> {
         let patience =
             deadline(&request).unwrap_or(Duration::MAX).saturating_sub(DEADLINE_MARGIN).min(MAX_OUTCOME_WAIT);
-        let ActivityRef { namespace, activity_id, run_id } = request.get_ref();
-        let (run_id, closed) = self
-            .activities
-            .lock()
-            .find(namespace, activity_id, run_id)
-            .map(|run| (run.id.to_string(), run.closed.clone()))?;
-        if !matches!(timeout(patience, self.stop.run_until_cancelled(closed.cancelled())).await, Ok(Some(())))
-        {
-            return Ok(Response::new(OutcomeResponse::default()));
-        }
-        let outcome = self.activities.lock().find(namespace, activity_id, &run_id)?.outcome();
-        Ok(Response::new(OutcomeResponse { run_id, outcome }))
+        self.activities.outcome(request.into_inner(), self.after(patience)).await.map(Response::new)
     }
 
     async fn describe_activity_execution(
         &self,
         request: Request<DescribeActivityRequest>,
     ) -> Reply<DescribeActivityResponse> {
-        let (request, activities) = (request.get_ref(), self.activities.lock());
-        let run = activities.find(&request.namespace, &request.activity_id, &request.run_id)?;
-        Ok(Response::new(DescribeActivityResponse {
-            run_id: run.id.to_string(),
-            info: Some(run.info()),
-            input: run.request.input.clone().filter(|_| request.include_input),
-            outcome: run.outcome().filter(|_| request.include_outcome),
-        }))
+        self.activities.describe(request.into_inner()).await.map(Response::new)
     }
 
-    async fn request_cancel_activity_execution(&self, request: Request<ActivityRef>) -> Reply<Empty> {
-        let (ActivityRef { namespace, activity_id, run_id }, mut activities) =
-            (request.get_ref(), self.activities.lock());
-        let id = activities.find(namespace, activity_id, run_id)?.id;
-        activities.update(id, |run| run.request_cancel(self.now())).map(empty)
-    }
-}
-
-impl Frontend {
-    fn with_attempt<T>(
-        &self,
-        token: &[u8],
-        change: impl FnOnce(&mut Run, SystemTime, Token) -> Result<T, Status>,
-    ) -> Result<T, Status> {
-        let token = Token::decode(token)?;
-        self.activities.lock().update(token.run, |run| change(run, self.now(), token))
+    async fn request_cancel_activity_execution(&self, request: Request<CancelRequest>) -> Reply<Empty> {
+        self.activities.request_cancel(request.into_inner()).await.map(empty)
     }
 }
 
 fn empty((): ()) -> Response<Empty> {
     Response::new(Empty {})
-}
-
-fn refusal(error: MatcherError) -> Status {
-    match error {
-        MatcherError::NameTooLong => Status::invalid_argument(error.to_string()),
-        _ => Status::resource_exhausted(error.to_string()),
-    }
 }
 
 fn deadline<T>(request: &Request<T>) -> Option<Duration> {

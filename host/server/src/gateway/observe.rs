@@ -81,7 +81,9 @@ impl Method {
             }
             Self::Heartbeat => {
                 let HeartbeatRequest { namespace, worker_heartbeat } = Message::decode(message)?;
-                Content { namespace, heartbeats: worker_heartbeat, ..Content::default() }
+                let heartbeats =
+                    worker_heartbeat.into_iter().map(Message::decode).collect::<Result<_, _>>()?;
+                Content { namespace, heartbeats, ..Content::default() }
             }
             Self::Shutdown => {
                 let request = Box::new(ShutdownRequest::decode(message)?);

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
 use crate::text_file;
-use sections::{Fleet, Gateway, Listener, Matcher, Replication};
+use sections::{Activities, Fleet, Gateway, Listener, Matcher, Replication};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +26,7 @@ pub(crate) struct Config {
     pub(crate) gateway: Gateway,
     pub(crate) fleet: Fleet,
     pub(crate) matcher: Matcher,
+    pub(crate) activities: Activities,
     pub(crate) replication: Replication,
 }
 

@@ -8,17 +8,21 @@ use std::time::Duration;
 use anyhow::bail;
 use evenkeel::fleet::FleetConfig;
 use evenkeel::policy::Pattern;
-use evenkeel::{GatewayConfig, Identity, ListenerOptions, matcher, replication};
+use evenkeel::{ActivityConfig, GatewayConfig, Identity, ListenerOptions, matcher, replication};
 use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Matcher {
+    partitions: Option<u32>,
+    write_partitions: Option<u32>,
+    fairness: Option<bool>,
+    #[serde(with = "humantime_serde")]
+    config_poll_timeout: Option<Duration>,
     #[serde(with = "humantime_serde")]
     long_poll_timeout: Option<Duration>,
     #[serde(with = "humantime_serde")]
     idle_timeout: Option<Duration>,
-    max_backlog: Option<usize>,
     max_polls: Option<usize>,
     max_queues: Option<usize>,
 }
@@ -50,7 +54,26 @@ macro_rules! overlay {
 impl Matcher {
     pub(crate) fn resolve(self) -> matcher::Config {
         let mut config = matcher::Config::default();
-        overlay!(self => config: long_poll_timeout, idle_timeout, max_backlog, max_polls, max_queues);
+        overlay!(self => config: partitions, fairness, long_poll_timeout, idle_timeout, max_polls, max_queues);
+        config.write_partitions = self.write_partitions;
+        config.config_poll_timeout =
+            self.config_poll_timeout.unwrap_or(config.config_poll_timeout.min(config.idle_timeout));
+        config
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Activities {
+    #[serde(with = "humantime_serde")]
+    retention: Option<Duration>,
+}
+
+impl Activities {
+    pub(crate) fn resolve(self, path: PathBuf) -> ActivityConfig {
+        let mut config = ActivityConfig::default();
+        overlay!(self => config: retention);
+        config.path = Some(path);
         config
     }
 }

@@ -11,6 +11,7 @@ use evenkeel_wire::workflow::{
 };
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use prost::Message;
 use tokio::time::{interval, sleep};
 use tonic::{Request, Status};
 use uuid::Uuid;
@@ -81,7 +82,7 @@ impl Worker {
             identity: self.identity.clone(),
             worker_instance_key: self.instance_key.clone(),
             poller_pool_info: Some(PoolInfo { target_pollers: pool.info().target_pollers }),
-            deployment_options: None,
+            ..PollRequest::default()
         });
         request.set_timeout(pool.autoscaler.poll_deadline(Instant::now()));
         Some(request)
@@ -112,7 +113,7 @@ impl Worker {
             nexus_poller_info: info(PoolKind::Nexus),
             ..WorkerHeartbeat::default()
         };
-        HeartbeatRequest { namespace: NAMESPACE.into(), worker_heartbeat: vec![beat] }
+        HeartbeatRequest { namespace: NAMESPACE.into(), worker_heartbeat: vec![beat.encode_to_vec().into()] }
     }
 }
 
@@ -163,7 +164,7 @@ mod tests {
         worker.pools.insert(PoolKind::Workflow, Pool::new(PollerBehavior::starting_at(1)));
         worker.pools.insert(PoolKind::Sticky, Pool::new(PollerBehavior::starting_at(2)));
         worker.pools.insert(PoolKind::Nexus, Pool::new(PollerBehavior::Fixed(4)));
-        let beat = worker.heartbeat().worker_heartbeat.remove(0);
+        let beat = WorkerHeartbeat::decode(worker.heartbeat().worker_heartbeat.remove(0)).unwrap();
         let pools = [
             beat.workflow_poller_info,
             beat.workflow_sticky_poller_info,

@@ -55,7 +55,11 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
     let temporal = Temporal::start(&[]);
     let gateway = in_front_of(&temporal);
     // First, so that the workflows' caller is known and their polls are steered.
-    succeed(python("host/evenkeel/tests/python/activities.py").args([&gateway.listen, "--has-workflows"]));
+    succeed(python("host/evenkeel/tests/python/activities.py").args([
+        &gateway.listen,
+        &temporal.address,
+        "--any-order",
+    ]));
     let outcomes = |address: &str| {
         succeed(python("host/evenkeel/tests/python/workflows.py").arg(address))
             .lines()

@@ -98,7 +98,10 @@ fn beat(is_autoscaling: bool) -> WorkerHeartbeat {
 }
 
 fn heartbeat(is_autoscaling: bool) -> Bytes {
-    plain(&HeartbeatRequest { namespace: "default".into(), worker_heartbeat: vec![beat(is_autoscaling)] })
+    plain(&HeartbeatRequest {
+        namespace: "default".into(),
+        worker_heartbeat: vec![prost::Message::encode_to_vec(&beat(is_autoscaling)).into()],
+    })
 }
 
 impl Rig {

@@ -20,7 +20,10 @@ fn worker(
         activity_poller_info,
         ..Default::default()
     };
-    list_workers_response::Info { worker_heartbeat: Some(beat) }
+    list_workers_response::Info {
+        worker_heartbeat: Some(prost::Message::encode_to_vec(&beat).into()),
+        ..Default::default()
+    }
 }
 
 #[tokio::test]

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use evenkeel_policy::poller::Backlog;
 
+use super::rates::{Rates, WINDOW};
+
 /// A poll that waited this long for a fresh task was one too many.
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// A backlog older than this needs more pollers.
@@ -14,67 +16,73 @@ const ADD_TO_DISPATCH_RATIO: f64 = 1.2;
 const DECISIONS_PER_SECOND_PER_IDENTITY: f64 = 10.0;
 const MAX_IDENTITIES: usize = 1000;
 const IDENTITY_TTL: Duration = Duration::from_secs(300);
-const RATE_BUCKET: Duration = Duration::from_secs(5);
-/// Thirty seconds, and the bucket being filled.
-const RATE_BUCKETS: usize = 7;
 
-pub(crate) struct SuggestionRule {
-    created: Instant,
-    identities: HashMap<String, Instant>,
+pub(super) struct SuggestionRule {
+    /// Each one's newest poll, and the rate limit that it asked for.
+    identities: HashMap<String, (Instant, Option<f64>)>,
     /// The limiter, as the tokens missing from a full bucket.
     tokens_spent: f64,
     refilled: Instant,
-    buckets: [Bucket; RATE_BUCKETS],
-}
-
-#[derive(Clone, Copy, Default)]
-struct Bucket {
-    number: u64,
-    added: u64,
-    dispatched: u64,
+    rates: Rates,
+    rate_limited_at: Option<Instant>,
 }
 
 impl SuggestionRule {
-    pub(crate) fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self {
-            created: now,
             identities: HashMap::new(),
             tokens_spent: 0.0,
             refilled: now,
-            buckets: Default::default(),
+            rates: Rates::new(now),
+            rate_limited_at: None,
         }
     }
 
-    pub(crate) fn handle_poll(&mut self, now: Instant, identity: &str) {
+    pub(super) fn handle_poll(&mut self, now: Instant, identity: &str, rate_limit: Option<f64>) {
         if let Some(seen) = self.identities.get_mut(identity) {
-            *seen = now;
+            *seen = (now, rate_limit);
         } else if self.identities.len() < MAX_IDENTITIES {
-            self.identities.insert(identity.to_owned(), now);
+            self.identities.insert(identity.to_owned(), (now, rate_limit));
         }
     }
 
-    pub(crate) fn handle_add(&mut self, now: Instant) {
-        self.bucket(now).added += 1;
+    pub(super) fn handle_add(&mut self, now: Instant) {
+        self.rates.handle_add(now);
     }
 
-    pub(crate) fn handle_tick(&mut self, now: Instant) {
-        self.identities.retain(|_, seen| now.duration_since(*seen) < IDENTITY_TTL);
+    pub(super) fn handle_rate_limited(&mut self, now: Instant) {
+        self.rate_limited_at = Some(now);
+    }
+
+    pub(super) fn handle_tick(&mut self, now: Instant) {
+        self.identities.retain(|_, (seen, _)| now.duration_since(*seen) < IDENTITY_TTL);
+    }
+
+    pub(super) fn identities(&self) -> impl Iterator<Item = (&String, &(Instant, Option<f64>))> {
+        self.identities.iter()
+    }
+
+    /// More pollers would not help such a queue.
+    pub(super) fn is_rate_limited(&self, now: Instant) -> bool {
+        self.rate_limited_at.is_some_and(|at| now.duration_since(at) < WINDOW)
     }
 
     /// The suggestion for a task going out: +1, -1, or 0 for none. `backlog` is what it leaves behind.
-    pub(crate) fn handle_dispatch(
+    pub(super) fn handle_dispatch(
         &mut self,
         now: Instant,
         poll_wait: Duration,
         was_stored: bool,
         backlog: Backlog,
     ) -> i32 {
-        self.bucket(now).dispatched += 1;
+        self.rates.handle_dispatch(now);
         if poll_wait >= IDLE_WAIT && !was_stored {
             return -1;
         }
+        let (added, dispatched) = self.rates.counts(now);
+        let needs_more = backlog.age > STALE_BACKLOG || added > ADD_TO_DISPATCH_RATIO * dispatched;
         // As upstream, the token is spent even if nothing is suggested.
-        i32::from(self.take_token(now) && (backlog.age > STALE_BACKLOG || self.is_falling_behind(now)))
+        i32::from(self.take_token(now) && !self.is_rate_limited(now) && needs_more)
     }
 
     fn take_token(&mut self, now: Instant) -> bool {
@@ -84,23 +92,6 @@ impl SuggestionRule {
         let has_token = self.tokens_spent + 1.0 <= per_second;
         self.tokens_spent += f64::from(u8::from(has_token));
         has_token
-    }
-
-    fn is_falling_behind(&mut self, now: Instant) -> bool {
-        let newest = self.bucket(now).number;
-        let recent = self.buckets.iter().filter(|bucket| bucket.number + RATE_BUCKETS as u64 > newest);
-        let (added, dispatched) =
-            recent.fold((0, 0), |sum, bucket| (sum.0 + bucket.added, sum.1 + bucket.dispatched));
-        added as f64 > ADD_TO_DISPATCH_RATIO * dispatched as f64
-    }
-
-    fn bucket(&mut self, now: Instant) -> &mut Bucket {
-        let number = now.duration_since(self.created).as_secs() / RATE_BUCKET.as_secs();
-        let bucket = &mut self.buckets[number as usize % RATE_BUCKETS];
-        if bucket.number != number {
-            *bucket = Bucket { number, ..Bucket::default() };
-        }
-        bucket
     }
 }
 
@@ -143,10 +134,18 @@ mod tests {
         assert_eq!(burst(&mut rule, start), 10);
         assert_eq!(burst(&mut rule, start + Duration::from_millis(500)), 5);
 
-        (0..1500).for_each(|identity| rule.handle_poll(start, &identity.to_string()));
+        (0..1500).for_each(|identity| rule.handle_poll(start, &identity.to_string(), None));
         assert_eq!(burst(&mut rule, start + Duration::from_secs(2)), 10_000);
         rule.handle_tick(start + IDENTITY_TTL);
         assert_eq!(burst(&mut rule, start + IDENTITY_TTL), 10);
+    }
+
+    #[test]
+    fn a_queue_that_a_rate_limit_holds_back_asks_for_no_more_pollers() {
+        let start = Instant::now();
+        let mut rule = SuggestionRule::new(start);
+        rule.handle_rate_limited(start);
+        assert_eq!([29, 30].map(|seconds| burst(&mut rule, start + Duration::from_secs(seconds))), [0, 10]);
     }
 
     #[test]

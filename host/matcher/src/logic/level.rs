@@ -1,0 +1,245 @@
+//! One priority of one backlog: a window on its stored tasks, and its ack level.
+
+use std::collections::BTreeMap;
+
+use super::Record;
+use super::stored::LevelMetadata;
+use crate::store::{Position, Read};
+
+/// The most tasks that wait in memory. The rest are only in the store.
+const WINDOW_TASKS: usize = 1000;
+const WINDOW_BYTES: usize = 4 << 20;
+/// The window is filled again at a tenth of either bound.
+const REFILL_DIVISOR: usize = 10;
+/// The most tasks that may be handed out past one that is not finished, as each is remembered until then.
+const MAX_AHEAD: usize = 10_000;
+
+pub(super) struct Level {
+    ack: Position,
+    acked: u64,
+    /// Every stored task up to here is acknowledged, waiting or out.
+    read: Position,
+    is_read_to_end: bool,
+    waiting: BTreeMap<Position, Record>,
+    waiting_bytes: usize,
+    /// Handed out and above the ack level, and whether each is finished.
+    out: BTreeMap<Position, bool>,
+    /// Stored tasks above the ack level. A failed write that took effect can make it too low.
+    count: u64,
+    /// While a write is under way, as its tasks may land below some that are out.
+    is_ack_frozen: bool,
+}
+
+impl Level {
+    pub(super) fn new(LevelMetadata { ack, count }: LevelMetadata) -> Self {
+        Self {
+            ack,
+            acked: 0,
+            read: ack,
+            is_read_to_end: count == 0,
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            out: BTreeMap::new(),
+            count,
+            is_ack_frozen: false,
+        }
+    }
+
+    pub(super) fn metadata(&self) -> LevelMetadata {
+        let in_memory = (self.waiting.len() + self.out.len()) as u64;
+        let count = if self.is_read_to_end { in_memory } else { self.count.max(in_memory).max(1) };
+        LevelMetadata { ack: self.ack, count }
+    }
+
+    /// How many tasks the ack level has passed since it was loaded.
+    pub(super) fn acked(&self) -> u64 {
+        self.acked
+    }
+
+    /// The tasks that are yet to be handed out.
+    pub(super) fn size(&self) -> u64 {
+        self.metadata().count - self.out.len() as u64
+    }
+
+    /// The tasks in memory that may be handed out, in order.
+    pub(super) fn candidates(&self) -> impl Iterator<Item = (&Position, &Record)> {
+        let may_go = |at: &Position| {
+            self.out.len() < MAX_AHEAD || self.out.first_key_value().is_some_and(|first| at < first.0)
+        };
+        self.waiting.iter().take_while(move |(at, _)| may_go(at))
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Record> {
+        self.waiting.values()
+    }
+
+    /// Whether its next task may be in the store and not in memory.
+    pub(super) fn is_starved(&self) -> bool {
+        !self.is_read_to_end && self.waiting.is_empty()
+    }
+
+    pub(super) fn next_read(&self) -> Option<Read> {
+        let is_low = self.waiting.len() <= WINDOW_TASKS / REFILL_DIVISOR
+            && self.waiting_bytes <= WINDOW_BYTES / REFILL_DIVISOR;
+        (is_low && !self.is_read_to_end).then(|| Read {
+            after: self.read,
+            max_tasks: WINDOW_TASKS - self.waiting.len(),
+            max_bytes: WINDOW_BYTES - self.waiting_bytes,
+        })
+    }
+
+    pub(super) fn handle_read(&mut self, now: i64, tasks: Vec<(Position, Record)>) {
+        self.is_read_to_end = tasks.is_empty();
+        for (at, record) in tasks {
+            self.read = at;
+            if !self.out.contains_key(&at) {
+                self.insert(at, record);
+            }
+        }
+        self.drop_expired(now);
+        self.advance_ack();
+    }
+
+    pub(super) fn freeze_ack(&mut self) {
+        self.is_ack_frozen = true;
+    }
+
+    /// Takes in a task that was just stored. If the window overflows, its last tasks are read again later.
+    pub(super) fn handle_stored(&mut self, at: Position, record: Record) {
+        self.count = self.metadata().count + 1;
+        if !self.is_read_to_end && at > self.read {
+            return;
+        }
+        self.read = self.read.max(at);
+        self.insert(at, record);
+        while self.waiting.len() > WINDOW_TASKS
+            || (self.waiting_bytes > WINDOW_BYTES && self.waiting.len() > 1)
+        {
+            self.waiting_bytes -= self.waiting.pop_last().map_or(0, |(_, record)| record.payload.len());
+            self.read = self.waiting.last_key_value().map_or(self.ack, |(at, _)| *at);
+            self.is_read_to_end = false;
+        }
+    }
+
+    pub(super) fn thaw_ack(&mut self) {
+        self.is_ack_frozen = false;
+        self.advance_ack();
+    }
+
+    pub(super) fn hand_out(&mut self, at: Position) -> Option<Record> {
+        let record = self.waiting.remove(&at)?;
+        self.waiting_bytes -= record.payload.len();
+        self.out.insert(at, false);
+        Some(record)
+    }
+
+    pub(super) fn finish(&mut self, at: Position) {
+        self.out.entry(at).and_modify(|is_finished| *is_finished = true);
+        self.advance_ack();
+    }
+
+    /// Takes back a task that was not started. If the window has shrunk past it, it is read again.
+    pub(super) fn restore(&mut self, at: Position, record: Record) {
+        if self.out.remove(&at).is_some() && at <= self.read {
+            self.insert(at, record);
+        }
+    }
+
+    /// Finishes the expired tasks that are next in line.
+    pub(super) fn drop_expired(&mut self, now: i64) {
+        loop {
+            let Some((&at, _)) = self.candidates().next().filter(|(_, next)| next.has_expired(now)) else {
+                return;
+            };
+            self.hand_out(at);
+            self.finish(at);
+        }
+    }
+
+    fn insert(&mut self, at: Position, record: Record) {
+        self.waiting_bytes += record.payload.len();
+        self.waiting.insert(at, record);
+    }
+
+    fn advance_ack(&mut self) {
+        let next_waiting = self.waiting.first_key_value().map(|(at, _)| *at);
+        while !self.is_ack_frozen
+            && let Some(first) = self.out.first_entry().filter(|first| *first.get())
+            && *first.key() <= self.read
+            && next_waiting.is_none_or(|next| *first.key() < next)
+        {
+            self.ack = first.remove_entry().0;
+            (self.acked, self.count) = (self.acked + 1, self.count.saturating_sub(1));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(pass: i64) -> Position {
+        Position { level: 0, pass, id: 1 }
+    }
+
+    fn record(bytes: usize) -> Record {
+        Record { payload: vec![0; bytes].into(), ..Record::default() }
+    }
+
+    fn holding(passes: impl IntoIterator<Item = i64>, bytes: usize) -> Level {
+        let mut level = Level::new(LevelMetadata::default());
+        passes.into_iter().for_each(|pass| level.handle_stored(at(pass), record(bytes)));
+        level
+    }
+
+    fn dispatch(level: &mut Level, pass: i64) {
+        level.hand_out(at(pass)).unwrap();
+        level.finish(at(pass));
+    }
+
+    #[test]
+    fn the_window_is_bounded_by_count_and_by_size_and_a_low_pass_displaces_a_high_one() {
+        let mut level = holding(10..5010, 0);
+        level.handle_stored(at(1), record(0));
+        assert_eq!((level.waiting.len(), level.size(), level.read), (WINDOW_TASKS, 5001, at(1008)));
+        assert_eq!(level.candidates().next().unwrap().0, &at(1));
+        assert_eq!(holding(1..=10, 1 << 20).waiting.len(), 4);
+    }
+
+    #[test]
+    fn the_ack_waits_for_a_write_in_flight_and_for_what_it_brought() {
+        let mut level = holding([5], 0);
+        level.freeze_ack();
+        dispatch(&mut level, 5);
+        level.handle_stored(at(3), record(0));
+        level.thaw_ack();
+        assert_eq!(level.ack, Position::default());
+        dispatch(&mut level, 3);
+        assert_eq!((level.ack, level.metadata().count), (at(5), 0));
+    }
+
+    #[test]
+    fn the_ack_does_not_jump_over_displaced_tasks_to_a_finished_one() {
+        let mut level = holding([2000, 3000], 0);
+        dispatch(&mut level, 3000);
+        (1..=1000).for_each(|pass| level.handle_stored(at(pass), record(0)));
+        (1..=1000).for_each(|pass| dispatch(&mut level, pass));
+        assert_eq!(level.ack, at(1000));
+        level.handle_read(0, vec![(at(2000), record(0)), (at(3000), record(0))]);
+        dispatch(&mut level, 2000);
+        assert_eq!((level.ack, level.waiting.len()), (at(3000), 0));
+    }
+
+    #[test]
+    fn only_so_many_tasks_overtake_one_that_is_stuck() {
+        let mut level = holding([1], 0);
+        for pass in 2..=MAX_AHEAD as i64 + 1 {
+            level.handle_stored(at(pass), record(0));
+            dispatch(&mut level, pass);
+        }
+        level.handle_stored(at(99_999), record(0));
+        assert_eq!(level.candidates().map(|(at, _)| at.pass).collect::<Vec<_>>(), [1]);
+        dispatch(&mut level, 1);
+        assert_eq!((level.out.len(), level.candidates().count()), (0, 1));
+    }
+}

@@ -1,0 +1,96 @@
+//! Whose turn it is: stride scheduling over the fairness keys of one priority.
+//!
+//! One counter serves all of a queue's partitions, so their passes can be compared.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+const STRIDE_AT_WEIGHT_ONE: f64 = 1000.0;
+/// Further keys share the cells of a sketch, which can put a key behind its turn but never ahead.
+const MAX_EXACT_KEYS: usize = 1000;
+const SKETCH_ROWS: usize = 4;
+const SKETCH_WIDTH: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Strides {
+    /// The highest pass that has gone out. An idle key starts here, and so earns no credit.
+    base: i64,
+    last: HashMap<String, i64>,
+    /// The base at which `last` was last cleared of keys that had fallen behind it.
+    pruned_at: i64,
+    sketch: Option<Box<[i64]>>,
+}
+
+impl Strides {
+    pub(super) fn advance_to(&mut self, pass: i64) {
+        self.base = self.base.max(pass);
+    }
+
+    pub(super) fn next_pass(&mut self, key: &str, weight: f64) -> i64 {
+        let stride = ((STRIDE_AT_WEIGHT_ONE / weight) as i64).max(1);
+        let pass = self.base.max(self.last_pass(key) + stride);
+        self.record(key, pass);
+        pass
+    }
+
+    pub(super) fn record(&mut self, key: &str, pass: i64) {
+        if let Some(last) = self.last.get_mut(key) {
+            *last = pass.max(*last);
+            return;
+        }
+        if self.last.len() >= MAX_EXACT_KEYS && self.pruned_at < self.base {
+            self.pruned_at = self.base;
+            self.last.retain(|_, last| *last >= self.base);
+        }
+        if self.last.len() < MAX_EXACT_KEYS {
+            self.last.insert(key.into(), pass);
+        } else {
+            let sketch = self.sketch.get_or_insert_with(|| vec![0; SKETCH_ROWS * SKETCH_WIDTH].into());
+            cells(key).for_each(|cell| sketch[cell] = sketch[cell].max(pass));
+        }
+    }
+
+    /// The keys that still have tasks waiting, with how far ahead each is and its last pass.
+    pub(super) fn ahead(&self) -> impl Iterator<Item = (i64, &str, i64)> {
+        self.last
+            .iter()
+            .filter(|(_, last)| **last > self.base)
+            .map(|(key, &last)| (last - self.base, &key[..], last))
+    }
+
+    fn last_pass(&self, key: &str) -> i64 {
+        let estimate = || self.sketch.as_ref().and_then(|sketch| cells(key).map(|cell| sketch[cell]).min());
+        self.last.get(key).copied().or_else(estimate).unwrap_or(0)
+    }
+}
+
+fn cells(key: &str) -> impl Iterator<Item = usize> + use<> {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let hash = hasher.finish();
+    (0..SKETCH_ROWS).map(move |row| row * SKETCH_WIDTH + (hash >> (16 * row)) as usize % SKETCH_WIDTH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_key_earns_no_credit() {
+        let mut strides = Strides::default();
+        strides.advance_to(50_000);
+        assert_eq!([0; 3].map(|_| strides.next_pass("late", 2.0)), [50_000, 50_500, 51_000]);
+    }
+
+    #[test]
+    fn past_the_exact_keys_a_flood_still_falls_behind_a_newcomer() {
+        let mut strides = Strides::default();
+        (0..3 * MAX_EXACT_KEYS).for_each(|key| assert!(strides.next_pass(&key.to_string(), 1.0) <= 3000));
+        let flood = (0..500).map(|_| strides.next_pass("flood", 1.0)).max().unwrap();
+        assert!(flood >= 500_000 && strides.next_pass("newcomer", 1.0) <= 3000);
+        assert_eq!(strides.last.len(), MAX_EXACT_KEYS);
+
+        strides.advance_to(4000);
+        assert!(strides.next_pass("flood", 1.0) > flood && strides.last.len() == 1);
+    }
+}

@@ -1,0 +1,124 @@
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{BacklogId, Format, Lease, Position, Read, Store, StoreError, Write};
+use crate::QueueId;
+
+/// A [`Store`] that lasts as long as the process. Clones share their contents.
+#[derive(Clone)]
+pub struct MemoryStore {
+    contents: Arc<Mutex<Contents>>,
+    max_bytes: usize,
+}
+
+#[derive(Default)]
+struct Contents {
+    backlogs: BTreeMap<BacklogId, Backlog>,
+    configs: BTreeMap<QueueId, (u64, Bytes)>,
+    task_bytes: usize,
+}
+
+#[derive(Default)]
+struct Backlog {
+    lease: Lease,
+    keep_until: Option<SystemTime>,
+    tasks: BTreeMap<Position, Bytes>,
+}
+
+impl MemoryStore {
+    /// A store that refuses new tasks beyond this size.
+    pub fn with_capacity(max_bytes: usize) -> Self {
+        Self { contents: Arc::default(), max_bytes }
+    }
+}
+
+/// With room for 512 MiB of tasks.
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::with_capacity(512 << 20)
+    }
+}
+
+fn size(task: &Bytes) -> usize {
+    size_of::<(Position, Bytes)>() + task.len()
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn acquire(&self, backlog: &BacklogId) -> Result<Lease, StoreError> {
+        let mut contents = self.contents.lock();
+        let backlog = contents.backlogs.entry(backlog.clone()).or_default();
+        (backlog.lease.range, backlog.keep_until) = (backlog.lease.range + 1, None);
+        Ok(backlog.lease.clone())
+    }
+
+    async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError> {
+        let Contents { backlogs, task_bytes, .. } = &mut *self.contents.lock();
+        let is_owned = |backlog: &&mut Backlog| backlog.lease.range == write.expected_range;
+        let backlog = backlogs.get_mut(backlog).filter(is_owned).ok_or(StoreError::Conflict)?;
+        let added: usize = write.tasks.iter().map(|(_, task)| size(task)).sum();
+        if *task_bytes + added > self.max_bytes {
+            return Err(StoreError::Failed(
+                "the in-memory store is full; add workers, or use one on disk".into(),
+            ));
+        }
+        *task_bytes += added;
+        (backlog.lease, backlog.keep_until) =
+            (Lease { range: write.range, metadata: write.metadata }, write.keep_until);
+        backlog.tasks.extend(write.tasks);
+        for through in write.delete_through {
+            let level = Position { level: through.level, ..Position::default() }..=through;
+            *task_bytes -=
+                backlog.tasks.extract_if(level, |_, _| true).map(|(_, task)| size(&task)).sum::<usize>();
+        }
+        Ok(())
+    }
+
+    async fn read(&self, backlog: &BacklogId, read: Read) -> Result<Vec<(Position, Bytes)>, StoreError> {
+        let contents = self.contents.lock();
+        let tasks = contents.backlogs.get(backlog).into_iter();
+        let tasks = tasks.flat_map(|backlog| backlog.tasks.range((Excluded(read.after), Unbounded)));
+        read.take(
+            tasks
+                .take_while(|(at, _)| at.level == read.after.level)
+                .map(|(at, task)| Ok((*at, task.clone()))),
+        )
+    }
+
+    async fn backlogs(&self, queue: &QueueId) -> Result<Vec<(BacklogId, Bytes)>, StoreError> {
+        let (contents, first) = (
+            self.contents.lock(),
+            BacklogId { queue: queue.clone(), partition: 0, format: Format::Priority },
+        );
+        let backlogs = contents.backlogs.range(first..).take_while(|(id, _)| id.queue == *queue);
+        Ok(backlogs.map(|(id, backlog)| (id.clone(), backlog.lease.metadata.clone())).collect())
+    }
+
+    async fn delete_expired(&self, now: SystemTime) -> Result<(), StoreError> {
+        let Contents { backlogs, task_bytes, .. } = &mut *self.contents.lock();
+        let expired =
+            backlogs.extract_if(.., |_, backlog| backlog.keep_until.is_some_and(|until| until < now));
+        *task_bytes -=
+            expired.map(|(_, backlog)| backlog.tasks.values().map(size).sum::<usize>()).sum::<usize>();
+        Ok(())
+    }
+
+    async fn config(&self, queue: &QueueId) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.contents.lock().configs.get(queue).map(|(_, config)| config.clone()))
+    }
+
+    async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError> {
+        let configs = &mut self.contents.lock().configs;
+        if configs.get(queue).map_or(0, |stored| stored.0) + 1 != version {
+            return Err(StoreError::Conflict);
+        }
+        configs.insert(queue.clone(), (version, config));
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use evenkeel_runtime::sqlite::{Database, Schema};
+use evenkeel_runtime::to_micros;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::{BacklogId, Format, Lease, Position, Read, Store, StoreError, Write};
+use crate::QueueId;
+
+const SCHEMA: Schema = Schema {
+    name: "matcher database",
+    id: *b"EKma",
+    steps: &["
+        CREATE TABLE backlogs (
+            backlog       INTEGER PRIMARY KEY,
+            namespace     TEXT NOT NULL,
+            queue         TEXT NOT NULL,
+            type          TEXT NOT NULL,
+            partition     INTEGER NOT NULL,
+            format        TEXT NOT NULL,
+            range_id      INTEGER NOT NULL,
+            keep_until_us INTEGER,
+            metadata      BLOB NOT NULL,
+            UNIQUE (namespace, queue, type, partition, format)
+        ) STRICT;
+        CREATE TABLE tasks (
+            backlog INTEGER NOT NULL,
+            level   INTEGER NOT NULL,
+            pass    INTEGER NOT NULL,
+            id      INTEGER NOT NULL,
+            task    BLOB NOT NULL,
+            PRIMARY KEY (backlog, level, pass, id)
+        ) STRICT, WITHOUT ROWID;
+        CREATE TABLE configs (
+            namespace TEXT NOT NULL,
+            queue     TEXT NOT NULL,
+            type      TEXT NOT NULL,
+            version   INTEGER NOT NULL,
+            config    BLOB NOT NULL,
+            PRIMARY KEY (namespace, queue, type)
+        ) STRICT;"],
+};
+
+/// A [`Store`] in one SQLite file. Concurrent calls share a commit. Clones share the connection.
+#[derive(Clone)]
+pub struct SqliteStore(Arc<Database>);
+
+impl SqliteStore {
+    /// Opens the file, or creates it. One from a newer release is refused.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let database = Database::open(Some(path.as_ref()), &SCHEMA);
+        database
+            .map(|database| Self(Arc::new(database)))
+            .map_err(|error| StoreError::Failed(error.to_string()))
+    }
+
+    async fn call<K: Clone + Send + 'static, T: Send + 'static>(
+        &self,
+        key: &K,
+        work: impl FnOnce(&Connection, K) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let key = key.clone();
+        self.0.call(|db| work(db, key)).await.map_err(|error| StoreError::Failed(error.to_string()))
+    }
+}
+
+fn queue_key(queue: &QueueId) -> (&str, &str, &str) {
+    (&queue.namespace, &queue.name, queue.type_name())
+}
+
+fn backlog_key(id: &BacklogId) -> (&str, &str, &str, u32, &str) {
+    (&id.queue.namespace, &id.queue.name, id.queue.type_name(), id.partition, id.format.as_str())
+}
+
+/// The backlog's row and its range id.
+fn find(db: &Connection, id: &BacklogId) -> rusqlite::Result<Option<(i64, i64)>> {
+    let query = "SELECT backlog, range_id FROM backlogs WHERE (namespace, queue, type, partition, format) = (?, ?, ?, ?, ?)";
+    db.prepare_cached(query)?.query_row(backlog_key(id), |row| row.try_into()).optional()
+}
+
+fn bytes(row: &Row, column: usize) -> rusqlite::Result<Bytes> {
+    row.get::<_, Vec<u8>>(column).map(Bytes::from)
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn acquire(&self, backlog: &BacklogId) -> Result<Lease, StoreError> {
+        let upsert = "INSERT INTO backlogs VALUES (NULL, ?, ?, ?, ?, ?, 1, NULL, x'')
+                      ON CONFLICT DO UPDATE SET range_id = range_id + 1, keep_until_us = NULL
+                      RETURNING range_id, metadata";
+        let lease = |row: &Row| Ok(Lease { range: row.get(0)?, metadata: bytes(row, 1)? });
+        self.call(backlog, move |db, id| db.prepare_cached(upsert)?.query_one(backlog_key(&id), lease)).await
+    }
+
+    async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError> {
+        self.call(backlog, move |db, id| {
+            let Some((backlog, _)) = find(db, &id)?.filter(|(_, range)| *range == write.expected_range)
+            else {
+                return Ok(Err(StoreError::Conflict));
+            };
+            db.prepare_cached(
+                "UPDATE backlogs SET range_id = ?, keep_until_us = ?, metadata = ? WHERE backlog = ?",
+            )?
+            .execute((
+                write.range,
+                write.keep_until.map(to_micros),
+                &write.metadata[..],
+                backlog,
+            ))?;
+            let mut insert = db.prepare_cached("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)")?;
+            for (at, task) in &write.tasks {
+                insert.execute((backlog, at.level, at.pass, at.id, &task[..]))?;
+            }
+            for through in &write.delete_through {
+                db.prepare_cached(
+                    "DELETE FROM tasks WHERE backlog = ? AND level = ? AND (pass, id) <= (?, ?)",
+                )?
+                .execute((backlog, through.level, through.pass, through.id))?;
+            }
+            Ok(Ok(()))
+        })
+        .await?
+    }
+
+    async fn read(&self, backlog: &BacklogId, read: Read) -> Result<Vec<(Position, Bytes)>, StoreError> {
+        self.call(backlog, move |db, id| {
+            let Some((backlog, _)) = find(db, &id)? else { return Ok(Vec::new()) };
+            let mut query = db.prepare_cached(
+                "SELECT pass, id, task FROM tasks WHERE backlog = ? AND level = ? AND (pass, id) > (?, ?) ORDER BY pass, id",
+            )?;
+            let Position { level, pass, id } = read.after;
+            let task = |row: &Row| Ok((Position { level, pass: row.get(0)?, id: row.get(1)? }, bytes(row, 2)?));
+            read.take(query.query_map((backlog, level, pass, id), task)?)
+        })
+        .await
+    }
+
+    async fn backlogs(&self, queue: &QueueId) -> Result<Vec<(BacklogId, Bytes)>, StoreError> {
+        self.call(queue, |db, queue| {
+            let backlog = |row: &Row| {
+                let format = if row.get(1)? { Format::Fairness } else { Format::Priority };
+                Ok((BacklogId { queue: queue.clone(), partition: row.get(0)?, format }, bytes(row, 2)?))
+            };
+            let query = "SELECT partition, format = 'fairness', metadata FROM backlogs WHERE (namespace, queue, type) = (?, ?, ?)";
+            db.prepare_cached(query)?.query_map(queue_key(&queue), backlog)?.collect()
+        })
+        .await
+    }
+
+    async fn delete_expired(&self, now: SystemTime) -> Result<(), StoreError> {
+        self.call(&to_micros(now), |db, now| {
+            db.execute(
+                "DELETE FROM tasks WHERE backlog IN (SELECT backlog FROM backlogs WHERE keep_until_us < ?)",
+                [now],
+            )?;
+            db.execute("DELETE FROM backlogs WHERE keep_until_us < ?", [now]).map(drop)
+        })
+        .await
+    }
+
+    async fn config(&self, queue: &QueueId) -> Result<Option<Bytes>, StoreError> {
+        self.call(queue, |db, queue| {
+            let query = "SELECT config FROM configs WHERE (namespace, queue, type) = (?, ?, ?)";
+            db.prepare_cached(query)?.query_row(queue_key(&queue), |row| bytes(row, 0)).optional()
+        })
+        .await
+    }
+
+    async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError> {
+        let statement = match version {
+            1 => "INSERT OR IGNORE INTO configs VALUES (?1, ?2, ?3, ?4, ?5)",
+            _ => {
+                "UPDATE configs SET version = ?4, config = ?5 WHERE (namespace, queue, type, version) = (?1, ?2, ?3, ?4 - 1)"
+            }
+        };
+        let changed = self.call(queue, move |db, queue| {
+            let (namespace, name, kind) = queue_key(&queue);
+            db.execute(statement, params![namespace, name, kind, version as i64, &config[..]])
+        });
+        if changed.await? == 1 { Ok(()) } else { Err(StoreError::Conflict) }
+    }
+}

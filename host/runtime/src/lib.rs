@@ -1,0 +1,22 @@
+//! What Evenkeel's async drivers share. It is internal: nothing here is covered by the promise of
+//! compatibility.
+
+mod clock;
+mod scope;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+mod waiters;
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+pub use clock::{Clock, from_micros, now, sleep_until, to_micros};
+pub use scope::{Census, Scope};
+pub use waiters::{Waiter, Waiters};
+
+/// Gives back the memory of a map that was once much fuller, at an amortised cost of O(1) a removal.
+pub fn shrink_if_sparse<K: Eq + Hash, V>(map: &mut HashMap<K, V>) {
+    if map.capacity() > 16 && map.len() < map.capacity() / 8 {
+        map.shrink_to(2 * map.len());
+    }
+}

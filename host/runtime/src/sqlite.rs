@@ -1,0 +1,227 @@
+//! An SQLite file with one thread, on which concurrent calls share a transaction and its flush to disk.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::{mpsc, oneshot};
+
+/// The most calls that are queued for the thread, and so the most in one transaction. Further ones wait.
+const MAX_WAITING: usize = 1024;
+/// How long to wait for another process's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The write-ahead log is cut back to this after a large transaction.
+const WAL_BYTES: i64 = 16 << 20;
+
+/// One kind of database.
+pub struct Schema {
+    /// What a message calls it.
+    pub name: &'static str,
+    /// SQLite's `application_id`, which tells it from the other kinds.
+    pub id: [u8; 4],
+    /// Step N takes format N to N + 1. The format is SQLite's `user_version`. A released step never changes.
+    pub steps: &'static [&'static str],
+}
+
+/// Why a database did not open. The file is unchanged.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum OpenError {
+    #[error("the {name} {path} is in format {found}, and this release reads up to {known}; upgrade Evenkeel")]
+    NewerFormat { name: &'static str, path: PathBuf, found: u32, known: u32 },
+    #[error("cannot open the {name} {path}: {cause}; check the file, its permissions and the free space")]
+    Unusable { name: &'static str, path: PathBuf, cause: String },
+}
+
+/// A call that failed. The message names the file and the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct CallError(Arc<str>);
+
+/// Tells a caller how the commit went.
+type Answer = Box<dyn FnOnce(Result<(), CallError>)>;
+type Call = Box<dyn FnOnce(rusqlite::Result<&Connection>) -> (Answer, rusqlite::Result<()>) + Send>;
+
+/// An open database. Dropping it finishes the queued calls and closes the file.
+pub struct Database {
+    calls: mpsc::Sender<Call>,
+    /// Dropped after `calls`, whose closing ends the thread.
+    _thread: JoinOnDrop,
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        if self.0.take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("a database's thread panicked");
+        }
+    }
+}
+
+impl Database {
+    /// Opens the file, creating or migrating it. With no path, the database is in memory.
+    pub fn open(path: Option<&Path>, schema: &Schema) -> Result<Self, OpenError> {
+        let shown = path.unwrap_or(Path::new("in memory"));
+        let unusable = |cause: String| OpenError::Unusable { name: schema.name, path: shown.into(), cause };
+        let failed = |error: rusqlite::Error| unusable(error.to_string());
+        let mut connection =
+            path.map_or_else(Connection::open_in_memory, Connection::open).map_err(failed)?;
+        connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
+
+        let (id, found, is_blank) = identify(&connection).map_err(failed)?;
+        let known = schema.steps.len() as u32;
+        if found > known {
+            return Err(OpenError::NewerFormat { name: schema.name, path: shown.into(), found, known });
+        } else if id != i32::from_be_bytes(schema.id) && !is_blank {
+            return Err(unusable("it is another kind of database".into()));
+        }
+        prepare(&mut connection, schema).map_err(failed)?;
+
+        let (calls, waiting) = mpsc::channel(MAX_WAITING);
+        let subject = format!("the {} {}", schema.name, shown.display());
+        let thread = thread::Builder::new()
+            .name("evenkeel-sqlite".into())
+            .spawn(move || serve(&connection, waiting, &subject))
+            .map_err(|error| unusable(error.to_string()))?;
+        Ok(Self { calls, _thread: JoinOnDrop(Some(thread)) })
+    }
+
+    /// Runs `work` in a transaction, and returns once that is on disk. Calls run in the order queued.
+    ///
+    /// An error rolls back, and fails the other calls that had run in the transaction, so return a
+    /// refusal inside `Ok`. Dropping the future does not withdraw a queued call.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, CallError> {
+        let stopped = || CallError("a database's thread has stopped; restart the host".into());
+        let (call, result) = package(work);
+        self.calls.send(call).await.map_err(|_| stopped())?;
+        result.await.map_err(|_| stopped())?
+    }
+
+    /// Queues `work` and does not wait for it, for a write that may be lost.
+    pub async fn call_unheeded(
+        &self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
+    ) {
+        let _ = self.calls.send(package(work).0).await;
+    }
+}
+
+fn package<T: Send + 'static>(
+    work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+) -> (Call, oneshot::Receiver<Result<T, CallError>>) {
+    let (reply, result) = oneshot::channel();
+    let call: Call = Box::new(move |connection| {
+        let (value, outcome) = match connection.and_then(work) {
+            Ok(value) => (Some(value), Ok(())),
+            Err(error) => (None, Err(error)),
+        };
+        let answer = move |committed: Result<(), CallError>| {
+            // The caller may have gone.
+            let _ = reply.send(committed.map(|()| value.expect("a failed call is never committed")));
+        };
+        (Box::new(answer), outcome)
+    });
+    (call, result)
+}
+
+fn identify(connection: &Connection) -> rusqlite::Result<(i32, u32, bool)> {
+    let query = "SELECT application_id, user_version, NOT EXISTS (SELECT 1 FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    connection.query_row(query, [], |row| row.try_into())
+}
+
+fn prepare(connection: &mut Connection, schema: &Schema) -> rusqlite::Result<()> {
+    // What is acknowledged has to survive a power cut.
+    connection.execute_batch(&format!(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {WAL_BYTES};"
+    ))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let (_, found, _) = identify(&transaction)?;
+    for (from, step) in (0..).zip(schema.steps).skip(found as usize) {
+        transaction.execute_batch(step)?;
+        transaction.pragma_update(None, "user_version", from + 1)?;
+        transaction.pragma_update(None, "application_id", i32::from_be_bytes(schema.id))?;
+    }
+    transaction.commit()
+}
+
+fn serve(connection: &Connection, mut waiting: mpsc::Receiver<Call>, subject: &str) {
+    let run = |statement| connection.prepare_cached(statement)?.execute([]).map(drop);
+    let (mut answers, mut was_failing) = (Vec::new(), false);
+    while let Some(first) = waiting.blocking_recv() {
+        let (answer, mut outcome) = first(run("BEGIN IMMEDIATE").map(|()| connection));
+        answers.push(answer);
+        while outcome.is_ok()
+            && answers.len() < MAX_WAITING
+            && let Ok(next) = waiting.try_recv()
+        {
+            let (answer, next_outcome) = next(Ok(connection));
+            answers.push(answer);
+            outcome = next_outcome;
+        }
+        let committed = outcome.and_then(|()| run("COMMIT")).map_err(|error| {
+            // After some errors SQLite has rolled back by itself.
+            let _ = run("ROLLBACK");
+            CallError(format!("cannot use {subject}: {error}; check that its disk works and has room").into())
+        });
+        if let (Err(error), false) = (&committed, was_failing) {
+            tracing::error!("{error}");
+        }
+        was_failing = committed.is_err();
+        answers.drain(..).for_each(|answer| answer(committed.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    const STEPS: &[&str] = &["CREATE TABLE notes (text BLOB)", "ALTER TABLE notes ADD author TEXT"];
+    const NOTES: Schema = Schema { name: "notebook", id: *b"note", steps: STEPS };
+
+    async fn insert(database: &Database, bytes: i64) -> Result<usize, CallError> {
+        database.call(move |db| db.execute("INSERT INTO notes (text) VALUES (zeroblob(?))", [bytes])).await
+    }
+
+    async fn count(database: &Database, column: &'static str) -> i64 {
+        let query = format!("SELECT count(*), max({column}) FROM notes");
+        database.call(move |db| db.query_row(&query, [], |row| row.get(0))).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn an_older_format_is_migrated_and_a_newer_or_foreign_file_is_refused_by_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, older) = (directory.path().join("notes.db"), Schema { steps: &STEPS[..1], ..NOTES });
+        insert(&Database::open(Some(&path), &older).unwrap(), 1).await.unwrap();
+        assert_eq!(count(&Database::open(Some(&path), &NOTES).unwrap(), "author").await, 1);
+
+        let refusal = |schema| Database::open(Some(&path), &schema).err().unwrap().to_string();
+        assert!(refusal(older).contains("notes.db is in format 2, and this release reads up to 1"));
+        assert!(refusal(Schema { id: *b"else", ..NOTES }).contains("another kind of database"));
+        std::fs::write(&path, "not a database, but long enough to have a header").unwrap();
+        assert!(refusal(NOTES).contains("notes.db: file is not a database"));
+    }
+
+    #[tokio::test]
+    async fn on_a_full_disk_exactly_the_acknowledged_calls_are_kept_and_it_recovers() {
+        let database = Database::open(None, &NOTES).unwrap();
+        let limit = |pages: i64| database.call(move |db| db.pragma_update(None, "max_page_count", pages));
+        limit(50).await.unwrap();
+        let results = join_all((0..3 * MAX_WAITING).map(|_| insert(&database, 1000))).await;
+        let error = results.iter().find_map(|result| result.as_ref().err()).unwrap();
+        assert!(error.to_string().contains("database or disk is full"), "{error}");
+        assert_eq!(count(&database, "text").await, results.iter().flatten().count() as i64);
+        limit(100).await.unwrap();
+        insert(&database, 100_000).await.unwrap();
+    }
+}

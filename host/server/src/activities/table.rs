@@ -1,0 +1,125 @@
+//! Runs as rows. Nothing about a run is kept in memory between calls.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use evenkeel_runtime::sqlite::Schema;
+use evenkeel_runtime::{from_micros, to_micros};
+use evenkeel_wire::workflow::StartRequest;
+use prost::Message;
+use rusqlite::types::Type;
+use rusqlite::{Connection, OptionalExtension, Result, Row};
+use uuid::Uuid;
+
+use super::run::Run;
+
+pub(super) const SCHEMA: Schema = Schema {
+    name: "activity database",
+    id: *b"EKac",
+    steps: &["
+        CREATE TABLE runs (
+            row         INTEGER PRIMARY KEY,
+            namespace   TEXT NOT NULL,
+            activity_id TEXT NOT NULL,
+            run_id      BLOB NOT NULL,
+            due_us      INTEGER,
+            request     BLOB NOT NULL,
+            progress    BLOB NOT NULL
+        ) STRICT;
+        CREATE INDEX runs_by_id ON runs (namespace, activity_id);
+        CREATE INDEX runs_by_due ON runs (due_us) WHERE due_us IS NOT NULL;
+        CREATE TABLE inputs (row INTEGER PRIMARY KEY, input BLOB NOT NULL) STRICT;"],
+};
+
+pub(super) struct Table<'a>(pub(super) &'a Connection);
+
+impl Table<'_> {
+    pub(super) fn get(&self, row: i64) -> Result<Option<Run>> {
+        self.0
+            .prepare_cached("SELECT row, run_id, request, progress FROM runs WHERE row = ?")?
+            .query_row([row], run)
+            .optional()
+    }
+
+    /// The run with this id, or with none, the newest.
+    pub(super) fn find(&self, namespace: &str, activity_id: &str, id: Option<Uuid>) -> Result<Option<Run>> {
+        let query = "SELECT row, run_id, request, progress FROM runs
+                     WHERE namespace = ?1 AND activity_id = ?2 AND (?3 IS NULL OR run_id = ?3) ORDER BY row DESC";
+        self.0
+            .prepare_cached(query)?
+            .query_row((namespace, activity_id, id.map(Uuid::into_bytes)), run)
+            .optional()
+    }
+
+    /// The rows that are due, and when the first of the others is.
+    pub(super) fn due(&self, now: SystemTime, most: usize) -> Result<(Vec<i64>, Option<SystemTime>)> {
+        let mut query =
+            self.0.prepare_cached("SELECT row, due_us FROM runs WHERE due_us IS NOT NULL ORDER BY due_us")?;
+        let mut due = Vec::new();
+        for entry in query.query_map([], |row| <(i64, i64)>::try_from(row))? {
+            let (row, at) = entry?;
+            if at > to_micros(now) || due.len() == most {
+                return Ok((due, Some(from_micros(at))));
+            }
+            due.push(row);
+        }
+        Ok((due, None))
+    }
+
+    /// Returns the new row. The input is apart, so that a heartbeat does not rewrite it.
+    pub(super) fn insert(&self, run: &Run, input: Option<&[u8]>, due: Option<SystemTime>) -> Result<i64> {
+        let StartRequest { namespace, activity_id, .. } = &run.request;
+        let values = (
+            namespace,
+            activity_id,
+            run.id.into_bytes(),
+            due.map(micros),
+            run.request.encode_to_vec(),
+            progress(run),
+        );
+        let row =
+            self.0.prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)")?.insert(values)?;
+        if let Some(input) = input {
+            self.0.prepare_cached("INSERT INTO inputs VALUES (?, ?)")?.execute((row, input))?;
+        }
+        Ok(row)
+    }
+
+    pub(super) fn update(&self, run: &Run, due: Option<SystemTime>) -> Result<()> {
+        let mut update = self.0.prepare_cached("UPDATE runs SET due_us = ?, progress = ? WHERE row = ?")?;
+        update.execute((due.map(micros), progress(run), run.row)).map(drop)
+    }
+
+    /// Takes a row that cannot be read off the timers, and leaves it otherwise as it is.
+    pub(super) fn set_aside(&self, row: i64) -> Result<()> {
+        self.0.execute("UPDATE runs SET due_us = NULL WHERE row = ?", [row]).map(drop)
+    }
+
+    pub(super) fn input(&self, row: i64) -> Result<Option<Bytes>> {
+        let mut query = self.0.prepare_cached("SELECT input FROM inputs WHERE row = ?")?;
+        query.query_row([row], |row| row.get::<_, Vec<u8>>(0).map(Bytes::from)).optional()
+    }
+
+    pub(super) fn delete(&self, row: i64) -> Result<()> {
+        self.0.prepare_cached("DELETE FROM inputs WHERE row = ?")?.execute([row])?;
+        self.0.prepare_cached("DELETE FROM runs WHERE row = ?")?.execute([row]).map(drop)
+    }
+}
+
+/// Rounded up, so that a row is never due before its run is.
+fn micros(due: SystemTime) -> i64 {
+    to_micros(due).saturating_add(1)
+}
+
+fn progress(run: &Run) -> Vec<u8> {
+    postcard::to_allocvec(&run.progress).expect("times after 1970 always encode")
+}
+
+fn run(row: &Row) -> Result<Run> {
+    let decode = || -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
+        let request = StartRequest::decode(row.get_ref(2)?.as_blob()?)?;
+        let progress = postcard::from_bytes(row.get_ref(3)?.as_blob()?).map_err(|error| error.to_string())?;
+        Ok(Run::new(row.get(0)?, Uuid::from_bytes(row.get(1)?), request, progress)?)
+    };
+    decode().map_err(|error| rusqlite::Error::FromSqlConversionFailure(3, Type::Blob, error))
+}
