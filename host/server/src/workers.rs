@@ -8,11 +8,13 @@ use evenkeel_wire::workflow::deployment_options::Mode;
 use evenkeel_wire::workflow::task_queue::Kind;
 use evenkeel_wire::workflow::worker_heartbeat::Status;
 use evenkeel_wire::workflow::{
-    NexusPollRequest, PollRequest, PollerInfo, ShutdownRequest, SlotsInfo, WorkerHeartbeat,
+    NexusPollRequest, PollRequest, PollerInfo, QueueMetadata, ShutdownRequest, SlotsInfo, WorkerHeartbeat,
 };
+use prost::Message;
 
 pub(crate) fn activity_poll(request: PollRequest) -> Poll {
-    poll(request, Poll::activity)
+    let metadata = QueueMetadata::decode(request.task_queue_metadata.clone()).unwrap_or_default();
+    poll(request, Poll::activity).max_tasks_per_second(metadata.max_tasks_per_second)
 }
 
 /// `None` for a sticky poll from an SDK so old that it does not name the normal queue.
@@ -47,7 +49,7 @@ pub(crate) fn split_nexus_poll(request: NexusPollRequest) -> (PollRequest, Vec<W
             namespace,
             task_queue,
             identity,
-            task_queue_metadata: None,
+            task_queue_metadata: Default::default(),
             deployment_options,
             worker_instance_key,
             poller_pool_info,
@@ -65,7 +67,6 @@ fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
         request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
     of_kind(worker)
         .target(request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers)))
-        .max_tasks_per_second(request.task_queue_metadata.and_then(|metadata| metadata.max_tasks_per_second))
         .deployment(versioned.map(|options| format!("{}.{}", options.deployment_name, options.build_id)))
 }
 

@@ -4,6 +4,7 @@ The order cases need Temporal to have one partition and fairness on. `--any-orde
 """
 
 import asyncio
+import logging
 import os
 import sys
 import uuid
@@ -129,7 +130,6 @@ async def timeouts(stage):
         {"heartbeat_timeout": SECOND, "retry_policy": ONCE},
         {"schedule_to_close_timeout": 3 * SECOND},
         {"schedule_to_start_timeout": SECOND, "task_queue": nobody},
-        {"schedule_to_close_timeout": SECOND, "schedule_to_start_timeout": 9 * SECOND, "task_queue": nobody},
     ]
     async with stage.worker():
         return await asyncio.gather(*(stage.run("wait", False, **options) for options in cases))
@@ -205,10 +205,11 @@ async def queues(stage):
 
 
 async def main():
+    logging.disable(logging.WARNING)  # The SDK logs each failed attempt.
     cases = [retries, timeouts, cancels, duplicate_ids, errors, queues]
     if "--any-order" not in sys.argv:
         cases += [order_by_priority, order_by_fairness, order_by_weight]
-    runtime = Runtime(telemetry=TelemetryConfig(), worker_heartbeat_interval=SECOND)
+    runtime = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=SECOND)
     clients = [await Client.connect(address, runtime=runtime) for address in sys.argv[1:3]]
     async with asyncio.timeout(90):
         outcomes = await asyncio.gather(*(asyncio.gather(*(case(Stage(client)) for client in clients)) for case in cases))

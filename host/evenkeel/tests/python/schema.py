@@ -12,6 +12,7 @@ PACKAGE = "temporal.api.workflowservice.v1"
 # Messages that travel inside bytes, so that no method leads to them.
 EMBEDDED = {
     "Failure": "temporal.api.failure.v1.Failure",
+    "QueueMetadata": "temporal.api.taskqueue.v1.TaskQueueMetadata",
     "WorkerSummary": "temporal.api.worker.v1.WorkerHeartbeat",
     "AlreadyStarted": "temporal.api.errordetails.v1.ActivityExecutionAlreadyStartedFailure",
 }
@@ -27,6 +28,8 @@ def compare(our, their):
     for field in our.fields:
         compared.add(field.full_name)
         other = their.fields_by_number[field.number]
+        if (field.name, other.name) == ("task_queue_metadata", "binary_checksum"):
+            continue  # One message reads both kinds of poll, and this field only in an activity's.
         assert (field.name, field.is_repeated) == (other.name, other.is_repeated), (field.full_name, other.full_name)
         if field.type == FieldDescriptor.TYPE_BYTES and other.message_type:
             continue  # Passed on without being read.

@@ -103,9 +103,13 @@ impl Matcher {
     ) -> Result<(Arc<Shared>, T), Error> {
         loop {
             let shared = self.find_or_load(id)?;
+            let mut place_in_line = None;
             loop {
                 if let Some(entered) = shared.enter(&mut enter) {
-                    return Ok((shared, entered?));
+                    return Ok((shared.clone(), entered?));
+                }
+                if place_in_line.is_none() {
+                    place_in_line = Some(shared.line.lock().await);
                 }
                 let is_settled = |phase: &Phase| matches!(phase, Phase::Open | Phase::Closed(_));
                 match shared.phase.subscribe().wait_for(is_settled).await.as_deref() {

@@ -31,6 +31,8 @@ pub(super) enum Phase {
 
 pub(super) struct Shared {
     pub(super) id: QueueId,
+    /// Keeps the calls that wait for the load in their order.
+    pub(super) line: tokio::sync::Mutex<()>,
     /// Leaves [`Phase::Open`] only under the state's lock.
     pub(super) phase: watch::Sender<Phase>,
     /// A backlog is drained or lost.
@@ -51,6 +53,7 @@ impl Shared {
     pub(super) fn new(id: QueueId, queue: Queue) -> Self {
         Self {
             id,
+            line: Default::default(),
             phase: watch::Sender::new(Phase::Loading),
             chores: Notify::new(),
             timer: Notify::new(),

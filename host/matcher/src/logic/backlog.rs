@@ -33,7 +33,8 @@ pub(crate) struct Backlog<A> {
     /// A failed write may still land. The next one takes a new range id, which fences it.
     needs_new_range: bool,
     is_lost: bool,
-    adds: VecDeque<(Record, A)>,
+    /// Each with its pass.
+    adds: VecDeque<(Record, i64, A)>,
     writing: Option<Writing<A>>,
     /// Each level's [`Level::acked`] as of the last write that succeeded.
     saved: [u64; PRIORITY_LEVELS],
@@ -79,11 +80,18 @@ impl<A> Backlog<A> {
         }
     }
 
-    pub(super) fn add(&mut self, record: Record, adder: A) -> Result<(), Error> {
+    /// `next_pass` is asked only for an add that is taken.
+    pub(super) fn add(
+        &mut self,
+        record: Record,
+        adder: A,
+        next_pass: impl FnOnce(&Record) -> i64,
+    ) -> Result<(), Error> {
         if self.adds.len() >= MAX_WAITING_ADDS {
             return Err(Error::TooManyAdds(MAX_WAITING_ADDS));
         }
-        self.adds.push_back((record, adder));
+        let pass = next_pass(&record);
+        self.adds.push_back((record, pass, adder));
         Ok(())
     }
 
@@ -133,8 +141,8 @@ impl<A> Backlog<A> {
         level.is_starved() && self.read_again.is_none()
     }
 
-    /// Takes the next batch of adds, and gives each its id and the pass that `next_pass` chooses.
-    pub(super) fn begin_write(&mut self, now: Instant, mut next_pass: impl FnMut(&Record) -> i64) {
+    /// Takes the next batch of adds, and gives each its id. No pass may be below its level's `least_passes`.
+    pub(super) fn begin_write(&mut self, now: Instant, least_passes: [i64; PRIORITY_LEVELS]) {
         let batch = self.adds.len().min(MAX_BATCH);
         let mut range = self.range;
         if self.needs_new_range || self.next_id + batch as i64 > first_id(range + 1) {
@@ -142,13 +150,10 @@ impl<A> Backlog<A> {
             self.next_id = first_id(range);
         }
         let mut tasks = Vec::with_capacity(batch);
-        for (record, adder) in self.adds.drain(..batch) {
+        for (record, pass, adder) in self.adds.drain(..batch) {
+            let pass = pass.max(least_passes[usize::from(record.level)]);
             self.levels[usize::from(record.level)].freeze_ack();
-            tasks.push((
-                Position { level: record.level, pass: next_pass(&record), id: self.next_id },
-                record,
-                adder,
-            ));
+            tasks.push((Position { level: record.level, pass, id: self.next_id }, record, adder));
             self.next_id += 1;
         }
         let acked = self.levels.each_ref().map(Level::acked);
@@ -231,8 +236,8 @@ mod tests {
         let mut backlog =
             Backlog::new(now, &Lease { range: 3, ..Lease::default() }, &Metadata::decode(&[]).unwrap());
         let write_one = |backlog: &mut Backlog<()>, result| {
-            backlog.add(Record::default(), ()).unwrap();
-            backlog.begin_write(now, |_| 0);
+            backlog.add(Record::default(), (), |_| 0).unwrap();
+            backlog.begin_write(now, [0; PRIORITY_LEVELS]);
             let write = backlog.write(SystemTime::now(), false, Vec::new());
             backlog.end_write(now, &result);
             (write.expected_range, write.range, write.tasks[0].0.id)

@@ -166,18 +166,25 @@ impl<P, A> Queue<P, A> {
     pub(crate) fn store(&mut self, record: Record, adder: A) -> Result<(), Error> {
         let side = self.active_side(self.tasks_stored % self.write_partitions);
         self.tasks_stored += 1;
-        self.backlog(side).ok_or(Error::ShuttingDown)?.add(record, adder)
+        let Self { partitions, strides, config, .. } = self;
+        let backlog = partitions[side.partition].backlogs[side.format as usize].as_mut();
+        // Now, and not at the write, so that a key's tasks keep their order across partitions.
+        backlog.ok_or(Error::ShuttingDown)?.add(record, adder, |Record { level, key, weight, .. }| match side
+            .format
+        {
+            Format::Fairness => strides[usize::from(*level)].next_pass(key, config.weight(key, *weight)),
+            Format::Priority => 0,
+        })
     }
 
     /// `None` if the backlog is not loaded, or is lost. Otherwise [`Backlog::end_write`] must follow.
     pub(crate) fn begin_write(&mut self, now: Instant, side: Side) -> Option<Write> {
-        let Self { partitions, strides, config, .. } = self;
+        let Self { partitions, strides, .. } = self;
         let backlog =
             partitions[side.partition].backlogs[side.format as usize].as_mut().filter(|it| !it.is_lost())?;
         let is_fair = side.format == Format::Fairness;
-        backlog.begin_write(now, |Record { level, key, weight, .. }| {
-            if is_fair { strides[usize::from(*level)].next_pass(key, config.weight(key, *weight)) } else { 0 }
-        });
+        // Later tasks may have gone out since the add, and taken the ack level past its pass.
+        backlog.begin_write(now, strides.each_ref().map(|strides| if is_fair { strides.base() } else { 0 }));
         let passes = if is_fair { keys_furthest_ahead(strides) } else { Vec::new() };
         Some(backlog.write(self.clock.time(now), self.is_sticky, passes))
     }

@@ -22,6 +22,10 @@ pub(super) struct Strides {
 }
 
 impl Strides {
+    pub(super) fn base(&self) -> i64 {
+        self.base
+    }
+
     pub(super) fn advance_to(&mut self, pass: i64) {
         self.base = self.base.max(pass);
     }

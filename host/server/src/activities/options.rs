@@ -84,7 +84,10 @@ impl Options {
             .ok_or_else(|| Status::invalid_argument("set a start-to-close or a schedule-to-close timeout"))?;
         Ok(Self {
             schedule_to_close,
-            schedule_to_start: duration(request.schedule_to_start_timeout)?,
+            schedule_to_start: [duration(request.schedule_to_start_timeout)?, schedule_to_close]
+                .into_iter()
+                .flatten()
+                .min(),
             start_to_close,
             heartbeat: duration(request.heartbeat_timeout)?.map(|timeout| timeout.min(start_to_close)),
             retry: Retry::of(request.retry_policy.clone().unwrap_or_default())?,

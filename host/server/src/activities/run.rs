@@ -283,7 +283,8 @@ impl Run {
             State::Closed { .. } => return None,
         };
         let overall = after(self.progress.created, self.options.schedule_to_close, Timeout::ScheduleToClose);
-        [overall].into_iter().chain(of_attempt).flatten().min_by_key(|&(at, _)| at)
+        // A tie goes to the attempt's timeout, as on Temporal.
+        of_attempt.into_iter().chain([overall]).flatten().min_by_key(|&(at, _)| at)
     }
 
     /// Times the run out, or returns an attempt that is due to be offered.

@@ -111,7 +111,7 @@ async fn each_side_checks_the_others_certificate() {
     let (builders, expected): (Vec<_>, Vec<_>) = clients.into_iter().unzip();
     let attempts = builders
         .into_iter()
-        .map(async |client| status(&client.start().await.unwrap(), &path("GetSystemInfo")).await);
+        .map(|client| async { status(&client.start().await.unwrap(), &path("GetSystemInfo")).await });
     assert_eq!(futures_util::future::join_all(attempts).await, expected);
 }
 
