@@ -6,6 +6,7 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_matcher::store::{MemoryStore, Store};
 use evenkeel_policy::hook::{PollerHook, ThrottleHook};
+use evenkeel_replication::sender::{self, Sender, TaskLog};
 use evenkeel_replication::{Applier, Receiver, Source};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
@@ -28,8 +29,8 @@ pub enum StartError {
 }
 
 type OpenEngine = Box<dyn FnOnce() -> Result<Engine, evenkeel_engine::Error> + Send>;
-pub(crate) type MakeReceiver =
-    Box<dyn FnOnce(Arc<dyn ThrottleHook>, &mut Scope) -> Result<Receiver, StartError> + Send>;
+type MakeReceiver = Box<dyn FnOnce(Arc<dyn ThrottleHook>) -> Result<Receiver, String> + Send>;
+type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
 
 /// Chooses the parts of a [`Host`].
 #[derive(Default)]
@@ -41,7 +42,8 @@ pub struct Builder {
     fleets: evenkeel_fleet::FleetConfig,
     matcher: evenkeel_matcher::Config,
     matcher_store: Option<Arc<dyn Store>>,
-    pub(crate) receiver: Option<MakeReceiver>,
+    receiver: Option<MakeReceiver>,
+    pub(crate) sender: Option<StartSender>,
     #[cfg(feature = "server")]
     pub(crate) ports: crate::network::Ports,
 }
@@ -85,9 +87,12 @@ impl Builder {
         source: impl Source,
         applier: impl Applier,
     ) -> Self {
-        let make =
-            |hook, _: &mut Scope| Receiver::new(config, source, applier, hook).map_err(StartError::Config);
-        Self { receiver: Some(Box::new(make)), ..self }
+        Self { receiver: Some(Box::new(|hook| Receiver::new(config, source, applier, hook))), ..self }
+    }
+
+    /// Sends `log` to the receivers that `config` names. They connect to the port for workers, if there is one.
+    pub fn sender(self, config: sender::Config, log: impl TaskLog) -> Self {
+        Self { sender: Some(Box::new(|| Sender::start(config, log))), ..self }
     }
 
     /// Compiles the active policies and starts the host's tasks on the current runtime.
@@ -96,8 +101,10 @@ impl Builder {
         if !self.is_gateway() {
             self.fleets.forget_after = self.fleets.forget_after.min(self.matcher.idle_timeout);
         }
+        let tasks = TaskTracker::new();
+        let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
         #[cfg(feature = "server")]
-        let listeners = self.ports.bind().await?;
+        let listeners = self.open_network(&mut work).await?;
         let engine = Arc::new(off_runtime(self.engine.unwrap_or(Box::new(Engine::in_memory))).await?);
         let fleets =
             Arc::new(Fleets::new(self.poller_hook.unwrap_or_else(|| engine.poller_hook()), self.fleets));
@@ -108,10 +115,14 @@ impl Builder {
         #[cfg(feature = "server")]
         let listeners = listeners.with_gateway(&fleets)?;
 
-        let tasks = TaskTracker::new();
-        let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
+        let sender =
+            self.sender.map(|start| start().map(Arc::new)).transpose().map_err(StartError::Config)?;
         let throttle_hook = self.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
-        let receiver = self.receiver.map(|make| make(throttle_hook, &mut work)).transpose()?.map(Arc::new);
+        let receiver = self
+            .receiver
+            .map(|make| make(throttle_hook).map(Arc::new))
+            .transpose()
+            .map_err(StartError::Config)?;
         if let Some(receiver) = receiver.clone() {
             work.spawn(|stop| async move { receiver.run(stop).await });
         }
@@ -122,6 +133,7 @@ impl Builder {
             fleets,
             matcher,
             receiver,
+            sender,
             tasks,
             #[cfg(feature = "server")]
             gateway: listeners.gateway.clone(),

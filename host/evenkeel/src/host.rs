@@ -5,6 +5,7 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_metrics::{BACKGROUND_TASKS, Report, Sink, capped};
 use evenkeel_replication::Receiver;
+use evenkeel_replication::sender::Sender;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -27,6 +28,7 @@ pub(crate) struct Parts {
     pub(crate) fleets: Arc<Fleets>,
     pub(crate) matcher: Arc<Matcher>,
     pub(crate) receiver: Option<Arc<Receiver>>,
+    pub(crate) sender: Option<Arc<Sender>>,
     #[cfg(feature = "server")]
     pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
     /// Counts the tasks of both scopes.
@@ -34,7 +36,7 @@ pub(crate) struct Parts {
 }
 
 impl Host {
-    /// A host with the built-in policies, no receiver, no port and no file.
+    /// A host with the built-in policies, no replication, no port and no file.
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -65,8 +67,17 @@ impl Host {
         self.parts.receiver.as_ref()
     }
 
+    /// The replication sender, if the host was built with one.
+    pub fn sender(&self) -> Option<&Arc<Sender>> {
+        self.parts.sender.as_ref()
+    }
+
     /// Stops, drains a gateway, and returns once every task that the host started has ended.
     pub async fn shutdown(self) {
+        // First, as its streams would keep the port open.
+        if let Some(sender) = &self.parts.sender {
+            sender.shutdown().await;
+        }
         self.work.close().await;
         self.parts.matcher.shutdown().await;
         self.admin.close().await;
@@ -128,6 +139,9 @@ impl Parts {
         }
         if let Some(receiver) = &self.receiver {
             receiver.report(sink);
+        }
+        if let Some(sender) = &self.sender {
+            sender.report(sink);
         }
     }
 }

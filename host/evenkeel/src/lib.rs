@@ -1,6 +1,6 @@
 //! A WebAssembly policy engine for Temporal-style servers.
 //!
-//! A [`Host`] holds a task [matcher], a [fleet] view and, if asked, a [replication] receiver. It hands
+//! A [`Host`] holds a task [matcher], a [fleet] view and, if asked, a [replication] sender and receiver. It hands
 //! two decisions to Wasm policies that the [engine] swaps while they run: what becomes of each
 //! poller-scaling suggestion, and which namespaces to throttle.
 //!
@@ -27,7 +27,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `server` | the Temporal frontend, the gateway, the gRPC replication client and the admin API |
+//! | `server` | the Temporal frontend, the gateway, replication over gRPC and the admin API |
 //! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 
@@ -39,7 +39,7 @@ mod network;
 pub use builder::{Builder, StartError};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{
-    ActivityConfig, GatewayConfig, Identity, ListenerOptions, ListenerTls, UpstreamTls,
+    ActivityConfig, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions, UpstreamTls,
 };
 pub use host::Host;
 pub use {

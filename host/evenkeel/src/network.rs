@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_fleet::Fleets;
-use evenkeel_replication::{Applier, Config, Receiver};
+use evenkeel_replication::{Applier, Config};
 use evenkeel_server::admin::Admin;
-use evenkeel_server::replication::{GrpcSource, SourceNames};
+use evenkeel_server::replication::{GrpcSource, ReplicationOptions, ReplicationService, SourceNames};
 use evenkeel_server::{
     Activities, ActivityConfig, ConfigError, Frontend, Gateway, GatewayConfig, Listener, ListenerOptions,
 };
@@ -58,15 +58,32 @@ impl Builder {
         applier: impl Applier,
     ) -> Self {
         let address = address.into();
-        self.receiver = Some(Box::new(move |hook, scope: &mut Scope| {
-            let source = GrpcSource::new(&address, config.cluster_id)?;
+        self.ports.source = Some(Box::new(move |builder, scope| {
+            let source =
+                GrpcSource::new(&address, builder.ports.replication.tls.as_ref(), config.cluster_id)?;
             let names = Arc::new(SourceNames::new(source.clone(), config.names));
             config.names = names.clone();
-            let receiver = Receiver::new(config, source, applier, hook).map_err(StartError::Config)?;
-            scope.spawn_loop(async move { names.keep_fresh().await });
-            Ok(receiver)
+            *builder = std::mem::take(builder).receiver(config, source.clone(), applier);
+            scope.spawn_loop(async move { _ = tokio::join!(names.keep_fresh(), source.keep_fresh()) });
+            Ok(())
         }));
         self
+    }
+
+    /// Changes TLS towards the source, and how this host describes itself to Temporal.
+    pub fn replication_options(mut self, options: ReplicationOptions) -> Self {
+        self.ports.replication = options;
+        self
+    }
+
+    pub(crate) async fn open_network(&mut self, work: &mut Scope) -> Result<Listeners, StartError> {
+        if self.sender.is_some() && self.is_gateway() {
+            return Err(StartError::Config(
+                "a gateway's port cannot also send replication; use two hosts".into(),
+            ));
+        }
+        self.ports.source.take().map(|add_source| add_source(self, work)).transpose()?;
+        std::mem::take(&mut self.ports).bind().await
     }
 }
 
@@ -88,8 +105,12 @@ impl From<ConfigError> for StartError {
     }
 }
 
+type AddSource = Box<dyn FnOnce(&mut Builder, &mut Scope) -> Result<(), ConfigError> + Send>;
+
 #[derive(Default)]
 pub(crate) struct Ports {
+    source: Option<AddSource>,
+    replication: ReplicationOptions,
     workers: Option<String>,
     options: ListenerOptions,
     gateway: Option<GatewayConfig>,
@@ -99,6 +120,7 @@ pub(crate) struct Ports {
 
 #[derive(Default)]
 pub(crate) struct Listeners {
+    replication: ReplicationOptions,
     workers: Option<Listener>,
     gateway_config: Option<GatewayConfig>,
     pub(crate) gateway: Option<Arc<Gateway>>,
@@ -113,8 +135,9 @@ pub(crate) struct Addresses {
 }
 
 impl Ports {
-    pub(crate) async fn bind(self) -> Result<Listeners, StartError> {
-        let mut listeners = Listeners { gateway_config: self.gateway, ..Listeners::default() };
+    async fn bind(self) -> Result<Listeners, StartError> {
+        let mut listeners =
+            Listeners { gateway_config: self.gateway, replication: self.replication, ..Listeners::default() };
         if let Some(address) = self.workers {
             listeners.workers = Some(Listener::bind(&address, self.options).await?);
             listeners.activities =
@@ -152,8 +175,22 @@ impl Listeners {
             if let Some(gateway) = self.gateway {
                 host.work.spawn(|stop| gateway.serve(listener, stop));
             } else if let Some(activities) = self.activities {
+                let cluster = parts
+                    .sender
+                    .as_ref()
+                    .map(|sender| sender.cluster())
+                    .or(parts.receiver.as_ref().map(|receiver| receiver.cluster()));
+                let replication = cluster
+                    .map(|cluster| ReplicationService::new(parts.sender.clone(), cluster, &self.replication));
                 host.work.spawn(|stop| {
-                    Frontend::serve(listener, parts.matcher.clone(), parts.fleets.clone(), activities, stop)
+                    Frontend::serve(
+                        listener,
+                        parts.matcher.clone(),
+                        parts.fleets.clone(),
+                        activities,
+                        replication,
+                        stop,
+                    )
                 });
             }
         }
@@ -162,7 +199,8 @@ impl Listeners {
             let admin = Admin {
                 engine: parts.engine.clone(),
                 fleets: parts.fleets.clone(),
-                matcher: parts.matcher.clone(),
+                matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
+                sender: parts.sender.clone(),
                 receiver: parts.receiver.clone(),
                 metrics: parts,
                 token,

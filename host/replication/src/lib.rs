@@ -1,32 +1,39 @@
-//! Receives Temporal replication streams, and tells the sender which namespaces to throttle.
+//! Both ends of a Temporal replication stream, such that one tenant's flood does not delay the others.
 //!
-//! [`Stream`] is the logic of one stream, as a state machine. [`Receiver`] drives many of them on
-//! tokio: it reads batches from a [`Source`], hands their tasks to an [`Applier`], and acks what is done.
+//! A [`Receiver`] reads batches from a [`Source`], hands their tasks to an [`Applier`], and acks what is
+//! done. Each ack names the namespaces to throttle, and a [`sender`] moves those into lanes of their own.
 
-mod applier;
-mod config;
-#[cfg(feature = "sqlite")]
-mod journal;
 mod message;
-mod metrics;
 mod receiver;
-mod runs;
-mod source;
-mod status;
-mod stream;
-mod tenants;
-mod throttle;
-mod tracker;
-mod trackers;
-
-pub use applier::{Applier, ApplyError};
-pub use config::{Config, NamespaceNames};
+pub mod sender;
+mod shards;
 #[cfg(feature = "sqlite")]
-pub use journal::{Journal, JournalError};
+mod sqlite;
+
+#[cfg(feature = "sqlite")]
+pub use evenkeel_runtime::sqlite::OpenError;
 pub use message::{Ack, Batch, Priority, Task, TierAck, Tiers, Watermark};
-pub use receiver::Receiver;
-pub use runs::{Step, Work, WorkId};
-pub use source::{Acks, Batches, BoxError, ChannelSender, ChannelSource, Connection, Source};
-pub use status::{LaneStatus, ListedNamespace, StreamStatus};
-pub use stream::Stream;
-pub use trackers::ProtocolError;
+pub use receiver::applier::{Applier, ApplyError};
+pub use receiver::config::{Config, NamespaceNames};
+pub use receiver::dead_letters::{DeadLetter, DeadLetterChoice, DeadLetters, Retried};
+pub use receiver::driver::Receiver;
+pub use receiver::source::{Acks, Batches, ChannelSender, ChannelSource, Connection, Source};
+pub use receiver::status::{HeldBy, Lane, LaneStatus, ListedNamespace, PauseCause, StreamStatus};
+#[cfg(feature = "sqlite")]
+pub use sqlite::{Journal, JournalEntry, SqliteDeadLetters};
+
+/// Any error of a transport or a store. Its message has the cause.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The state machines under the drivers, for Evenkeel's simulator and tests. They are not public API.
+#[doc(hidden)]
+pub mod logic {
+    pub use crate::receiver::health::Evidence;
+    pub use crate::receiver::intake::Intake;
+    pub use crate::receiver::runs::{Step, Work, WorkId};
+    pub use crate::receiver::stream::Stream;
+    pub use crate::receiver::trackers::ProtocolError;
+    pub use crate::sender::buffer::ReadBuffer;
+    pub use crate::sender::cursors::Cursors;
+    pub use crate::sender::outflow::{Next, Outflow, Request};
+}

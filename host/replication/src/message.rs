@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 /// The two tiers of a tiered stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Priority {
     /// Live traffic.
     High,
@@ -20,9 +22,9 @@ pub enum Priority {
 pub struct Task {
     /// Rises within a source shard, with gaps.
     pub id: i64,
-    /// Temporal's `ReplicationTaskType`. Unknown types are kept like any other.
+    /// Temporal's `ReplicationTaskType`. Unknown types are kept like any other. 0 is for your own tasks.
     pub task_type: i32,
-    /// `None` on a single-stack stream.
+    /// `None` on a single-stack stream. A sender takes `None` as HIGH.
     pub priority: Option<Priority>,
     /// Empty if the task has none.
     pub namespace_id: String,
@@ -32,7 +34,7 @@ pub struct Task {
     pub run_id: String,
     /// When the source created it.
     pub created: Option<SystemTime>,
-    /// From Temporal, the whole `ReplicationTask` message, byte for byte.
+    /// For a Temporal type, the whole `ReplicationTask` message. For type 0, any bytes.
     pub payload: Bytes,
 }
 
@@ -51,6 +53,12 @@ impl Task {
             run_id: run_id.into(),
             ..Self::default()
         }
+    }
+
+    /// With this payload.
+    #[must_use]
+    pub fn carrying(self, payload: impl Into<Bytes>) -> Self {
+        Self { payload: payload.into(), ..self }
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

@@ -58,8 +58,9 @@ impl Target {
 
     fn secure(self, connector: Arc<Connector>, server_name: Option<&str>) -> Result<Self, ConfigError> {
         let host = server_name.unwrap_or(self.address.host()).trim_matches(['[', ']']);
-        let bad_name =
-            || ConfigError(format!("`{host}` is not a host name; correct `gateway.tls.server_name`"));
+        let bad_name = || {
+            ConfigError(format!("`{host}` is not a host name; correct the `server_name` of the TLS settings"))
+        };
         let name = ServerName::try_from(host.to_owned()).map_err(|_| bad_name())?;
         let authority =
             server_name.map_or(Ok(self.authority), |name| name.parse().map_err(|_| bad_name()))?;

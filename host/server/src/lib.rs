@@ -1,4 +1,4 @@
-//! Evenkeel on the network: the Temporal frontend, the gateway, the replication client and the admin API.
+//! Evenkeel on the network: the Temporal frontend, the gateway, replication and the admin API.
 //!
 //! Embedders reach all of this through `evenkeel::Host`.
 
@@ -19,6 +19,7 @@ pub use activities::{Activities, ActivityConfig};
 pub use frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig};
 pub use listener::{Listener, ListenerOptions};
+pub use replication::ReplicationOptions;
 pub use tls::{Identity, ListenerTls, UpstreamTls};
 
 /// A setting, an address or a TLS file that cannot be used. The message names it, and the remedy.

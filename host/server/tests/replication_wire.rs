@@ -7,8 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use evenkeel_policy::hook::{MemoryEpoch, ThrottleAnswer};
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_replication::{Batch, Config, Priority, ProtocolError, Stream, Task};
-use evenkeel_server::replication::codec::{DecodeError, decode_batch, encode_ack};
+use evenkeel_replication::logic::{Evidence, ProtocolError, Stream};
+use evenkeel_replication::{Batch, Config, Priority, Task};
+use evenkeel_server::replication::codec::{DecodeError, decode_ack, decode_batch, encode_ack, encode_batch};
 use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame};
 use prost::Message;
 use serde_json::Value;
@@ -69,7 +70,7 @@ fn acked(stream: &mut Stream) -> i64 {
 
 fn apply_all(stream: &mut Stream) {
     while let Some(work) = stream.poll_work(Instant::now()) {
-        stream.handle_outcome(Instant::now(), work.id, Duration::ZERO, Ok(()));
+        stream.handle_outcome(Instant::now(), work.id, Duration::ZERO, Ok(()), Evidence::default());
     }
 }
 
@@ -240,4 +241,32 @@ fn a_malformed_frame_is_an_error() {
         ..Default::default()
     };
     assert!(matches!(decode(Some(truncated)), Err(DecodeError::Task(_))));
+}
+
+#[test]
+fn what_the_sender_encodes_comes_back_with_its_own_bytes_and_its_new_id() {
+    let frame = std::fs::read(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/fixtures/replication-frames/05-high-sync-transition-start.bin"),
+    );
+    let mut real = decode_batch(BatchFrame::decode(&frame.unwrap()[..]).unwrap()).unwrap().tasks.remove(0);
+    let mut garbled = Task::new(3, "a", "w", "r").carrying(vec![0xff; 9]);
+    (real.id, garbled.task_type) = (1, 12);
+    let sent = Batch::new(HIGH, [real, Task::new(2, "a", "w", "r").carrying("mine"), garbled], 9)
+        .on_lane("a")
+        .retiring();
+    let mut back = decode_batch(encode_batch(sent.clone())).unwrap();
+    assert!(back.tasks[0].payload.starts_with(&sent.tasks[0].payload));
+    assert!(back.tasks[2].payload.windows(9).any(|bytes| bytes == [0xff; 9]));
+    for index in [0, 2] {
+        back.tasks[index].payload = sent.tasks[index].payload.clone();
+    }
+    assert_eq!(back, sent);
+
+    let mut stream = Stream::new(Instant::now(), StreamId::default(), Arc::default());
+    for batch in [Batch::new(HIGH, [], 5), Batch::new(LOW, [], 7), sent] {
+        stream.handle_batch(Instant::now(), SystemTime::now(), batch).unwrap();
+    }
+    let ack = stream.ack(Instant::now()).unwrap();
+    assert_eq!(decode_ack(encode_ack(ack.clone())).unwrap(), ack);
 }

@@ -1,5 +1,6 @@
 //! The real Temporal dev server and the official Python SDK, which `scripts/tools.sh` installs.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -22,29 +23,41 @@ pub fn python(script: &str) -> Command {
     command
 }
 
-/// A dev server with its state in memory.
+/// A dev server, by default with its state in memory.
 pub struct Temporal {
     /// Its frontend.
     pub address: String,
-    _process: Process,
+    process: Process,
 }
 
 impl Temporal {
     /// Each setting is `KEY=VALUE` in Temporal's dynamic configuration.
     pub fn start(settings: &[&str]) -> Self {
+        Self::start_on(None, settings)
+    }
+
+    /// With its state in this SQLite file.
+    pub fn start_on(database: Option<&Path>, settings: &[&str]) -> Self {
         let (address, mut command) = (free_address(), tool("EVENKEEL_TEMPORAL"));
         command
             .args(["server", "start-dev", "--headless", "--log-level=error", "--ip=127.0.0.1"])
             .arg(format!("--port={}", address.port()));
+        command.args(database.map(|path| format!("--db-filename={}", path.display())));
         command.args(settings.iter().map(|setting| format!("--dynamic-config-value={setting}")));
-        let _process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         let address = address.to_string();
         let is_up = |_| {
             std::thread::sleep(Duration::from_millis(200));
             Self::cli(&address, &["workflow", "count"]).output().unwrap().status.success()
         };
         assert!((0..150).any(is_up), "the dev server did not start");
-        Self { address, _process }
+        Self { address, process }
+    }
+
+    /// Returns once it has closed its database.
+    pub fn stop(mut self) {
+        self.process.terminate();
+        self.process.0.wait().unwrap();
     }
 
     /// With one partition for each queue.

@@ -37,6 +37,11 @@ pub(crate) enum Command {
     /// Look at the replication streams of a running host
     #[command(subcommand)]
     Replication(Replication),
+    /// List, retry or purge the replication tasks that a running host has set aside
+    #[command(subcommand)]
+    Dlq(Dlq),
+    /// Read the tasks that a host on this machine has received, whether or not it runs
+    Journal(Journal),
 }
 
 #[derive(clap::Args)]
@@ -147,8 +152,61 @@ pub(crate) enum Matcher {
 
 #[derive(Subcommand)]
 pub(crate) enum Replication {
-    /// Show each stream, its lanes and the namespaces that the policy throttles
+    /// Show each stream and lane, its lag and backlog, and what holds it back
     Status(Server),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Dlq {
+    /// Show the dead letters, oldest first
+    List {
+        #[command(flatten)]
+        page: Page,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Apply dead letters again. Those that succeed leave the queue
+    Retry(Letters),
+    /// Delete dead letters for good
+    Purge(Letters),
+}
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("choice").required(true)))]
+pub(crate) struct Letters {
+    /// As in `dlq list`
+    #[arg(group = "choice", value_name = "NUMBER")]
+    pub(crate) numbers: Vec<i64>,
+    /// All of this namespace, by id or name
+    #[arg(long, short, group = "choice")]
+    pub(crate) namespace: Option<String>,
+    /// Every one
+    #[arg(long, group = "choice")]
+    all: bool,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Journal {
+    /// The host's data directory
+    #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// Only the namespace with this id
+    #[arg(long, short, value_name = "ID")]
+    pub(crate) namespace: Option<String>,
+    #[command(flatten)]
+    pub(crate) page: Page,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Page {
+    /// Start after the entry with this number
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    pub(crate) after: i64,
+    /// Show at most this many
+    #[arg(long, default_value_t = 100)]
+    pub(crate) limit: usize,
 }
 
 #[derive(clap::Args)]

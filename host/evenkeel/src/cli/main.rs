@@ -5,8 +5,10 @@ mod build;
 mod client;
 mod config;
 mod data_dir;
+mod dead_letters;
 mod demo;
 mod fleet;
+mod journal;
 mod matcher;
 mod output;
 mod policy;
@@ -30,6 +32,8 @@ fn main() -> ExitCode {
     let result = match args.command {
         Command::Demo(args) => on_runtime(demo::run(args, out)),
         Command::Serve(args) => on_runtime(serve::run(args, out)),
+        Command::Dlq(command) => dead_letters::run(command, out),
+        Command::Journal(args) => on_runtime(journal::run(args, out)),
         Command::Fleet(args) => fleet::run(args, out),
         Command::Matcher(command) => matcher::run(command, out),
         Command::Policy(command) => policy::run(command, out),

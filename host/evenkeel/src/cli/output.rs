@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
+use crate::args::Page;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
     pub(crate) json: bool,
@@ -37,6 +39,19 @@ impl Output {
         if self.json {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!({ "error": message }));
         }
+    }
+}
+
+impl Page {
+    /// Cuts the entries to the limit, and says how to see the rest.
+    pub(crate) fn cut<T>(self, entries: &mut Vec<T>, number: impl Fn(&T) -> i64) -> String {
+        let has_more = entries.len() > self.limit;
+        entries.truncate(self.limit);
+        entries
+            .last()
+            .filter(|_| has_more)
+            .map(|last| format!("There are more: add --after {}", number(last)))
+            .unwrap_or_default()
     }
 }
 

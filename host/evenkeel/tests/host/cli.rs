@@ -126,6 +126,9 @@ fn the_demo_levels_its_workers() {
         shares.clone().fold(0.0, f64::max) / shares.fold(100.0, f64::min)
     };
     assert!(spread("before") >= 2.0 && spread("after") <= 1.25);
+    let [before, after] =
+        ["before", "after"].map(|phase| report[phase]["quiet_lag_p99_ms"].as_u64().unwrap());
+    assert!(before > after);
 }
 
 #[test]

@@ -8,7 +8,8 @@ use evenkeel::fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel::metrics::Report;
 use evenkeel::policy::Pattern;
 use evenkeel::policy::throttle::StreamId;
-use evenkeel::replication::{Batch, Config, Priority, Stream, Task};
+use evenkeel::replication::logic::Stream;
+use evenkeel::replication::{Batch, Config, Priority, Task};
 use evenkeel_test_guests::{Guest, TRIGGER, misdeed};
 
 fn engine_with(guest: Guest) -> Engine {

@@ -35,7 +35,9 @@ fn the_sdk_sees_the_same_outcomes_here_and_on_temporal() {
         "--queue-rps-limit=7",
     ];
     assert!(succeed(&mut Temporal::cli(&ours.listen, &describe)).contains("UNVERSIONED"));
-    assert!(succeed(&mut Temporal::cli(&ours.listen, &limit)).contains("7.00"));
+    succeed(&mut Temporal::cli(&ours.listen, &limit));
+    let get = ["task-queue", "config", "get", "--task-queue=by-hand", "--task-queue-type=activity"];
+    assert!(succeed(&mut Temporal::cli(&ours.listen, &get)).contains("7.00"));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, ApplyError, Config, Task};
 use evenkeel_testbed::succeed;
 use evenkeel_wire::admin::admin_service_server::{AdminService, AdminServiceServer};
-use evenkeel_wire::admin::{Ack, AckFrame, Batch, BatchFrame, Priority, RunAt1, TaskHeader};
+use evenkeel_wire::admin::{Ack, AckFrame, Batch, BatchFrame, Priority, TaskHeader, TaskInfo};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use prost::Message;
@@ -67,8 +67,11 @@ impl Sender {
 impl Scripted {
     async fn send(&self, priority: Priority, tasks: &[(i64, &str)], exclusive_high_watermark: i64) {
         let encode = |&(source_task_id, namespace): &(i64, &str)| {
-            let raw_task_info =
-                Some(RunAt1 { namespace_id: namespace.into(), workflow_id: "w".into(), run_id: "r".into() });
+            let raw_task_info = Some(TaskInfo {
+                namespace_id: namespace.into(),
+                workflow_id: "w".into(),
+                ..Default::default()
+            });
             // No Temporal release has this type.
             TaskHeader {
                 task_type: 99,
@@ -91,7 +94,7 @@ impl Scripted {
     }
 
     async fn ack_where(&mut self, holds: impl Fn(&Ack) -> bool) -> Ack {
-        for _ in 0..300 {
+        for _ in 0..1000 {
             let ack = self
                 .acks
                 .get_mut()

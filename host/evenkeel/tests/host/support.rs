@@ -7,6 +7,7 @@ use std::time::Duration;
 use evenkeel_testbed::Server;
 use evenkeel_wire::workflow::workflow_service_client::WorkflowServiceClient;
 use evenkeel_wire::workflow::{ActivityType, PollRequest, PoolInfo, StartRequest, TaskQueue};
+use serde_json::Value;
 use tonic::Request;
 use tonic::transport::Channel;
 
@@ -64,4 +65,17 @@ pub(crate) fn poll_request(worker: &str, target_pollers: i32, deadline_seconds: 
     });
     request.set_timeout(Duration::from_secs(deadline_seconds));
     request
+}
+
+/// Posts to the admin API with the host's own token, and returns the status and the body.
+pub(crate) fn post(server: &Server, path: &str, body: &Value) -> (u16, Value) {
+    let token = std::fs::read_to_string(server.data.path().join("admin-token")).unwrap();
+    let request = evenkeel_testbed::http()
+        .post(format!("http://{}{path}", server.admin))
+        .header("authorization", format!("Bearer {}", token.trim()));
+    let mut response = request.content_type("application/json").send(body.to_string()).unwrap();
+    (
+        response.status().as_u16(),
+        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap(),
+    )
 }

@@ -83,16 +83,3 @@ fn a_broken_rule_fails_the_stream_and_takes_nothing() {
         assert_eq!((rig.ack(), rig.running()), (before, vec![]));
     }
 }
-
-#[test]
-fn a_stream_that_is_full_by_count_or_by_bytes_has_no_room() {
-    let limits: [fn(&mut Config); 2] =
-        [|config| config.max_pending_tasks = 1, |config| config.max_pending_bytes = 10];
-    for limit in limits {
-        let mut rig = Rig::new(limit);
-        rig.send(single(&[1], 2));
-        assert!(!rig.stream.has_room());
-        rig.apply(1);
-        assert!(rig.stream.has_room());
-    }
-}

@@ -45,16 +45,16 @@ async fn with_receiver(configure: impl FnOnce(&mut Config), test: impl AsyncFnOn
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_ack_goes_out_each_tick_and_passes_a_task_only_once_it_is_applied() {
+async fn an_ack_goes_out_each_tick_or_on_progress_and_passes_a_task_only_once_it_is_applied() {
     with_receiver(
         |_| (),
         async |mut sender, _| {
             let (mut connection, start) = (sender.accept().await.unwrap(), Instant::now());
             connection.send(single(&[2], 9)).await;
-            for (second, expected) in [(1, 2), (2, 2), (3, 9), (4, 9)] {
+            for (millis, expected) in [(50, 2), (1050, 2), (2000, 9), (3000, 9)] {
                 assert_eq!(
-                    (connection.ack().await.unwrap().overall.id, start.elapsed().as_secs()),
-                    (expected, second)
+                    (connection.ack().await.unwrap().overall.id, start.elapsed().as_millis()),
+                    (expected, millis)
                 );
             }
         },

@@ -73,7 +73,7 @@ fn a_lane_created_during_a_stop_starts_cancelled() {
     let under_way = rig.take(110);
     rig.stream.handle_stop();
     rig.send(high(&[40], 50).on_lane("a"));
-    rig.stream.handle_outcome(rig.now, under_way.id, Duration::ZERO, Ok(()));
+    rig.stream.handle_outcome(rig.now, under_way.id, Duration::ZERO, Ok(()), Evidence::default());
     let ack = rig.ack();
     assert_eq!((rig.running(), ack.overall.id, ack.tiers.unwrap().high.watermark.id), (vec![], 40, 110));
 }

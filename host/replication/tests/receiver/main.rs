@@ -2,6 +2,7 @@
 
 mod acks;
 mod driver;
+mod intake;
 mod lanes;
 mod ordering;
 mod throttle;
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_replication::{Ack, Batch, Config, Priority, ProtocolError, Stream, Task, Work};
+use evenkeel_replication::logic::{Evidence, ProtocolError, Stream, Work};
+use evenkeel_replication::{Ack, Batch, Config, Priority, Task};
 
 /// A stream with a hand-wound clock, whose work is done only when a test says so.
 struct Rig {
@@ -62,7 +64,7 @@ impl Rig {
 
     fn apply(&mut self, id: i64) {
         let work = self.take(id);
-        self.stream.handle_outcome(self.now, work.id, Duration::from_millis(5), Ok(()));
+        self.stream.handle_outcome(self.now, work.id, Duration::from_millis(5), Ok(()), Evidence::default());
     }
 
     fn ack(&mut self) -> Ack {

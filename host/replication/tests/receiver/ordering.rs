@@ -1,4 +1,5 @@
-use evenkeel_replication::{ApplyError, Step};
+use evenkeel_replication::ApplyError;
+use evenkeel_replication::logic::Step;
 
 use super::*;
 
@@ -35,10 +36,19 @@ fn single_stack_forced_replication_uses_the_low_pool_and_the_one_tracker() {
     assert_eq!(rig.ack().overall.id, 1);
 }
 
-/// Fails the step that is due, and returns it with the wait for the next.
+/// Fails the step that is due while other tasks apply, and returns it with the wait for the next.
 fn fail(rig: &mut Rig, error: ApplyError) -> (Step, Duration) {
     let work = rig.take(1);
-    rig.stream.handle_outcome(rig.now, work.id, Duration::ZERO, Err(error));
+    rig.stream.handle_outcome(
+        rig.now,
+        work.id,
+        Duration::ZERO,
+        Err(error),
+        Evidence {
+            successes: rig.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64,
+            is_outage: false,
+        },
+    );
     let wait = rig.stream.poll_deadline().unwrap() - rig.now;
     assert!(wait.is_zero() || rig.running().is_empty(), "the run waits behind its failed task");
     rig.wait(wait);
@@ -55,14 +65,14 @@ fn two_in_one_run() -> Rig {
 fn a_task_is_retried_with_backoff_and_then_set_aside() {
     let mut rig = two_in_one_run();
     let waits: Vec<_> =
-        (0..80).map(|_| fail(&mut rig, ApplyError::Retry("down".into())).1.as_millis()).collect();
-    assert_eq!((&waits[..3], &waits[78..]), (&[1000, 1200, 1440][..], &[5000, 0][..]));
+        (0..=80).map(|_| fail(&mut rig, ApplyError::Retry("down".into())).1.as_millis()).collect();
+    assert_eq!((&waits[..3], &waits[79..]), (&[1000, 1200, 1440][..], &[5000, 0][..]));
 
     let work = rig.take(1);
     assert_eq!((work.step, rig.ack().overall.id), (Step::DeadLetter("down".into()), 1));
-    rig.stream.handle_outcome(rig.now, work.id, Duration::ZERO, Ok(()));
+    rig.stream.handle_outcome(rig.now, work.id, Duration::ZERO, Ok(()), Evidence::default());
     assert_eq!(
-        (rig.running(), rig.ack().overall.id, rig.stream.status(rig.now).dead_letters),
+        (rig.running(), rig.ack().overall.id, rig.stream.status(rig.now, rig.wall).dead_letters),
         (vec![2], 2, 1)
     );
 }
@@ -71,7 +81,9 @@ fn a_task_is_retried_with_backoff_and_then_set_aside() {
 fn ten_minutes_of_failure_end_the_retries_too() {
     let mut rig = two_in_one_run();
     fail(&mut rig, ApplyError::Retry("slow".into()));
+    fail(&mut rig, ApplyError::Retry("slow".into()));
     rig.wait(Duration::from_secs(600));
+    fail(&mut rig, ApplyError::Retry("slow".into()));
     fail(&mut rig, ApplyError::Retry("slow".into()));
     assert_eq!(fail(&mut rig, ApplyError::Retry("full".into())).0, Step::DeadLetter("slow".into()));
     assert_eq!(rig.take(1).step, Step::Apply, "with nowhere to set it aside, it is tried again");

@@ -41,7 +41,13 @@ fn the_observation_has_each_namespaces_high_traffic() {
     rig.wait(2 * SECOND);
     rig.apply(1);
     let failing = rig.take(2);
-    rig.stream.handle_outcome(rig.now, failing.id, SECOND, Err(ApplyError::Retry("down".into())));
+    rig.stream.handle_outcome(
+        rig.now,
+        failing.id,
+        SECOND,
+        Err(ApplyError::Retry("down".into())),
+        Evidence::default(),
+    );
 
     let seen = rig.question().seen;
     let [a] = &seen.namespaces[..] else { panic!("{seen:?}") };
@@ -111,7 +117,7 @@ fn a_single_stack_list_stays_off_the_wire() {
     let mut rig = Rig::new(|_| ());
     rig.send(single(&[1], 2));
     assert!(rig.list(&["a"]).is_empty());
-    assert_eq!(rig.stream.status(rig.now).throttled[0].id, "a");
+    assert_eq!(rig.stream.status(rig.now, rig.wall).throttled[0].id, "a");
 }
 
 #[test]

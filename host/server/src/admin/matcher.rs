@@ -5,10 +5,10 @@ use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use evenkeel_matcher::{Error, MatcherStatus, QueueId, TaskKind};
+use evenkeel_matcher::{Error, Matcher, MatcherStatus, QueueId, TaskKind};
 use serde::{Deserialize, Serialize};
 
-use super::{ApiError, Shared, blocking};
+use super::{Admin, ApiError, Shared, blocking};
 
 /// The body of `POST /v1/matcher`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,18 +28,23 @@ pub(super) struct Watch {
     after: u64,
 }
 
+fn matcher(admin: &Admin) -> Result<&Matcher, ApiError> {
+    admin.matcher.as_deref().ok_or_else(|| {
+        ApiError::new(StatusCode::NOT_FOUND, "this host is a gateway; its upstream does the matching")
+    })
+}
+
 pub(super) async fn status(state: Shared) -> Result<Json<MatcherStatus>, ApiError> {
-    blocking(state, |admin| Ok(Json(admin.matcher.status()))).await
+    blocking(state, |admin| Ok(Json(matcher(admin)?.status()))).await
 }
 
 pub(super) async fn change(
     state: Shared,
     body: Result<Json<MatcherChange>, JsonRejection>,
 ) -> Result<Json<MatcherStatus>, ApiError> {
-    let Json(MatcherChange { fairness }) =
-        body.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let Json(MatcherChange { fairness }) = body?;
     tracing::info!(fairness, "switching the matcher");
-    state.matcher.set_fairness(fairness);
+    matcher(&state)?.set_fairness(fairness);
     status(state).await
 }
 
@@ -47,9 +52,8 @@ pub(super) async fn watch_config(
     State(admin): Shared,
     query: Result<Query<Watch>, QueryRejection>,
 ) -> Result<Response, ApiError> {
-    let Query(watch) = query.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
-    match admin
-        .matcher
+    let Query(watch) = query?;
+    match matcher(&admin)?
         .watch_config(&QueueId::new(watch.namespace, watch.queue, watch.r#type), watch.after)
         .await
     {

@@ -3,9 +3,11 @@
 mod matcher;
 mod policies;
 mod prometheus;
+mod replication;
 
 use std::sync::Arc;
 
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
@@ -16,7 +18,8 @@ use evenkeel_engine::Engine;
 use evenkeel_fleet::{FleetSnapshot, Fleets};
 use evenkeel_matcher::Matcher;
 use evenkeel_metrics::Report;
-use evenkeel_replication::{Receiver, StreamStatus};
+use evenkeel_replication::Receiver;
+use evenkeel_replication::sender::Sender;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +28,7 @@ use crate::Listener;
 
 pub use matcher::MatcherChange;
 pub use policies::UploadRequest;
+pub use replication::{DeadLetterView, Purged, ReplicationStatus, TaskView};
 
 /// What the admin port serves.
 pub struct Admin {
@@ -32,10 +36,12 @@ pub struct Admin {
     pub engine: Arc<Engine>,
     /// The workers.
     pub fleets: Arc<Fleets>,
-    /// The embedded matcher.
-    pub matcher: Arc<Matcher>,
+    /// The embedded matcher. A gateway has none.
+    pub matcher: Option<Arc<Matcher>>,
     /// The replication streams, if there are any.
     pub receiver: Option<Arc<Receiver>>,
+    /// The replication sender, if there is one.
+    pub sender: Option<Arc<Sender>>,
     /// What `/metrics` shows.
     pub metrics: Arc<dyn Report + Send + Sync>,
     /// Every call under `/v1/` must carry this as its bearer token.
@@ -55,7 +61,11 @@ impl Admin {
             .route("/fleets", get(fleets))
             .route("/matcher", get(matcher::status).post(matcher::change))
             .route("/matcher/config", get(matcher::watch_config))
-            .route("/replication", get(replication))
+            .route("/replication", get(replication::status))
+            .route("/replication/tasks", post(replication::append))
+            .route("/dead-letters", get(replication::dead_letters))
+            .route("/dead-letters/retry", post(replication::retry))
+            .route("/dead-letters/purge", post(replication::purge))
             .layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES))
             .layer(middleware::from_fn_with_state(admin.clone(), require_token));
         let routes = Router::new()
@@ -111,10 +121,6 @@ async fn fleets(state: Shared) -> Result<Json<Vec<FleetSnapshot>>, ApiError> {
     blocking(state, |admin| Ok(Json(admin.fleets.snapshot()))).await
 }
 
-async fn replication(State(admin): Shared) -> Json<Vec<StreamStatus>> {
-    Json(admin.receiver.as_ref().map(|receiver| receiver.status()).unwrap_or_default())
-}
-
 /// For what compiles, writes to disk or walks every worker.
 async fn blocking<T: Send + 'static>(
     State(admin): Shared,
@@ -137,8 +143,24 @@ impl ApiError {
         Self(status, ErrorBody { error: error.to_string() })
     }
 
+    fn bad_request(error: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
     fn internal(error: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
+impl From<JsonRejection> for ApiError {
+    fn from(rejection: JsonRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
     }
 }
 

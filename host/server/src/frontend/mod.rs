@@ -11,6 +11,7 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::{Error as MatcherError, Matcher};
 use evenkeel_runtime::{Waiters, now};
 use evenkeel_wire::workflow::workflow_service_server::WorkflowServiceServer;
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -18,11 +19,13 @@ use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
+use crate::replication::ReplicationService;
 use crate::{Activities, Listener};
 use roster::{Roster, WorkerKey};
 
 /// Temporal's limit, after inflating.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
+const ADMIN_SERVICE: &str = "/temporal.server.api.adminservice.";
 const AGE_ROSTER_EVERY: Duration = Duration::from_secs(5);
 const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers and standalone activities only; \
                               workflows, Nexus and operator calls need a Temporal server, which `--upstream` puts behind it";
@@ -45,6 +48,7 @@ impl Frontend {
         matcher: Arc<Matcher>,
         fleets: Arc<Fleets>,
         activities: Activities,
+        replication: Option<ReplicationService>,
         stop: CancellationToken,
     ) {
         let (roster, shutdowns) = Default::default();
@@ -52,8 +56,14 @@ impl Frontend {
         let service = WorkflowServiceServer::from_arc(frontend.clone())
             .accept_compressed(CompressionEncoding::Gzip)
             .max_decoding_message_size(MAX_REQUEST_BYTES);
+        let replication = replication.map(ReplicationService::into_server);
         let service =
-            ServiceExt::<http::Request<hyper::body::Incoming>>::map_response(service, reword_refusal);
+            tower::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+                match replication.as_ref().filter(|_| request.uri().path().starts_with(ADMIN_SERVICE)) {
+                    Some(replication) => replication.clone().oneshot(request).left_future(),
+                    None => service.clone().oneshot(request).map_ok(reword_refusal).right_future(),
+                }
+            });
         tokio::join!(
             listener.serve(service, &stop),
             stop.run_until_cancelled(frontend.activities.run_timers(&frontend.matcher)),

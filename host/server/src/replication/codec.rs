@@ -1,28 +1,33 @@
-//! The receiver's messages to and from their protobuf form.
+//! Batches and acks to and from their protobuf form.
 
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use evenkeel_replication::{Ack, Batch, Priority, Task, TierAck, Watermark};
+use evenkeel_replication::{Ack, Batch, Priority, Task, TierAck, Tiers, Watermark};
 use evenkeel_wire::admin::lane_state::Command;
-use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame, LaneState, TaskHeader};
+use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame, Blob, LaneState, TaskHeader, TaskInfo};
 use prost::Message;
 use prost_types::Timestamp;
 
-/// A frame that is no batch. The stream must be closed.
+/// Temporal's unspecified task type, under which an embedder's own bytes travel.
+const OWN_TYPE: i32 = 0;
+
+/// A frame that is no batch, or no ack. The stream must be closed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum DecodeError {
     #[error("the sender sent a frame with no batch")]
     Empty,
+    #[error("the receiver sent a frame with no ack")]
+    NoAck,
     #[error("the sender used the unknown priority {0}")]
     Priority(i32),
     #[error("the sender sent a malformed task: {0}")]
     Task(#[from] prost::DecodeError),
 }
 
-/// Each task's payload is its whole message, byte for byte.
+/// The payload of a task of one of Temporal's types is its whole message, byte for byte.
 pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
     let wire = frame.messages.ok_or(DecodeError::Empty)?;
     let mut batch = Batch::default();
@@ -39,6 +44,9 @@ fn decode_task(payload: Bytes) -> Result<Task, DecodeError> {
     let header = TaskHeader::decode(payload.clone())?;
     let (id, task_type, created) = (header.source_task_id, header.task_type, time(header.visibility_time));
     let priority = priority(header.priority)?;
+    let own = header.data.as_ref().filter(|_| task_type == OWN_TYPE).map(|blob| &blob.data);
+    // A slice would keep its whole frame in memory, unseen by the receiver's bound.
+    let payload = Bytes::copy_from_slice(own.unwrap_or(&payload));
     let (namespace_id, workflow_id, run_id) = run_of(header).unwrap_or_default();
     let mut task = Task::new(id, namespace_id, workflow_id, run_id);
     (task.task_type, task.priority, task.created, task.payload) = (task_type, priority, created, payload);
@@ -55,8 +63,9 @@ fn run_of(header: TaskHeader) -> Option<(String, String, String)> {
         ..
     } = header;
     let raw = raw_task_info.filter(|info| !info.namespace_id.is_empty());
-    let at_1 = raw.or(sync_activity).or(sync_hsm).or(backfill_history).or(verify_versioned_transition);
-    (at_1.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
+    let at_1 = sync_activity.or(sync_hsm).or(backfill_history).or(verify_versioned_transition);
+    (raw.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
+        .or(at_1.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
         .or(header.history.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
         .or(header.sync_versioned_transition.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
         .or_else(|| {
@@ -102,4 +111,74 @@ pub fn encode_ack(ack: Ack) -> AckFrame {
         supports_namespace_isolation: ack.supports_isolation,
     };
     AckFrame { sync_replication_state: Some(state) }
+}
+
+/// The inverse of [`encode_ack`].
+pub fn decode_ack(frame: AckFrame) -> Result<Ack, DecodeError> {
+    let wire = frame.sync_replication_state.ok_or(DecodeError::NoAck)?;
+    let watermark = |lane: &LaneState| Watermark {
+        id: lane.inclusive_low_watermark,
+        time: time(lane.inclusive_low_watermark_time),
+    };
+    let tier = |lane: LaneState| TierAck {
+        watermark: watermark(&lane),
+        pause: lane.flow_control_command() == Command::Pause,
+    };
+    let mut ack = Ack::default();
+    ack.overall =
+        Watermark { id: wire.inclusive_low_watermark, time: time(wire.inclusive_low_watermark_time) };
+    ack.tiers = wire
+        .high_priority_state
+        .zip(wire.low_priority_state)
+        .map(|(high, low)| Tiers { high: tier(high), low: tier(low) });
+    ack.lanes = wire.isolated_lane_states.into_iter().map(|(id, lane)| (id, watermark(&lane))).collect();
+    (ack.throttled, ack.supports_isolation) =
+        (wire.throttle_high_namespace_ids, wire.supports_namespace_isolation);
+    Ok(ack)
+}
+
+/// The inverse of [`decode_batch`].
+pub fn encode_batch(batch: Batch) -> BatchFrame {
+    let messages = wire::Batch {
+        replication_tasks: batch.tasks.into_iter().map(encode_task).collect(),
+        exclusive_high_watermark: batch.watermark.id,
+        exclusive_high_watermark_time: batch.watermark.time.map(Into::into),
+        priority: encode_priority(batch.priority),
+        isolated_namespace_id: batch.lane.unwrap_or_default(),
+        retire_isolated_lane: batch.retire,
+    };
+    BatchFrame { messages: Some(messages) }
+}
+
+/// In protobuf the last value of a field wins, so the log's id and time are appended to Temporal's message.
+fn encode_task(task: Task) -> Bytes {
+    let Task { id, task_type, namespace_id, workflow_id, run_id, payload, .. } = task;
+    let (priority, visibility_time) = (encode_priority(task.priority), task.created.map(Into::into));
+    // What is not such a message would end the stream each time that it was sent.
+    let is_message = task_type != OWN_TYPE && TaskHeader::decode(payload.clone()).is_ok();
+    let header = TaskHeader {
+        task_type,
+        source_task_id: id,
+        visibility_time,
+        priority,
+        raw_task_info: Some(TaskInfo {
+            namespace_id,
+            workflow_id,
+            run_id,
+            task_id: id,
+            visibility_time,
+            priority,
+        }),
+        data: (!is_message).then(|| Blob { data: payload.clone() }),
+        ..TaskHeader::default()
+    };
+    [if is_message { &payload[..] } else { &[] }, &header.encode_to_vec()].concat().into()
+}
+
+fn encode_priority(priority: Option<Priority>) -> i32 {
+    i32::from(match priority {
+        None => wire::Priority::Unspecified,
+        Some(Priority::High) => wire::Priority::High,
+        Some(Priority::Low) => wire::Priority::Low,
+    })
 }

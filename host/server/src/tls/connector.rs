@@ -45,7 +45,7 @@ fn system_roots() -> Result<RootCertStore, ConfigError> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if roots.is_empty() {
-        Err(ConfigError("this system has no CA certificates; set `gateway.tls.ca`".into()))
+        Err(ConfigError("this system has no CA certificates; set the `ca` of the TLS settings".into()))
     } else {
         Ok(roots)
     }

@@ -1,5 +1,6 @@
 //! The settings of `serve`: a TOML file, then `--set`, then the flags.
 
+mod replication;
 mod sections;
 
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
 use crate::text_file;
-use sections::{Activities, Fleet, Gateway, Listener, Matcher, Replication};
+use replication::Replication;
+use sections::{Activities, Fleet, Gateway, Listener, Matcher};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,14 +1,12 @@
 //! The sections of the settings. A key that is not given keeps the library's default.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
 use evenkeel::fleet::FleetConfig;
 use evenkeel::policy::Pattern;
-use evenkeel::{ActivityConfig, GatewayConfig, Identity, ListenerOptions, matcher, replication};
+use evenkeel::{ActivityConfig, GatewayConfig, Identity, ListenerOptions, matcher};
 use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
@@ -27,29 +25,13 @@ pub(crate) struct Matcher {
     max_queues: Option<usize>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Replication {
-    cluster_id: Option<u32>,
-    source_cluster_id: Option<u32>,
-    shards: Option<u32>,
-    #[serde(with = "humantime_serde")]
-    tick: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    max_lifetime: Option<Duration>,
-    max_lanes: Option<u32>,
-    max_pending_tasks: Option<usize>,
-    max_pending_bytes: Option<usize>,
-    protected: Vec<Pattern>,
-    namespace_names: BTreeMap<String, String>,
-}
-
 /// Copies the settings that were given over a library's defaults.
 macro_rules! overlay {
     ($from:ident => $onto:ident: $($field:ident),+) => {
         $(if let Some(value) = $from.$field { $onto.$field = value; })+
     };
 }
+pub(super) use overlay;
 
 impl Matcher {
     pub(crate) fn resolve(self) -> matcher::Config {
@@ -74,17 +56,6 @@ impl Activities {
         let mut config = ActivityConfig::default();
         overlay!(self => config: retention);
         config.path = Some(path);
-        config
-    }
-}
-
-impl Replication {
-    pub(crate) fn resolve(self) -> replication::Config {
-        let mut config = replication::Config::default();
-        overlay!(self => config: cluster_id, source_cluster_id, shards, tick, max_lanes, max_pending_tasks, max_pending_bytes);
-        config.max_lifetime = self.max_lifetime.filter(|lifetime| !lifetime.is_zero());
-        config.protected = self.protected;
-        config.names = Arc::new(self.namespace_names);
         config
     }
 }
@@ -162,7 +133,7 @@ pub(crate) struct Gateway {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct UpstreamTls {
+pub(super) struct UpstreamTls {
     /// Any key of the section turns TLS on. This one is for when no other is needed.
     enabled: Option<bool>,
     ca: Option<PathBuf>,
@@ -177,17 +148,21 @@ impl Gateway {
         overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
         overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout);
         config.drain_delay = self.drain_delay.unwrap_or(config.drain_delay.min(config.drain_timeout));
-        if let Some(UpstreamTls { ca, cert, key, server_name, .. }) =
-            self.tls.filter(|tls| tls.enabled != Some(false))
-        {
-            let tls = config.tls.insert(evenkeel::UpstreamTls::default());
-            (tls.ca, tls.server_name) = (ca, server_name);
-            tls.identity = match (cert, key) {
-                (Some(cert), Some(key)) => Some(Identity { cert, key }),
-                (None, None) => None,
-                _ => bail!("`gateway.tls` needs both `cert` and `key`, or neither"),
-            };
-        }
+        config.tls = self.tls.map(|tls| tls.resolve("gateway.tls")).transpose()?.flatten();
         Ok(config)
+    }
+}
+
+impl UpstreamTls {
+    pub(super) fn resolve(self, section: &str) -> anyhow::Result<Option<evenkeel::UpstreamTls>> {
+        let mut tls = evenkeel::UpstreamTls::default();
+        (tls.ca, tls.server_name) = (self.ca, self.server_name);
+        tls.identity = match (self.cert, self.key) {
+            _ if self.enabled == Some(false) => return Ok(None),
+            (Some(cert), Some(key)) => Some(Identity { cert, key }),
+            (None, None) => None,
+            _ => bail!("`{section}` needs both `cert` and `key`, or neither"),
+        };
+        Ok(Some(tls))
     }
 }

@@ -1,5 +1,6 @@
 //! `evenkeel demo`: the real server, real gRPC, and a policy swapped through the admin API.
 
+mod flood;
 mod load;
 mod worker;
 
@@ -21,6 +22,7 @@ use crate::client::Client;
 use crate::config::Config;
 use crate::output::{Output, table};
 use crate::serve::{Server, stop_signal};
+use flood::Flood;
 
 const NAMESPACE: &str = "default";
 const QUEUE: &str = "demo";
@@ -46,7 +48,7 @@ struct Report {
     after: Phase,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Phase {
     policy: &'static str,
     /// Each worker's target, in percent of their sum.
@@ -54,6 +56,9 @@ struct Phase {
     pollers: f64,
     max_over_min: f64,
     tasks_per_second: f64,
+    throttle_policy: &'static str,
+    /// From append to applied, of the quiet tenants' tasks during a flood.
+    quiet_lag_p99_ms: u64,
 }
 
 pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
@@ -65,24 +70,28 @@ pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
         data_dir: Some(directory.path().into()),
         ..Config::default()
     };
-    let server = Server::start(config).await?;
+    let flood = Flood::prepare(directory.path()).await?;
+    let server = Server::start(config, |builder| flood.receive(builder)).await?;
     let admin = Client::new(&server.places.admin.to_string(), Some(server.token.clone()));
-    let mut stage = Stage { server: &server, admin, out, began: Instant::now(), actors: JoinSet::new() };
+    let mut stage =
+        Stage { server: &server, flood: &flood, admin, out, began: Instant::now(), actors: JoinSet::new() };
     let result = tokio::select! {
         result = stage.play(args.stay) => result,
         () = stopped => Ok(()),
     };
     stage.actors.shutdown().await;
     server.stop().await;
+    flood.stop().await;
     result
 }
 
 struct Stage<'a> {
     server: &'a Server,
+    flood: &'a Flood,
     admin: Client,
     out: Output,
     began: Instant,
-    /// The load and the workers. They end only by failing.
+    /// The loads and the workers. They end only by failing.
     actors: JoinSet<anyhow::Result<()>>,
 }
 
@@ -101,7 +110,12 @@ impl Stage<'_> {
         );
         self.out.progress(&format!("Evenkeel is serving on {}.\n{start}", self.server.places.listen))?;
 
-        self.upload(Builtin::PassThrough, "which is what stock Temporal does").await?;
+        self.upload(
+            Hook::Poller,
+            Builtin::PassThrough,
+            "which is what stock Temporal does. Each worker's pollers:",
+        )
+        .await?;
         let mut frontend = self.connect().await?;
         for _ in 0..BACKLOG {
             load::start_activity(&mut frontend).await?;
@@ -116,10 +130,30 @@ impl Stage<'_> {
                 worker.run(self.connect().await?, if index == 0 { Duration::ZERO } else { HEAD_START }),
             );
         }
-        let before = self.watch(Builtin::PassThrough, |ratio| ratio >= SKEWED_RATIO).await?;
+        let mut before = self.watch(Builtin::PassThrough, |ratio| ratio >= SKEWED_RATIO).await?;
 
-        self.upload(Builtin::FairShare, "while the workers keep running").await?;
-        let after = self.watch(Builtin::FairShare, |ratio| ratio <= LEVEL_RATIO).await?;
+        self.upload(
+            Hook::Poller,
+            Builtin::FairShare,
+            "while the workers keep running. Each worker's pollers:",
+        )
+        .await?;
+        let mut after = self.watch(Builtin::FairShare, |ratio| ratio <= LEVEL_RATIO).await?;
+
+        self.out.progress(flood::INTRODUCTION)?;
+        self.upload(Hook::Throttle, Builtin::PassThrough, "which throttles nobody. The quiet tenants' lag:")
+            .await?;
+        self.actors.spawn(self.flood.traffic());
+        (before.throttle_policy, before.quiet_lag_p99_ms) =
+            (Builtin::PassThrough.name(), self.flood.watch(&self.server.host, false, self.out).await?);
+        self.upload(
+            Hook::Throttle,
+            Builtin::NoisyNeighbor,
+            "in the midst of the flood. The quiet tenants' lag:",
+        )
+        .await?;
+        (after.throttle_policy, after.quiet_lag_p99_ms) =
+            (Builtin::NoisyNeighbor.name(), self.flood.watch(&self.server.host, true, self.out).await?);
         self.out.result(&Report { start: start.replace('\n', " "), before, after }, show_report)?;
 
         if stay {
@@ -139,12 +173,12 @@ impl Stage<'_> {
         ))
     }
 
-    async fn upload(&self, policy: Builtin, remark: &str) -> anyhow::Result<()> {
-        let request = UploadRequest { hook: Some(Hook::Poller), ..UploadRequest::of(policy.component()) };
+    async fn upload(&self, hook: Hook, policy: Builtin, remark: &str) -> anyhow::Result<()> {
+        let request = UploadRequest { hook: Some(hook), ..UploadRequest::of(policy.component()) };
         let (admin, began) = (self.admin.clone(), Instant::now());
         spawn_blocking(move || admin.post::<Vec<HistoryEntry>>("/v1/policies", &request)).await??;
         self.out.progress(&format!(
-            "\nUploaded {}.wasm in {} ms, {remark}. Each worker's pollers:",
+            "\nUploaded {}.wasm in {} ms, {remark}",
             policy.name(),
             began.elapsed().as_millis()
         ))
@@ -178,6 +212,7 @@ impl Stage<'_> {
             pollers: round(pollers),
             max_over_min: round(max_over_min(&means)),
             tasks_per_second: round((last.tasks - first.tasks) as f64 / (last.at - first.at).as_secs_f64()),
+            ..Phase::default()
         })
     }
 
@@ -222,8 +257,25 @@ fn show_report(report: &Report) -> String {
             format!("{:.2}", phase.max_over_min),
             format!("{:.0}", phase.pollers),
             format!("{:.0}", phase.tasks_per_second),
+            phase.throttle_policy.into(),
+            format!("{} ms", phase.quiet_lag_p99_ms),
         ]
     };
     let rows = [("before", &report.before), ("after", &report.after)].map(row);
-    format!("\n{}", table(["", "POLICY", "POLLER SHARES", "MAX/MIN", "POLLERS", "TASKS/S"], rows))
+    format!(
+        "\n{}",
+        table(
+            [
+                "",
+                "POLLER POLICY",
+                "SHARES",
+                "MAX/MIN",
+                "POLLERS",
+                "TASKS/S",
+                "THROTTLE POLICY",
+                "QUIET LAG P99"
+            ],
+            rows
+        )
+    )
 }

@@ -6,19 +6,15 @@ use std::time::{Duration, Instant, SystemTime};
 use evenkeel_policy::hook::{MemoryEpoch, ThrottleAnswer, ThrottleQuestion};
 use evenkeel_policy::throttle::StreamId;
 
-use crate::runs::{Runs, pool_of};
-use crate::throttle::Throttle;
-use crate::trackers::{LaneKey, Tracked, Trackers};
+use super::health::Evidence;
+use super::runs::{Runs, Step, Work, WorkId, pool_of};
+use super::throttle::Throttle;
+use super::trackers::{ProtocolError, Tracked, Trackers};
 use crate::{
-    Ack, ApplyError, Batch, Config, ListedNamespace, Priority, ProtocolError, Step, StreamStatus, Work,
-    WorkId,
+    Ack, ApplyError, Batch, Config, HeldBy, Lane, LaneStatus, ListedNamespace, Priority, StreamStatus,
 };
 
 /// The receiving side of one stream.
-///
-/// Feed it with the `handle_*` methods. After each, take all the work from [`Stream::poll_work`], and
-/// come back at [`Stream::poll_deadline`]. Once a tick, put [`Stream::question`] to the policy and
-/// send [`Stream::ack`].
 pub struct Stream {
     config: Arc<Config>,
     /// Of the present connection, like `runs`.
@@ -48,9 +44,20 @@ impl Stream {
         }
     }
 
-    /// Whether there is room for another batch. A pause is only advice to the sender; this is the bound.
-    pub fn has_room(&self) -> bool {
-        self.runs.len() < self.config.max_pending_tasks && self.runs.bytes() < self.config.max_pending_bytes
+    pub(super) fn id(&self) -> StreamId {
+        self.totals.id
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.runs.len() < self.config.max_pending_tasks
+    }
+
+    pub(super) fn pending_bytes(&self) -> usize {
+        self.runs.bytes()
+    }
+
+    pub(super) fn list(&self, now: Instant) -> &[String] {
+        self.throttle.list(now)
     }
 
     /// Takes a batch. `wall` is the time of day, to compare with the tasks' creation times.
@@ -66,7 +73,7 @@ impl Stream {
             self.throttle.tenants.handle_arrival(now, &task.namespace_id);
         }
         let Tracked { lane, new_tasks, lane_change } = self.trackers.track(now, batch, wall);
-        if let (LaneKey::Isolated(namespace), Some(change)) = (&lane, lane_change) {
+        if let (Lane::Isolated(namespace), Some(change)) = (&lane, lane_change) {
             self.log_lane(namespace, change);
         }
         // Tracked but never scheduled, these hold the ack back.
@@ -97,32 +104,38 @@ impl Stream {
     }
 
     /// Takes the result of a piece of work. One from before a stop is ignored.
+    ///
+    /// Returns what it says of the applier, if anything: that it works, or that it has failed another task.
     pub fn handle_outcome(
         &mut self,
         now: Instant,
         id: WorkId,
         took: Duration,
         outcome: Result<(), ApplyError>,
-    ) {
+        evidence: Evidence,
+    ) -> Option<bool> {
         let (stream, tenants) = (self.totals.id, &mut self.throttle.tenants);
         if let Err(error) = outcome {
-            let Some(entry) = self.runs.fail(now, id, &error) else { return };
+            let entry = self.runs.fail(now, id, &error, evidence, self.config.max_attempts)?;
             tenants.handle_failure(&entry.work.task.namespace_id, id, took);
-            if entry.is_first_failure() {
+            let is_news = entry.trouble.as_ref()?.failures == 1 && matches!(error, ApplyError::Retry(_));
+            if is_news && !evidence.is_outage {
                 tracing::warn!(%stream, task = entry.work.task.id, error = error.to_string(), "cannot apply a task");
             }
-        } else if let Some(entry) = self.runs.finish(now, id) {
-            let Work { task, step, .. } = &entry.work;
-            self.trackers.finish(&entry.lane, task.id);
-            tenants.handle_finished(now, &task.namespace_id, id, took, *step == Step::Apply);
-            match step {
-                Step::Apply => self.totals.applied += 1,
-                Step::DeadLetter(reason) => {
-                    self.totals.dead_letters += 1;
-                    tracing::error!(%stream, task = task.id, reason, "set a task aside as a dead letter");
-                }
+            return is_news.then_some(false);
+        }
+        let entry = self.runs.finish(now, id)?;
+        let Work { task, step, .. } = &entry.work;
+        self.trackers.finish(&entry.lane, task.id);
+        tenants.handle_finished(now, &task.namespace_id, id, took, *step == Step::Apply);
+        match step {
+            Step::Apply => self.totals.applied += 1,
+            Step::DeadLetter(reason) => {
+                self.totals.dead_letters += 1;
+                tracing::error!(%stream, task = task.id, reason, "set a task aside as a dead letter");
             }
         }
+        (*step == Step::Apply).then_some(true)
     }
 
     /// What to ask the policy. One question is open at a time.
@@ -139,11 +152,11 @@ impl Stream {
     }
 
     /// Names the policy in later log events.
-    pub fn handle_policy_digest(&mut self, digest: String) {
+    pub(super) fn handle_policy_digest(&mut self, digest: String) {
         self.digest = digest;
     }
 
-    /// The ack for this tick, if one can be sent yet. Drops the lanes that have retired and drained.
+    /// An ack, if one can be sent yet. Drops the lanes that have retired and drained.
     pub fn ack(&mut self, now: Instant) -> Option<Ack> {
         for namespace in self.trackers.drop_drained_lanes() {
             self.log_lane(&namespace, "dropped");
@@ -168,16 +181,35 @@ impl Stream {
     }
 
     /// The stream as plain data.
-    pub fn status(&self, now: Instant) -> StreamStatus {
+    pub fn status(&self, now: Instant, wall: SystemTime) -> StreamStatus {
+        let mut lanes = self.trackers.lane_status(wall, self.config.pause_above);
+        for status in &mut lanes {
+            status.namespace = status.lane.namespace_id().and_then(|id| self.config.names.name(id));
+        }
         let named = |id: &String| ListedNamespace { id: id.clone(), name: self.config.names.name(id) };
         StreamStatus {
             connected: self.trackers.has_had_a_batch(),
             tiered: self.trackers.is_tiered(),
             pending: self.trackers.pending(),
             throttled: self.throttle.list(now).iter().map(named).collect(),
-            lanes: self.trackers.lane_status(),
+            held_by: self.held_by(&lanes),
+            lanes,
             ..self.totals.clone()
         }
+    }
+
+    fn held_by(&self, lanes: &[LaneStatus]) -> Option<HeldBy> {
+        let lowest = lanes.iter().filter(|lane| lane.pending > 0).min_by_key(|lane| lane.acked)?;
+        let entry = self.runs.find(&lowest.lane, lowest.acked)?;
+        let namespace_id = entry.work.task.namespace_id.clone();
+        Some(HeldBy {
+            lane: lowest.lane.clone(),
+            task: lowest.acked,
+            namespace: self.config.names.name(&namespace_id),
+            namespace_id,
+            failures: entry.trouble.as_ref().map_or(0, |trouble| trouble.failures),
+            last_error: entry.trouble.as_ref().map(|trouble| trouble.last_error.clone()),
+        })
     }
 
     fn log_lane(&self, namespace: &str, change: &str) {

@@ -5,10 +5,8 @@ use evenkeel_policy::throttle::StreamId;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
-use crate::{Ack, Batch};
+use crate::{Ack, Batch, BoxError};
 
-/// Any error of a transport.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// The receiver's half of a connection. It ends when the receiver is done with it.
 pub type Acks = BoxStream<'static, Ack>;
 /// The sender's half of a connection. After an error or its end, the receiver connects again.
@@ -19,6 +17,11 @@ pub type Batches = BoxStream<'static, Result<Batch, BoxError>>;
 pub trait Source: Send + Sync + 'static {
     /// Opens a stream. The sender speaks first, so this must not wait for an ack.
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError>;
+
+    /// The sending cluster's number of shards, if it says. With a wrong count, some tasks would never come.
+    async fn shards(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// A [`Source`] in the same process, for tests and examples.

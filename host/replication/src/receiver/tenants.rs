@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use evenkeel_policy::hook::whole_millis;
 use evenkeel_policy::throttle::{MAX_NAME_BYTES, MAX_NAMESPACES, Namespace};
 
-use crate::WorkId;
+use super::runs::WorkId;
 
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 

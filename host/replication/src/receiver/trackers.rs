@@ -6,8 +6,8 @@ use std::time::{Instant, SystemTime};
 
 use evenkeel_policy::throttle::MAX_NAME_BYTES;
 
-use crate::tracker::Tracker;
-use crate::{Ack, Batch, LaneStatus, Priority, Task, TierAck, Tiers};
+use super::tracker::Tracker;
+use crate::{Ack, Batch, Lane, LaneStatus, PauseCause, Priority, Task, TierAck, Tiers};
 
 /// A rule that the sender broke. The stream must be closed; nothing of the batch was taken.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,17 +28,8 @@ pub enum ProtocolError {
     TooManyLanes(u32),
 }
 
-/// Which tracker holds a task.
-#[derive(Clone, Debug)]
-pub(crate) enum LaneKey {
-    /// Shared HIGH, and the one lane of a single-stack stream.
-    Shared,
-    Low,
-    Isolated(Arc<str>),
-}
-
 #[derive(Default)]
-struct Lane {
+struct Isolated {
     tracker: Tracker,
     is_retiring: bool,
 }
@@ -49,12 +40,12 @@ pub(crate) struct Trackers {
     is_tiered: Option<bool>,
     shared: Tracker,
     low: Tracker,
-    lanes: BTreeMap<Arc<str>, Lane>,
+    lanes: BTreeMap<Arc<str>, Isolated>,
 }
 
 /// What a batch brought.
 pub(crate) struct Tracked {
-    pub(crate) lane: LaneKey,
+    pub(crate) lane: Lane,
     pub(crate) new_tasks: Vec<Task>,
     pub(crate) lane_change: Option<&'static str>,
 }
@@ -98,8 +89,8 @@ impl Trackers {
         self.is_tiered = Some(batch.priority.is_some());
         let mut lane_change = None;
         let (lane, tracker) = match (batch.lane, batch.priority) {
-            (None, Some(Priority::Low)) => (LaneKey::Low, &mut self.low),
-            (None, _) => (LaneKey::Shared, &mut self.shared),
+            (None, Some(Priority::Low)) => (Lane::Low, &mut self.low),
+            (None, _) => (Lane::High, &mut self.shared),
             (Some(namespace), _) => {
                 let namespace = Arc::<str>::from(namespace);
                 lane_change = match (self.lanes.get(&namespace).map(|lane| lane.is_retiring), batch.retire) {
@@ -110,17 +101,17 @@ impl Trackers {
                 };
                 let lane = self.lanes.entry(namespace.clone()).or_default();
                 lane.is_retiring = batch.retire;
-                (LaneKey::Isolated(namespace), &mut lane.tracker)
+                (Lane::Isolated(namespace), &mut lane.tracker)
             }
         };
         Tracked { lane, new_tasks: tracker.track(now, batch.tasks, batch.watermark, received), lane_change }
     }
 
-    pub(crate) fn finish(&mut self, lane: &LaneKey, id: i64) {
+    pub(crate) fn finish(&mut self, lane: &Lane, id: i64) {
         match lane {
-            LaneKey::Shared => self.shared.finish(id),
-            LaneKey::Low => self.low.finish(id),
-            LaneKey::Isolated(namespace) => {
+            Lane::High => self.shared.finish(id),
+            Lane::Low => self.low.finish(id),
+            Lane::Isolated(namespace) => {
                 self.lanes.get_mut(namespace).into_iter().for_each(|lane| lane.tracker.finish(id))
             }
         }
@@ -150,8 +141,8 @@ impl Trackers {
                 .chain(lanes.values().copied())
                 .min_by_key(|watermark| watermark.id)?,
             tiers: Some(Tiers {
-                high: TierAck { watermark: high, pause: self.pending() - self.low.len() > pause_above },
-                low: TierAck { watermark: low, pause: self.low.len() > pause_above },
+                high: TierAck { watermark: high, pause: self.is_crowded(Priority::High, pause_above) },
+                low: TierAck { watermark: low, pause: self.is_crowded(Priority::Low, pause_above) },
             }),
             throttled: throttled.to_vec(),
             lanes,
@@ -183,12 +174,37 @@ impl Trackers {
         self.shared.len() + self.low.len() + self.lanes.values().map(|lane| lane.tracker.len()).sum::<usize>()
     }
 
-    pub(crate) fn lane_status(&self) -> Vec<LaneStatus> {
-        let status = |(id, lane): (&Arc<str>, &Lane)| LaneStatus {
-            namespace_id: id.to_string(),
-            pending: lane.tracker.len(),
-            retiring: lane.is_retiring,
+    fn is_crowded(&self, priority: Priority, pause_above: usize) -> bool {
+        self.is_tiered()
+            && pause_above
+                < if priority == Priority::Low { self.low.len() } else { self.pending() - self.low.len() }
+    }
+
+    /// The lanes that have had a batch, without their names.
+    pub(crate) fn lane_status(&self, wall: SystemTime, pause_above: usize) -> Vec<LaneStatus> {
+        let isolated =
+            self.lanes.iter().map(|(id, lane)| (Lane::Isolated(id.clone()), &lane.tracker, lane.is_retiring));
+        let crowded = [Priority::High, Priority::Low].map(|priority| self.is_crowded(priority, pause_above));
+        let status = |(lane, tracker, retiring): (Lane, &Tracker, bool)| {
+            let oldest = tracker.low_watermark()?;
+            let age = oldest
+                .time
+                .filter(|_| tracker.len() > 0)
+                .and_then(|created| wall.duration_since(created).ok());
+            Some(LaneStatus {
+                paused: crowded[usize::from(lane == Lane::Low)].then_some(PauseCause::Backlog),
+                lane,
+                namespace: None,
+                acked: oldest.id,
+                pending: tracker.len(),
+                lag_ms: age.unwrap_or_default().as_millis() as u64,
+                retiring,
+            })
         };
-        self.lanes.iter().map(status).collect()
+        [(Lane::High, &self.shared, false), (Lane::Low, &self.low, false)]
+            .into_iter()
+            .chain(isolated)
+            .filter_map(status)
+            .collect()
     }
 }

@@ -4,14 +4,18 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::trackers::LaneKey;
-use crate::{ApplyError, Priority, Task};
+use evenkeel_runtime::shrink_if_sparse;
+
+use super::health::Evidence;
+use crate::{ApplyError, Lane, Priority, Task};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const RETRY_GROWTH: f64 = 1.2;
 const MAX_RETRY: Duration = Duration::from_secs(5);
-const MAX_ATTEMPTS: u32 = 80;
+/// With little other traffic, strikes are rare. This many over this long also end the retries.
+const FEW_STRIKES: u32 = 3;
 const MAX_RETRYING: Duration = Duration::from_secs(600);
+const MAX_ERROR_CHARS: usize = 500;
 /// `SYNC_WORKFLOW_STATE`, which a single-stack receiver treats as LOW.
 const FORCED_REPLICATION: i32 = 7;
 
@@ -38,7 +42,7 @@ pub struct Work {
 pub enum Step {
     /// [`Applier::apply`](crate::Applier::apply).
     Apply,
-    /// [`Applier::dead_letter`](crate::Applier::dead_letter), with this reason.
+    /// [`DeadLetters::put`](crate::DeadLetters::put), with this reason.
     DeadLetter(String),
 }
 
@@ -53,10 +57,18 @@ struct RunKey {
 
 pub(crate) struct Entry {
     pub(crate) work: Work,
-    pub(crate) lane: LaneKey,
+    pub(crate) lane: Lane,
     run: RunKey,
-    failures: u32,
-    first_failure: Option<Instant>,
+    pub(crate) trouble: Option<Box<Trouble>>,
+}
+
+/// How a task has failed.
+pub(crate) struct Trouble {
+    pub(crate) failures: u32,
+    pub(crate) last_error: String,
+    /// The failures that are the task's own, as others applied in between, and when the first was.
+    strikes: Option<(u32, Instant)>,
+    successes_seen: u64,
     is_invalid: bool,
 }
 
@@ -77,8 +89,16 @@ pub(crate) fn pool_of(batch_priority: Option<Priority>, task: &Task) -> Priority
     })
 }
 
+/// About what a task takes in memory, with the copies of its names and its place in each map.
+fn cost(task: &Task) -> usize {
+    const BOOKKEEPING_BYTES: usize = 512;
+    task.size_bytes()
+        + 2 * (task.namespace_id.len() + task.workflow_id.len() + task.run_id.len())
+        + BOOKKEEPING_BYTES
+}
+
 impl Runs {
-    pub(crate) fn push(&mut self, now: Instant, id: WorkId, lane: LaneKey, pool: Priority, task: Task) {
+    pub(crate) fn push(&mut self, now: Instant, id: WorkId, lane: Lane, pool: Priority, task: Task) {
         let run = RunKey {
             pool,
             namespace_id: task.namespace_id.clone(),
@@ -91,10 +111,9 @@ impl Runs {
             self.queued.insert(run.clone(), BTreeSet::new());
             self.due.insert((now, id));
         }
-        self.bytes += task.size_bytes();
+        self.bytes += cost(&task);
         let work = Work { id, task: Arc::new(task), pool, step: Step::Apply };
-        self.entries
-            .insert(id, Entry { work, lane, run, failures: 0, first_failure: None, is_invalid: false });
+        self.entries.insert(id, Entry { work, lane, run, trouble: None });
     }
 
     pub(crate) fn poll_work(&mut self, now: Instant) -> Option<Work> {
@@ -109,35 +128,56 @@ impl Runs {
     /// Lets the run's next task go.
     pub(crate) fn finish(&mut self, now: Instant, id: WorkId) -> Option<Entry> {
         let entry = self.entries.remove(&id)?;
-        self.bytes -= entry.work.task.size_bytes();
+        shrink_if_sparse(&mut self.entries);
+        self.bytes -= cost(&entry.work.task);
         if let Some((_, next)) = self.queued.get_mut(&entry.run).and_then(BTreeSet::pop_first) {
             self.due.insert((now, next));
         } else {
             self.queued.remove(&entry.run);
+            shrink_if_sparse(&mut self.queued);
         }
         Some(entry)
     }
 
     /// Schedules the next step. The run waits behind it.
-    pub(crate) fn fail(&mut self, now: Instant, id: WorkId, error: &ApplyError) -> Option<&Entry> {
+    pub(crate) fn fail(
+        &mut self,
+        now: Instant,
+        id: WorkId,
+        error: &ApplyError,
+        evidence: Evidence,
+        max_strikes: u32,
+    ) -> Option<&Entry> {
         let entry = self.entries.get_mut(&id)?;
-        let growth = RETRY_GROWTH.powi(entry.failures.min(MAX_ATTEMPTS) as i32);
-        let mut delay = FIRST_RETRY.mul_f64(growth).min(MAX_RETRY);
-        entry.failures = entry.failures.saturating_add(1);
-        let is_exhausted =
-            entry.failures >= MAX_ATTEMPTS || now >= *entry.first_failure.get_or_insert(now) + MAX_RETRYING;
+        let first = || Trouble {
+            failures: 0,
+            last_error: String::new(),
+            strikes: None,
+            successes_seen: evidence.successes,
+            is_invalid: false,
+        };
+        let trouble = entry.trouble.get_or_insert_with(|| Box::new(first()));
+        let growth = RETRY_GROWTH.powf(trouble.failures.into()).min(MAX_RETRY.div_duration_f64(FIRST_RETRY));
+        let mut delay = FIRST_RETRY.mul_f64(growth);
+        trouble.failures = trouble.failures.saturating_add(1);
+        trouble.last_error = error.to_string().chars().take(MAX_ERROR_CHARS).collect();
 
         if entry.work.step == Step::Apply {
-            entry.is_invalid = matches!(error, ApplyError::Invalid(_));
-            if entry.is_invalid || is_exhausted {
-                (entry.work.step, delay) = (Step::DeadLetter(error.to_string()), Duration::ZERO);
+            trouble.is_invalid = matches!(error, ApplyError::Invalid(_));
+            if trouble.is_invalid || trouble.strikes_out(now, evidence, max_strikes) {
+                (entry.work.step, delay) = (Step::DeadLetter(trouble.last_error.clone()), Duration::ZERO);
             }
-        } else if !entry.is_invalid {
-            // What fails both steps is likely an outage, and the task may apply once that is over.
+        } else if !trouble.is_invalid {
+            // With nowhere to set it aside, it may yet apply.
             entry.work.step = Step::Apply;
         }
         self.due.insert((now + delay, id));
         Some(entry)
+    }
+
+    /// A scan.
+    pub(crate) fn find(&self, lane: &Lane, task: i64) -> Option<&Entry> {
+        self.entries.values().find(|entry| entry.work.task.id == task && entry.lane == *lane)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -149,8 +189,17 @@ impl Runs {
     }
 }
 
-impl Entry {
-    pub(crate) fn is_first_failure(&self) -> bool {
-        self.failures == 1
+impl Trouble {
+    /// Counts a failed apply. Returns whether the task has had its chances.
+    fn strikes_out(&mut self, now: Instant, evidence: Evidence, max_strikes: u32) -> bool {
+        let have_others_applied =
+            std::mem::replace(&mut self.successes_seen, evidence.successes) < evidence.successes;
+        self.strikes = self.strikes.filter(|_| !evidence.is_outage);
+        if evidence.is_outage || !have_others_applied {
+            return false;
+        }
+        let (strikes, since) = self.strikes.get_or_insert((0, now));
+        *strikes = strikes.saturating_add(1);
+        *strikes >= max_strikes || (*strikes >= FEW_STRIKES && now >= *since + MAX_RETRYING)
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use evenkeel_policy::hook::{MemoryEpoch, ThrottleAnswer, ThrottleMemory, ThrottleQuestion, whole_millis};
 use evenkeel_policy::throttle::{MAX_NAME_BYTES, Namespace, Observation, StreamId};
 
+use super::tenants::Tenants;
+use super::trackers::Trackers;
 use crate::Config;
-use crate::tenants::Tenants;
-use crate::trackers::Trackers;
 
 /// How long the last good list stands while the policy gives no answer.
 const LIST_LIFETIME: Duration = Duration::from_secs(30);

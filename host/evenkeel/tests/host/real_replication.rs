@@ -1,0 +1,147 @@
+//! The real dev server as our sender and as our receiver.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use evenkeel_testbed::{Server, Temporal, succeed};
+use prost::Message;
+use rusqlite::Connection;
+use serde_json::json;
+
+use crate::support::{eventually, post, start_server};
+
+/// No flag turns on global namespaces, but the server obeys its stored record of itself.
+fn start_with_global_namespaces(database: &Path, is_tiered: bool) -> Temporal {
+    const IS_GLOBAL_NAMESPACE_ENABLED: [u8; 2] = [0x48, 0x01];
+    Temporal::start_on(Some(database), &[]).stop();
+    let stored = Connection::open(database).unwrap();
+    let record: Vec<u8> =
+        stored.query_one("SELECT data FROM cluster_metadata_info", [], |row| row.get(0)).unwrap();
+    stored
+        .execute(
+            "UPDATE cluster_metadata_info SET data = ?",
+            [[&record[..], &IS_GLOBAL_NAMESPACE_ENABLED].concat()],
+        )
+        .unwrap();
+    drop(stored);
+    let settings = [
+        r#"system.clusterMetadataRefreshInterval="1s""#,
+        r#"system.namespaceCacheRefreshInterval="1s""#,
+        r#"history.ReplicationStreamSendEmptyTaskDuration="1s""#,
+        r#"history.shardUpdateMinInterval="100ms""#,
+        &format!("history.EnableReplicationTaskTieredProcessing={is_tiered}"),
+    ];
+    Temporal::start_on(Some(database), &settings)
+}
+
+/// Reads a copy, so as to take no lock. `None` if that caught a write halfway.
+fn peek<T: rusqlite::types::FromSql>(database: &Path, query: &str) -> Option<Vec<T>> {
+    let copy = tempfile::tempdir().unwrap();
+    for suffix in ["", "-wal"] {
+        let _ = std::fs::copy(
+            format!("{}{suffix}", database.display()),
+            copy.path().join(format!("copy{suffix}")),
+        );
+    }
+    Connection::open(copy.path().join("copy"))
+        .ok()?
+        .prepare(query)
+        .ok()?
+        .query_map([], |row| row.get(0))
+        .ok()?
+        .collect::<Result<_, _>>()
+        .ok()
+}
+
+/// The overall ack that the server has stored for cluster 2, shard 1.
+fn stored_ack(database: &Path) -> Option<i64> {
+    #[derive(Message)]
+    struct Shard {
+        #[prost(btree_map = "int32, bytes", tag = 17)]
+        queues: BTreeMap<i32, Vec<u8>>,
+    }
+    #[derive(Message)]
+    struct Queue {
+        #[prost(btree_map = "int64, bytes", tag = 1)]
+        readers: BTreeMap<i64, Vec<u8>>,
+    }
+    #[derive(Message)]
+    struct FirstField {
+        #[prost(bytes, repeated, tag = 1)]
+        values: Vec<Vec<u8>>,
+    }
+    #[derive(Message)]
+    struct Key {
+        #[prost(int64, tag = 2)]
+        task_id: i64,
+    }
+    const REPLICATION_QUEUE: i32 = 3;
+
+    let shard = Shard::decode(&peek::<Vec<u8>>(database, "SELECT data FROM shards")?.pop()?[..]).ok()?;
+    let reader =
+        Queue::decode(&shard.queues.get(&REPLICATION_QUEUE)?[..]).ok()?.readers.remove(&(2 << 32 | 1))?;
+    // The first scope, its range, and that range's start.
+    let key = (0..3)
+        .try_fold(reader, |message, _| FirstField::decode(&message[..]).ok()?.values.into_iter().next())?;
+    Some(Key::decode(&key[..]).ok()?.task_id)
+}
+
+async fn check_it_receives(ours: &Server) {
+    // `SYNC_SHARD_STATUS`, with its empty attributes, which a receiver accepts for any namespace.
+    let tasks = json!(vec![json!({ "task_type": 3, "namespace_id": "any", "payload": "KgA=" }); 600]);
+    assert_eq!(post(ours, "/v1/replication/tasks", &tasks).0, 200);
+    let stream = || ours.json(&["replication", "status"])["sending"][0].take();
+    eventually("Temporal acks our tasks", || stream()["ready_through"] == 600).await;
+    let stream = stream();
+    assert_eq!((&stream["connected"], &stream["isolation"]), (&json!(true), &json!(false)), "{stream}");
+    assert_eq!(stream["lanes"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs the Temporal dev server"]
+async fn temporal_takes_our_stream_and_we_take_its_across_a_kill() {
+    for is_tiered in [false, true] {
+        let directory = tempfile::tempdir().unwrap();
+        let database = directory.path().join("temporal.db");
+        let temporal = start_with_global_namespaces(&database, is_tiered);
+        let cli = |line: &str| Temporal::cli(&temporal.address, &Vec::from_iter(line.split(' ')));
+        let flags =
+            ["--replicate-from", &temporal.address, "--set=replication.receivers=[{cluster_id=1, shards=1}]"];
+        let mut ours = start_server(&flags);
+        succeed(&mut cli(&format!(
+            "operator cluster upsert --frontend-address {} --enable-connection --enable-replication",
+            ours.listen
+        )));
+        let create = "operator namespace create -n global --global --active-cluster active --cluster active --cluster evenkeel";
+        eventually("Temporal knows our cluster", || cli(create).output().unwrap().status.success()).await;
+        check_it_receives(&ours).await;
+        // It sends a new receiver only what comes after its first ack.
+        eventually("Temporal stores a first ack", || stored_ack(&database).is_some()).await;
+        assert_eq!(ours.json(&["replication", "status"])["receiving"][0]["tiered"], is_tiered);
+
+        let mut made = BTreeSet::new();
+        for workflow in 0..12 {
+            let start =
+                format!("workflow start -n global --type any --task-queue any --workflow-id {workflow}");
+            eventually("a workflow starts", || cli(&start).output().unwrap().status.success()).await;
+            eventually("its task is stored", || {
+                made.extend(
+                    peek::<i64>(&database, "SELECT task_id FROM replication_tasks").unwrap_or_default(),
+                );
+                made.len() > workflow
+            })
+            .await;
+            if workflow == 5 {
+                ours = ours.kill_and_restart(&flags);
+            }
+        }
+        eventually("Temporal stores our ack of every task", || stored_ack(&database) > made.last().copied())
+            .await;
+        let journal = ours.json(&["journal"]);
+        let kept = BTreeSet::from_iter(
+            journal.as_array().unwrap().iter().map(|entry| entry["task"]["id"].as_i64().unwrap()),
+        );
+        println!("tiered: {is_tiered}; {} tasks made, {} in the journal", made.len(), kept.len());
+        assert_eq!(kept, made);
+    }
+}

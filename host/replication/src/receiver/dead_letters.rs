@@ -1,0 +1,114 @@
+//! Tasks that were set aside, and what an operator can do with them.
+
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use evenkeel_policy::throttle::StreamId;
+use serde::{Deserialize, Serialize};
+
+use crate::{BoxError, Receiver, Task};
+
+/// A durable, bounded store for tasks that cannot be applied.
+#[async_trait]
+pub trait DeadLetters: Send + Sync + 'static {
+    /// Keeps the task, once however often it comes. After an error, as when the store is full, the task
+    /// holds back the ack and is offered again.
+    async fn put(&self, stream: StreamId, task: &Task, reason: &str) -> Result<(), BoxError>;
+
+    /// The next letters after this number, in order: as many as is convenient, and none only at the end.
+    async fn list(&self, after: i64) -> Result<Vec<DeadLetter>, BoxError>;
+
+    /// Deletes these letters.
+    async fn remove(&self, numbers: Vec<i64>) -> Result<(), BoxError>;
+}
+
+/// A task that was set aside.
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    /// Positive, rising, and never used again.
+    pub number: i64,
+    /// Where it came.
+    pub stream: StreamId,
+    /// The task.
+    pub task: Task,
+    /// Its last error.
+    pub reason: String,
+    /// When it was set aside.
+    pub at: SystemTime,
+}
+
+/// Which dead letters to act on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DeadLetterChoice {
+    /// Every one.
+    All,
+    /// Those with these numbers.
+    Numbers(Vec<i64>),
+    /// Those of the namespace with this id or name.
+    Namespace(String),
+}
+
+/// The result of [`Receiver::retry_dead_letters`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retried {
+    /// These are gone from the store.
+    pub applied: u64,
+    /// These stay.
+    pub failed: u64,
+    /// Why the last of those failed.
+    pub last_error: Option<String>,
+}
+
+impl Receiver {
+    /// See [`DeadLetters::list`].
+    pub async fn dead_letters(&self, after: i64) -> Result<Vec<DeadLetter>, BoxError> {
+        self.shared.dead_letters()?.list(after).await
+    }
+
+    /// Gives the chosen letters to the applier again, oldest first and one at a time.
+    pub async fn retry_dead_letters(&self, choice: &DeadLetterChoice) -> Result<Retried, BoxError> {
+        let (mut retried, mut after) = (Retried::default(), 0);
+        while let Some(letters) = self.next_chosen(choice, &mut after).await? {
+            for DeadLetter { number, stream, task, .. } in letters {
+                if let Err(error) = self.shared.apply(stream, &task).await {
+                    (retried.failed, retried.last_error) = (retried.failed + 1, Some(error.to_string()));
+                } else {
+                    self.shared.dead_letters()?.remove(vec![number]).await?;
+                    retried.applied += 1;
+                }
+            }
+        }
+        Ok(retried)
+    }
+
+    /// Deletes the chosen letters for good, and returns how many there were.
+    pub async fn purge_dead_letters(&self, choice: &DeadLetterChoice) -> Result<u64, BoxError> {
+        let (mut purged, mut after) = (0, 0);
+        while let Some(letters) = self.next_chosen(choice, &mut after).await? {
+            purged += letters.len() as u64;
+            self.shared.dead_letters()?.remove(letters.iter().map(|letter| letter.number).collect()).await?;
+        }
+        Ok(purged)
+    }
+
+    async fn next_chosen(
+        &self,
+        choice: &DeadLetterChoice,
+        after: &mut i64,
+    ) -> Result<Option<Vec<DeadLetter>>, BoxError> {
+        let mut letters = self.dead_letters(*after).await?;
+        let Some(last) = letters.last() else { return Ok(None) };
+        *after = last.number;
+        letters.retain(|DeadLetter { number, task: Task { namespace_id, .. }, .. }| match choice {
+            DeadLetterChoice::All => true,
+            DeadLetterChoice::Numbers(numbers) => numbers.contains(number),
+            DeadLetterChoice::Namespace(wanted) => {
+                wanted == namespace_id || self.shared.config.names.name(namespace_id).as_ref() == Some(wanted)
+            }
+        });
+        Ok(Some(letters))
+    }
+}

@@ -1,0 +1,91 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shards;
+
+/// A sender's receivers and bounds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// This cluster's initial failover version. Default 1.
+    pub cluster_id: u32,
+    /// No other cluster is served, and a task is kept until all of these have acked it. By default,
+    /// cluster 2 with one shard.
+    pub receivers: Vec<Remote>,
+    /// Whether a receiver that supports lanes gets them. Default on.
+    pub isolation: bool,
+    /// The most namespaces that are isolated on one stream. Default 100.
+    pub max_lanes: usize,
+    /// A stream that is not acked for this long is ended. Default 10 s.
+    pub liveness_timeout: Duration,
+    /// The newest tasks are kept in memory for all lanes to read, up to this over all shards. Default 64 MiB.
+    pub buffer_bytes: usize,
+}
+
+/// A receiving cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remote {
+    /// Its initial failover version.
+    pub cluster_id: u32,
+    /// This count and the log's must divide one another.
+    pub shards: u32,
+}
+
+/// One stream, as its sender names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReceiverId {
+    /// The shard of the log, from 1.
+    pub source_shard: u32,
+    /// The receiving cluster's initial failover version.
+    pub cluster: u32,
+    /// The receiving shard, from 1.
+    pub shard: u32,
+}
+
+impl fmt::Display for ReceiverId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}>{}/{}", self.source_shard, self.cluster, self.shard)
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster_id: 1,
+            receivers: vec![Remote { cluster_id: 2, shards: 1 }],
+            isolation: true,
+            max_lanes: 100,
+            liveness_timeout: Duration::from_secs(10),
+            buffer_bytes: 64 << 20,
+        }
+    }
+}
+
+impl Config {
+    /// Says which setting is out of range for a log of this many shards, if one is.
+    pub fn check(&self, log_shards: u32) -> Result<(), String> {
+        self.receivers.iter().try_for_each(|remote| shards::check(log_shards, remote.shards))?;
+        let ids = BTreeSet::from_iter(
+            self.receivers.iter().map(|remote| remote.cluster_id).chain([self.cluster_id]),
+        );
+        if self.receivers.is_empty() {
+            Err("a sender needs a receiver; add one to `replication.receivers`".into())
+        } else if ids.len() <= self.receivers.len()
+            || ids.iter().any(|id| !(1..=i32::MAX as u32).contains(id))
+        {
+            Err("`replication.cluster_id` and the ids in `replication.receivers` must be different, positive 32-bit integers".into())
+        } else if self.liveness_timeout.is_zero() {
+            Err("the sender's liveness timeout must be above 0".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn shards_of(&self, cluster: u32) -> Option<u32> {
+        self.receivers.iter().find(|remote| remote.cluster_id == cluster).map(|remote| remote.shards)
+    }
+}

@@ -1,0 +1,58 @@
+//! Which shard a task belongs to, and which shards of two clusters talk to each other. Shards count from 1.
+
+use crate::Task;
+
+const MAX_SHARDS: u32 = 16_384;
+
+/// Temporal's rule.
+pub(crate) fn shard_of(task: &Task, shards: u32) -> u32 {
+    if shards == 1 {
+        return 1;
+    }
+    farmhash::fingerprint32(format!("{}_{}", task.namespace_id, task.workflow_id).as_bytes()) % shards + 1
+}
+
+/// The source shard and the receiving shard of each stream.
+pub(crate) fn pairs(source: u32, receiving: u32) -> impl Iterator<Item = (u32, u32)> {
+    (0..source.max(receiving)).map(move |index| (index % source + 1, index % receiving + 1))
+}
+
+pub(crate) fn check(source: u32, receiving: u32) -> Result<(), String> {
+    if [source, receiving].iter().any(|count| !(1..=MAX_SHARDS).contains(count)) {
+        Err(format!(
+            "`replication.shards`, and each count of a peer's shards, must be from 1 to {MAX_SHARDS}"
+        ))
+    } else if !source.max(receiving).is_multiple_of(source.min(receiving)) {
+        Err(format!("{source} shards cannot replicate to {receiving}; one count must divide the other"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Values from the C++ implementation, one for each of its length classes.
+    #[test]
+    fn the_hash_is_farmhashs_fingerprint() {
+        let texts =
+            ["", "abc", "abcdefghij", "namespace_workflow", "Discard medicine more than two years old."];
+        assert_eq!(
+            texts.map(|text| farmhash::fingerprint32(text.as_bytes())),
+            [0xdc56d17a, 0x2f635ec7, 0xf2669361, 0xd4968e99, 0xe273108f]
+        );
+    }
+
+    #[test]
+    fn every_task_has_exactly_one_stream_whichever_side_has_more_shards() {
+        for (source, receiving) in [(1, 4), (8, 2), (3, 6), (4, 4)] {
+            for workflow in 0..200 {
+                let task = Task::new(0, "namespace", workflow.to_string(), "");
+                let own = (shard_of(&task, source), shard_of(&task, receiving));
+                assert_eq!(pairs(source, receiving).filter(|pair| *pair == own).count(), 1);
+            }
+        }
+        assert!(check(4, 6).unwrap_err().contains("must divide") && check(0, 1).is_err());
+    }
+}

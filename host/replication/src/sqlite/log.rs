@@ -1,0 +1,167 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use evenkeel_runtime::sqlite::{Database, Schema};
+use rusqlite::{Connection, OptionalExtension};
+use tokio::sync::Notify;
+
+use super::{DELETE_AT_ONCE, insert, task_columns};
+use crate::sender::log::{FIRST_ID, admit};
+use crate::sender::{Page, Read, ReceiverId, TaskLog};
+use crate::shards::{self, shard_of};
+use crate::{BoxError, Task};
+
+const SCHEMA: Schema = Schema {
+    name: "task log",
+    id: *b"EKlo",
+    steps: &[concat!(
+        "CREATE TABLE tasks (",
+        task_columns!(),
+        ", shard INTEGER NOT NULL, UNIQUE (shard, task_id)) STRICT;
+         CREATE INDEX tasks_by_namespace ON tasks (shard, namespace_id, task_id);
+         CREATE TABLE shards (shard INTEGER PRIMARY KEY, next_id INTEGER NOT NULL) STRICT;
+         CREATE TABLE cursors (
+             source_shard INTEGER, cluster INTEGER, shard INTEGER, cursors BLOB NOT NULL,
+             PRIMARY KEY (source_shard, cluster, shard)) STRICT;"
+    )],
+};
+
+/// A [`TaskLog`] in an SQLite file. Concurrent appends share one commit. Clones share the file.
+#[derive(Clone)]
+pub struct SqliteLog {
+    database: Arc<Database>,
+    /// By shard. It is told before the commit, so whoever wakes asks the database.
+    appended: Arc<[Notify]>,
+}
+
+impl SqliteLog {
+    /// Opens the file, or creates it. A log keeps the number of shards that it was created with.
+    pub async fn open(path: impl AsRef<Path>, shards: u32) -> Result<Self, BoxError> {
+        shards::check(shards, 1)?;
+        let database = Arc::new(Database::open(Some(path.as_ref()), &SCHEMA)?);
+        let count = move |database: &Connection| match database.query_one(
+            "SELECT count(*) FROM shards",
+            [],
+            |row| row.get(0),
+        )? {
+            0 => (1..=shards).try_for_each(|shard| set_end(database, shard, FIRST_ID)).map(|()| shards),
+            found => Ok(found),
+        };
+        let (found, path) = (database.call(count).await?, path.as_ref().display());
+        if found != shards {
+            return Err(format!(
+                "the task log {path} has {found} shards, and not {shards}; set `replication.shards` back"
+            )
+            .into());
+        }
+        Ok(Self { database, appended: (0..shards).map(|_| Notify::new()).collect() })
+    }
+}
+
+fn end(database: &Connection, shard: u32) -> rusqlite::Result<i64> {
+    database
+        .prepare_cached("SELECT next_id FROM shards WHERE shard = ?")?
+        .query_row([shard], |row| row.get(0))
+}
+
+fn set_end(database: &Connection, shard: u32, end: i64) -> rusqlite::Result<()> {
+    database.prepare_cached("REPLACE INTO shards VALUES (?, ?)")?.execute((shard, end)).map(drop)
+}
+
+#[async_trait]
+impl TaskLog for SqliteLog {
+    fn shards(&self) -> u32 {
+        self.appended.len() as u32
+    }
+
+    async fn append(&self, tasks: Vec<Task>) -> Result<Vec<(u32, i64)>, BoxError> {
+        let tasks: Vec<_> =
+            tasks.into_iter().map(|task| admit(task, SystemTime::now())).collect::<Result<_, _>>()?;
+        let (shards, appended) = (self.shards(), self.appended.clone());
+        let append = move |database: &Connection| {
+            let statement = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            let (mut ends, mut places) = (BTreeMap::new(), Vec::with_capacity(tasks.len()));
+            for mut task in tasks {
+                let shard = shard_of(&task, shards);
+                task.id = ends.get(&shard).map_or_else(|| end(database, shard), |&end| Ok(end))?;
+                insert(database, statement, &task, &[&shard])?;
+                ends.insert(shard, task.id + 1);
+                places.push((shard, task.id));
+            }
+            for (shard, end) in ends {
+                set_end(database, shard, end)?;
+                appended[shard as usize - 1].notify_waiters();
+            }
+            Ok(places)
+        };
+        Ok(self.database.call(append).await?)
+    }
+
+    async fn end_above(&self, shard: u32, known: i64) -> Result<i64, BoxError> {
+        loop {
+            let appended = self.appended[shard as usize - 1].notified();
+            let end = self.database.call(move |database| end(database, shard)).await?;
+            if end > known {
+                return Ok(end);
+            }
+            appended.await;
+        }
+    }
+
+    async fn read(&self, shard: u32, read: &Read) -> Result<Page, BoxError> {
+        let read = read.clone();
+        let page = move |database: &Connection| {
+            let mut query = database.prepare_cached(match read.namespace_id {
+                Some(_) => "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND namespace_id = ?3 ORDER BY task_id",
+                None => "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND ?3 IS NULL ORDER BY task_id",
+            })?;
+            let tasks = query.query_map((shard, read.from, read.namespace_id.as_deref()), |row| {
+                super::task(row).map(Arc::new)
+            })?;
+            read.page(tasks, end(database, shard)?)
+        };
+        Ok(self.database.call(page).await?)
+    }
+
+    async fn delete_below(&self, shard: u32, id: i64) -> Result<(), BoxError> {
+        let delete = move |database: &Connection| {
+            let statement = "DELETE FROM tasks WHERE rowid IN (SELECT rowid FROM tasks WHERE shard = ? AND task_id < ? LIMIT ?)";
+            database.prepare_cached(statement)?.execute((shard, id, DELETE_AT_ONCE as i64))
+        };
+        while self.database.call(delete).await? == DELETE_AT_ONCE {}
+        Ok(())
+    }
+
+    async fn cursors(
+        &self,
+        ReceiverId { source_shard, cluster, shard }: ReceiverId,
+    ) -> Result<Option<Bytes>, BoxError> {
+        let load = move |database: &Connection| {
+            let mut query = database.prepare_cached(
+                "SELECT cursors FROM cursors WHERE (source_shard, cluster, shard) = (?, ?, ?)",
+            )?;
+            query
+                .query_row((source_shard, cluster, shard), |row| row.get::<_, Vec<u8>>(0).map(Bytes::from))
+                .optional()
+        };
+        Ok(self.database.call(load).await?)
+    }
+
+    async fn save_cursors(
+        &self,
+        ReceiverId { source_shard, cluster, shard }: ReceiverId,
+        cursors: Bytes,
+    ) -> Result<(), BoxError> {
+        let save = move |database: &Connection| {
+            database
+                .prepare_cached("REPLACE INTO cursors VALUES (?, ?, ?, ?)")?
+                .execute((source_shard, cluster, shard, &cursors[..]))
+                .map(drop)
+        };
+        Ok(self.database.call(save).await?)
+    }
+}
