@@ -43,3 +43,60 @@ need_python() {
         cp scripts/requirements.txt "$tools/python/"
     fi
 }
+
+# Sets EVENKEEL_NODE_MODULES to the packages that scripts/js pins.
+need_node_modules() {
+    export EVENKEEL_NODE_MODULES="$tools/js/node_modules"
+    command -v npm >/dev/null || { echo "The checks need Node 20 or newer, with npm." >&2; exit 2; }
+    mkdir -p "$tools/js"
+    # The eslint config finds its imports only beside node_modules.
+    cp scripts/js/{package.json,package-lock.json,eslint.config.js} "$tools/js/"
+    if ! cmp -s scripts/js/package-lock.json "$tools/js/installed.json"; then
+        (cd "$tools/js" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error)
+        cp scripts/js/package-lock.json "$tools/js/installed.json"
+    fi
+}
+
+# Sets EVENKEEL_CHROMIUM, and EVENKEEL_NODE_MODULES for the Playwright that drives it.
+need_browser() {
+    need_node_modules
+    if ! EVENKEEL_CHROMIUM=$(command -v "${EVENKEEL_CHROMIUM:-chromium}" || command -v chromium-browser); then
+        if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+            echo "The tests need Chromium: put \`chromium\` on PATH, or set EVENKEEL_CHROMIUM." >&2
+            exit 2
+        fi
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium
+        EVENKEEL_CHROMIUM=$(command -v chromium)
+    fi
+    export EVENKEEL_CHROMIUM
+}
+
+# Sets EVENKEEL_PROMTOOL. It is unpacked from Debian's package, as conda-forge's Prometheus comes without it.
+need_promtool() {
+    EVENKEEL_PROMTOOL=$(command -v promtool || echo "$tools/promtool/usr/bin/promtool")
+    export EVENKEEL_PROMTOOL
+    if [ ! -x "$EVENKEEL_PROMTOOL" ]; then
+        command -v apt-get >/dev/null ||
+            { echo "The checks need Prometheus's \`promtool\` on PATH." >&2; exit 2; }
+        [ "$(id -u)" != 0 ] || apt-get update -qq
+        # Newer releases give it a package of its own.
+        local package=promtool
+        apt-cache show $package >/dev/null 2>&1 || package=prometheus
+        mkdir -p "$tools/promtool"
+        (cd "$tools/promtool" && apt-get download -qq $package && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+    fi
+}
+
+# Sets EVENKEEL_REGISTRY to Debian's OCI registry, and EVENKEEL_ORAS to the client that publishes to it.
+need_registry() {
+    EVENKEEL_REGISTRY=$(command -v docker-registry || echo "$tools/registry/usr/bin/docker-registry")
+    EVENKEEL_ORAS=$(command -v oras || echo "$tools/oras/bin/oras")
+    export EVENKEEL_REGISTRY EVENKEEL_ORAS
+    [ -x "$EVENKEEL_REGISTRY" ] || unpack_debian "$tools/registry" docker-registry
+    if [ ! -x "$EVENKEEL_ORAS" ]; then
+        command -v micromamba >/dev/null ||
+            { echo "The tests need \`oras\`: put it on PATH, or install micromamba." >&2; exit 2; }
+        conda_forge "$tools/oras" oras
+    fi
+}

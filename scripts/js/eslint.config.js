@@ -4,6 +4,7 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  // Only the dashboard gets globals: a policy has none beyond the language's own.
+  // A policy gets no globals: it has none beyond the language's own.
   { files: ["host/server/dashboard/**/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["host/evenkeel/tests/browser/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
 ];

@@ -1,0 +1,66 @@
+// How figures and changes are written.
+
+/** @import { Change, Scope, Stage, Version } from "./api.js" */
+
+const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+
+/** @param {number | null} value */
+export const number = (value) => (value === null ? "–" : NUMBER.format(value));
+
+/** @param {number} value @param {string} noun */
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {number | null} ms */
+export function duration(ms) {
+  if (ms === null) return "–";
+  if (ms < 1000) return `${number(ms < 10 ? ms : Math.round(ms))} ms`;
+  return ms < 120_000 ? `${number(Math.round(ms / 10) / 100)} s` : `${number(Math.round(ms / 6000) / 10)} min`;
+}
+
+/** @param {number} at */
+export const clock = (at) => CLOCK.format(at);
+
+/** @param {number} at */
+export const moment = (at) => `${DAY.format(at)} ${clock(at)}`;
+
+/** @param {Version} version */
+export const version = ({ name, number }) => `${name} v${number}`;
+
+/** @param {Scope} scope */
+export const scope = ({ namespace, queue }) => `${namespace}/${queue}`;
+
+/** @param {Stage} stage */
+export const stage = (stage) => (stage === "shadow" ? "shadow" : `canary at ${stage.canary} %`);
+
+/** @param {Change} entry */
+export function change(entry) {
+  switch (entry.change) {
+    case "uploaded":
+    case "promoted":
+      return `${entry.change} ${version(entry.active)}`;
+    case "staged":
+      return `started ${version(entry.candidate)} as a ${stage(entry.stage)}`;
+    case "rolled_back":
+      return `rolled back from v${entry.from}`;
+    case "withdrawn":
+      return `withdrew v${entry.from}: ${entry.reason}`;
+    case "superseded":
+      return `dropped the candidate, v${entry.from}`;
+    case "unbound":
+      return "ended the binding";
+    default:
+      return entry.change;
+  }
+}
+
+/** @param {string} text */
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {Change[]} entries */
+export const outcome = (entries) =>
+  entries.map((entry) => `${capitalized(entry.hook)}: ${change(entry)}.`).join(" ") || "Nothing changed.";
+
+/** @param {unknown} error */
+export const failure = (error) => (error instanceof Error ? error.message : String(error));
