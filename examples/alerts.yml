@@ -40,6 +40,12 @@ groups:
         annotations:
           summary: Policies have been paused for an hour. Resume them when it is safe.
       # For hosts that follow one file, scraped as one job.
+      - alert: EvenkeelNotFollowing
+        expr: evenkeel_follow_in_sync == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The host cannot do as its followed file says. Its log says why.
       - alert: EvenkeelHostsDisagree
         expr: count by (job, hook) (count by (job, hook, digest) (evenkeel_policy_active)) > 1
         for: 15m

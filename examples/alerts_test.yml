@@ -62,6 +62,17 @@ tests:
               summary: The host withdrew a poller version. The history says why.
   - interval: 1m
     input_series:
+      - {series: 'evenkeel_follow_in_sync', values: 0x30}
+    alert_rule_test:
+      - {alertname: EvenkeelNotFollowing, eval_time: 10m}
+      - alertname: EvenkeelNotFollowing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The host cannot do as its followed file says. Its log says why.
+  - interval: 1m
+    input_series:
       - {series: 'evenkeel_policy_paused', values: 1x70}
     alert_rule_test:
       - {alertname: EvenkeelPoliciesPaused, eval_time: 50m}

@@ -7,6 +7,18 @@ conda_forge() {
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# Unpacks into a directory the first of these packages that exists. Installing it would start a service.
+unpack_debian() {
+    command -v apt-get >/dev/null || { echo "The checks need \`$2\` on PATH." >&2; exit 2; }
+    [ "$(id -u)" != 0 ] || apt-get update -qq
+    local package
+    for package in "${@:2}"; do
+        if apt-cache show "$package" 2>/dev/null | grep '^Filename:' >/dev/null; then break; fi
+    done
+    mkdir -p "$1"
+    (cd "$1" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}
+
 # Sets EVENKEEL_CARGO to a cargo that can build for Wasm.
 need_wasm_target() {
     local target=wasm32-unknown-unknown version=1.96.0
@@ -76,16 +88,8 @@ need_browser() {
 need_promtool() {
     EVENKEEL_PROMTOOL=$(command -v promtool || echo "$tools/promtool/usr/bin/promtool")
     export EVENKEEL_PROMTOOL
-    if [ ! -x "$EVENKEEL_PROMTOOL" ]; then
-        command -v apt-get >/dev/null ||
-            { echo "The checks need Prometheus's \`promtool\` on PATH." >&2; exit 2; }
-        [ "$(id -u)" != 0 ] || apt-get update -qq
-        # Newer releases give it a package of its own.
-        local package=promtool
-        apt-cache show $package >/dev/null 2>&1 || package=prometheus
-        mkdir -p "$tools/promtool"
-        (cd "$tools/promtool" && apt-get download -qq $package && dpkg-deb --extract ./*.deb . && rm ./*.deb)
-    fi
+    # Newer releases give it a package of its own.
+    [ -x "$EVENKEEL_PROMTOOL" ] || unpack_debian "$tools/promtool" promtool prometheus
 }
 
 # Sets EVENKEEL_REGISTRY to Debian's OCI registry, and EVENKEEL_ORAS to the client that publishes to it.

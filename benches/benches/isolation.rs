@@ -21,6 +21,7 @@ const APPLY_TIME: Duration = Duration::from_millis(4);
 const QUIET_SHARE: f64 = 0.3;
 const BASELINE: Duration = Duration::from_secs(20);
 const AFTERMATH: Duration = Duration::from_secs(20);
+const HELD_UP: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
@@ -127,7 +128,9 @@ async fn watch(host: &Host, applier: &TimedApplier, count: u64) -> Outcome {
         if applier.noisy_applied() < count {
             outcome.drained = began.elapsed();
         }
-        if applier.noisy_applied() < count || lanes.iter().any(|lane| lane.lag_ms > 1000) {
+        if applier.noisy_applied() < count
+            || lanes.iter().any(|lane| Duration::from_millis(lane.lag_ms) > HELD_UP)
+        {
             last_lagging = Instant::now();
         }
     }
@@ -143,6 +146,15 @@ impl Outcome {
         .unwrap_or_default()
     }
 
+    /// When the flood, and the quiet tasks that it had held up, were all applied.
+    fn cleared(&self) -> Duration {
+        self.lags
+            .iter()
+            .filter(|(_, lag)| *lag > HELD_UP)
+            .filter_map(|(at, lag)| Some((*at)? + *lag))
+            .fold(self.drained, Duration::max)
+    }
+
     /// Of the quiet tasks that were appended from then until the flood had drained.
     fn p99_from(&self, from: Duration) -> Duration {
         self.p99(|at| at.is_some_and(|at| (from..self.drained).contains(&at)))
@@ -155,10 +167,12 @@ fn report(case: &str, outcomes: &[Outcome]) {
     for (Variant { name, .. }, outcome) in VARIANTS.iter().zip(outcomes) {
         let (calm, whole) = (outcome.p99(|at| at.is_none()), outcome.p99_from(Duration::ZERO));
         println!(
-            "{name:19} quiet p99 {calm:.1?} with no flood, {whole:.1?} over the whole flood ({:.2}x better); drained in {:.1?} ({:.2}x)",
+            "{name:19} quiet p99 {calm:.1?} with no flood, {whole:.1?} over the whole flood ({:.2}x better); flood applied in {:.1?} ({:.2}x), whole backlog in {:.1?} ({:.2}x)",
             stock.p99_from(Duration::ZERO).div_duration_f64(whole),
             outcome.drained,
             outcome.drained.div_duration_f64(stock.drained),
+            outcome.cleared(),
+            outcome.cleared().div_duration_f64(stock.cleared()),
         );
         if let Some(isolated) = outcome.isolated {
             let (lag, merged) = (

@@ -36,7 +36,12 @@ impl Builtin {
         }
     }
 
-    pub(crate) fn default_for(hook: Hook) -> Self {
+    pub(crate) fn is(component: &[u8]) -> bool {
+        Self::ALL.iter().any(|builtin| builtin.component() == component)
+    }
+
+    /// The one that a hook runs until something is uploaded.
+    pub fn default_for(hook: Hook) -> Self {
         match hook {
             Hook::Poller => Self::FairShare,
             Hook::Throttle => Self::NoisyNeighbor,

@@ -1,4 +1,4 @@
-//! Changes of version. Each is prepared, then stored, then published; no call waits for any of it.
+//! Carries out a change of the state: loads what it needs, stores it, and publishes it. No call waits for any of that.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -9,237 +9,320 @@ use std::time::SystemTime;
 use crossbeam_utils::sync::Unparker;
 use evenkeel_policy::hook::MemoryEpoch;
 
-use crate::health::MAX_FAULTS;
-use crate::lineage::Lineages;
-use crate::live::{Active, LiveHook, Runnable};
-use crate::sandbox::{Program, Sandbox};
-use crate::{
-    Budgets, Builtin, Change, Digest, Error, HistoryEntry, Hook, PerHook, PolicyStore, Settings, Version,
-};
+use crate::library::Library;
+use crate::live::{LiveHook, Outlet, Routes, Runnable, Running, ShadowJob};
+use crate::state::{Event, State};
+use crate::{Action, Change, Error, HistoryEntry, Hook, Origin, PerHook, Refusal, Scope, Stage, Upload};
+
+/// By hook and version number.
+type Cast = HashMap<(Hook, u64), Arc<Running>>;
 
 pub(crate) struct Control {
     pub(crate) hooks: PerHook<Arc<LiveHook>>,
-    pub(crate) lineages: Lineages,
-    /// Of versions that are no longer active.
+    pub(crate) state: State,
+    pub(crate) library: Library,
+    cast: Cast,
+    epochs: u64,
+    /// Of versions that no longer run.
     past_memory_discards: PerHook<u64>,
-    library: Library,
+}
+
+/// A change that is ready to publish.
+struct Draft {
+    state: State,
+    cast: Cast,
+    events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Urgency {
+    /// It happens whole and stored, or not at all.
+    Deliberate,
+    /// It must happen, even if the store fails.
+    Forced,
 }
 
 impl Control {
     pub(crate) fn open(
-        sandbox: Arc<Sandbox>,
-        mut store: Box<dyn PolicyStore>,
-        waker: &Unparker,
+        mut library: Library,
+        state: State,
+        supervisor: &Unparker,
+        shadows: &Outlet<ShadowJob>,
     ) -> Result<Self, Error> {
-        let state = store.load_state().map_err(Error::Store)?;
-        let stored = state.map_or_else(|| Ok(Lineages::default()), |bytes| Lineages::decode(&bytes))?;
-        let mut library = Library { sandbox, store, compiled: HashMap::new() };
-        let mut lineages = stored.clone();
-        let mut resume = |hook| {
-            let (policy, number) = library.newest_that_loads(&mut lineages, hook, None)?;
-            Ok::<_, Error>(Arc::new(LiveHook::new(
-                Active::new(policy, number, MemoryEpoch(1)),
-                waker.clone(),
-            )))
-        };
-        let hooks = PerHook { poller: resume(Hook::Poller)?, throttle: resume(Hook::Throttle)? };
-        if lineages != stored {
-            library.save(&lineages)?;
+        let (mut draft, mut epochs) = (Draft { state, cast: Cast::new(), events: Vec::new() }, 0);
+        draft.load(&mut library, &mut epochs, Urgency::Deliberate)?;
+        if !draft.record(None).is_empty() {
+            library.save(&draft.state)?;
         }
-        Ok(Self { hooks, lineages, past_memory_discards: PerHook::default(), library })
+        let hooks =
+            PerHook::from_fn(|hook| LiveHook::new(draft.routes(hook), supervisor.clone(), shadows.clone()));
+        Ok(Self {
+            hooks,
+            state: draft.state,
+            library,
+            cast: draft.cast,
+            epochs,
+            past_memory_discards: PerHook::default(),
+        })
     }
 
-    pub(crate) fn compiled(&self, digest: Digest) -> Option<Arc<Program>> {
-        self.library.compiled.get(&digest).cloned()
-    }
-
-    pub(crate) fn active(&self, hook: Hook) -> Version {
-        let active = self.hooks[hook].active.load();
-        version(&active.policy, active.number)
+    /// The version that is bound to exactly this scope, or else the default one.
+    pub(crate) fn active(&self, hook: Hook, scope: &Scope) -> &Arc<Running> {
+        active(&self.state, &self.cast, hook, scope)
     }
 
     pub(crate) fn memory_discards(&self, hook: Hook) -> u64 {
-        self.past_memory_discards[hook]
-            + self.hooks[hook].active.load().policy.log.memory_discards.load(Relaxed)
+        self.past_memory_discards[hook] + memory_discards(self.cast.iter(), hook)
     }
 
-    /// Activates one component on all these hooks, or on none.
-    pub(crate) fn activate(
+    /// Gives one component its role on all of these hooks, or on none.
+    pub(crate) fn upload(
         &mut self,
-        component: &[u8],
-        policies: Vec<(Hook, Runnable)>,
+        upload: &Upload,
+        policies: Vec<Runnable>,
     ) -> Result<Vec<HistoryEntry>, Error> {
-        let mut lineages = self.lineages.clone();
-        let mut entries = Vec::new();
-        for (hook, policy) in &policies {
-            let active = version(policy, lineages.next_number(*hook));
-            lineages.push(*hook, active.clone());
-            entries.push(record(&mut lineages, *hook, Change::Uploaded, active));
+        let (mut draft, scope) = (self.draft(), &upload.scope);
+        let program = policies.first().map(|policy| policy.program.clone());
+        for policy in policies {
+            let hook = policy.hook;
+            self.state.check_unchanged(hook, upload.origin.revision)?;
+            self.check_canary(hook, upload)?;
+            let version = policy.version(self.state.hooks[hook].next_number(), upload.source.clone());
+            let (old, is_new_binding) = (
+                self.active(hook, scope),
+                !scope.is_default() && self.state.hooks[hook].active(scope).is_none(),
+            );
+            let inherited = (!is_new_binding
+                && old.policy.description.memory_layout == policy.description.memory_layout)
+                .then_some(old.epoch);
+            let epoch = inherited.unwrap_or_else(|| next_epoch(&mut self.epochs));
+            draft.events.extend(draft.state.upload(
+                hook,
+                scope,
+                version.clone(),
+                upload.stage,
+                upload.guards,
+            )?);
+            draft.cast.insert((hook, version.number), Arc::new(Running::new(policy, version, epoch)));
         }
-        self.library.store.save_component(Digest::of(component), component).map_err(Error::Store)?;
-        self.library.save(&lineages)?;
+        program.iter().try_for_each(|program| self.library.add(program))?;
+        self.commit(draft, upload.origin.by.as_deref(), Urgency::Deliberate)
+    }
 
-        self.lineages = lineages;
-        for ((hook, policy), entry) in policies.into_iter().zip(&entries) {
-            let old = self.hooks[hook].active.load_full();
-            let keeps_memory = old.policy.description.memory_layout == policy.description.memory_layout;
-            self.publish(hook, policy, entry.active.number, keeps_memory);
-            let Version { number, name, digest, .. } = &entry.active;
-            tracing::info!(%hook, %digest, version = number, name, keeps_memory, "policy swapped");
+    pub(crate) fn act(&mut self, action: &Action, origin: &Origin) -> Result<Vec<HistoryEntry>, Error> {
+        match *action {
+            Action::Promote(hook) | Action::RollBack(hook, _) => {
+                self.state.check_unchanged(hook, origin.revision)?
+            }
+            Action::Unbind(_) => self.state.check_unchanged(Hook::Poller, origin.revision)?,
+            Action::Pause(_) | Action::Resume(_) => {}
         }
-        self.library.prune(&self.lineages);
+        let mut draft = self.draft();
+        draft.events = draft.state.act(action)?;
+        let urgency = if matches!(action, Action::Pause(_)) { Urgency::Forced } else { Urgency::Deliberate };
+        self.commit(draft, origin.by.as_deref(), urgency)
+    }
+
+    /// Gives up each version that keeps failing or has broken a guard.
+    pub(crate) fn withdraw_condemned(&mut self) {
+        let condemned = self
+            .cast
+            .iter()
+            .filter(|((_, number), _)| *number > 0)
+            .filter_map(|(&key, running)| Some((key, running.condemned.get()?.clone())));
+        for ((hook, from), reason) in Vec::from_iter(condemned) {
+            let mut draft = self.draft();
+            draft.events.extend(draft.state.give_up(hook, from, Change::Withdrawn { from, reason }, true));
+            if let Err(error) = self.commit(draft, None, Urgency::Forced) {
+                tracing::error!(%hook, version = from, %error, "cannot complete a withdrawal");
+            }
+        }
+    }
+
+    fn check_canary(&self, hook: Hook, upload: &Upload) -> Result<(), Error> {
+        let (Some(Stage::Canary(percent)), live) = (upload.stage, &self.hooks[hook]) else { return Ok(()) };
+        let (routes, kind) = (live.routes.load(), if hook == Hook::Poller { "fleet" } else { "stream" });
+        let in_scope =
+            live.subjects().into_iter().filter(|subject| subject.key.would_follow(&upload.scope, &routes));
+        match in_scope.map(|subject| subject.key.percentile()).reduce(f64::min) {
+            Some(least) if least < percent => Ok(()),
+            Some(least) => Err(Refusal::EmptyCanary(format!(
+                "{percent} % selects no {kind}; the least that selects one is {} %",
+                least.floor() + 1.0
+            ))
+            .into()),
+            None => Err(Refusal::EmptyCanary(format!(
+                "there is no {kind} for a {hook} canary to rule; wait for one, or name the other hook"
+            ))
+            .into()),
+        }
+    }
+
+    fn draft(&self) -> Draft {
+        Draft { state: self.state.clone(), cast: self.cast.clone(), events: Vec::new() }
+    }
+
+    fn commit(
+        &mut self,
+        mut draft: Draft,
+        by: Option<&str>,
+        urgency: Urgency,
+    ) -> Result<Vec<HistoryEntry>, Error> {
+        draft.load(&mut self.library, &mut self.epochs, urgency)?;
+        self.log(&draft);
+        let entries = draft.record(by);
+        if urgency == Urgency::Deliberate {
+            self.library.save(&draft.state)?;
+        }
+        for hook in Hook::ALL {
+            self.past_memory_discards[hook] +=
+                memory_discards(self.cast.iter().filter(|(key, _)| !draft.cast.contains_key(key)), hook);
+            let routes = draft.routes(hook);
+            self.hooks[hook].routes.rcu(|old| Routes {
+                generation: old.generation + 1,
+                recorder: old.recorder.clone(),
+                ..routes.clone()
+            });
+        }
+        (self.state, self.cast) = (draft.state, draft.cast);
+        if urgency == Urgency::Forced {
+            self.library.save(&self.state)?;
+        }
+        self.library.prune(&self.state);
         Ok(entries)
     }
 
-    pub(crate) fn roll_back(&mut self, hook: Hook) -> Result<Version, Error> {
-        let mut lineages = self.lineages.clone();
-        let from = lineages.pop(hook).ok_or(Error::NothingToRollBack(hook))?;
-        let change = Change::RolledBack { from: from.number };
-        let (policy, number) = self.library.newest_that_loads(&mut lineages, hook, Some(change))?;
-        self.library.save(&lineages)?;
-
-        self.lineages = lineages;
-        tracing::info!(%hook, digest = %policy.program.digest, version = number, from = from.number, "policy rolled back");
-        self.publish(hook, policy, number, false);
-        self.library.prune(&self.lineages);
-        Ok(self.active(hook))
+    fn log(&self, draft: &Draft) {
+        for (hook, scope, change) in &draft.events {
+            let running = match change {
+                Change::Withdrawn { from, .. } => self.cast.get(&(*hook, *from)),
+                Change::Staged { candidate, .. } => draft.cast.get(&(*hook, candidate.number)),
+                _ => None,
+            };
+            let version = &running.unwrap_or_else(|| active(&draft.state, &draft.cast, *hook, scope)).version;
+            let (digest, name, scope, change_text) =
+                (version.digest, &version.name, scope.to_string(), change.to_string());
+            let event = match change {
+                Change::Withdrawn { .. } => {
+                    tracing::error!(%hook, %digest, version = version.number, name, scope, change = change_text, "policy withdrawn");
+                    continue;
+                }
+                Change::Uploaded | Change::Promoted => "policy swapped",
+                Change::RolledBack { .. } => "policy rolled back",
+                _ => "rollout changed",
+            };
+            tracing::info!(%hook, %digest, version = version.number, name, scope, change = change_text, "{event}");
+        }
     }
+}
 
-    /// Gives up each active version that keeps failing. The built-in default has to stay.
-    pub(crate) fn withdraw_condemned(&mut self) {
+impl Draft {
+    /// Makes the cast fit the state. A version that will never load is withdrawn, and the one before it tried.
+    fn load(&mut self, library: &mut Library, epochs: &mut u64, urgency: Urgency) -> Result<(), Error> {
         for hook in Hook::ALL {
-            let Some(fault) = self.hooks[hook].active.load().condemned.get().cloned() else { continue };
-            let Some(from) = self.lineages.pop(hook) else { continue };
-            let change =
-                withdrawal(hook, &from, format!("it faulted {MAX_FAULTS} times; the last time it {fault}"));
-            // Unlike an operator's change, this one must happen even if it cannot be stored.
-            let result = self.library.newest_that_loads(&mut self.lineages, hook, Some(change)).and_then(
-                |(policy, number)| {
-                    self.publish(hook, policy, number, false);
-                    self.library.save(&self.lineages)
-                },
-            );
-            match result {
-                Ok(()) => self.library.prune(&self.lineages),
-                Err(error) => {
-                    tracing::error!(%hook, digest = %from.digest, %error, "cannot complete a withdrawal")
+            let missing = |draft: &Self| {
+                draft.state.hooks[hook]
+                    .roles()
+                    .map(|(_, version)| version)
+                    .find(|version| !draft.cast.contains_key(&(hook, version.number)))
+                    .cloned()
+            };
+            while let Some(version) = missing(self) {
+                let from = version.number;
+                match library.load(hook, &version) {
+                    Ok(policy) => {
+                        drop(self.cast.insert(
+                            (hook, from),
+                            Arc::new(Running::new(policy, version, next_epoch(epochs))),
+                        ))
+                    }
+                    Err(error) if urgency == Urgency::Deliberate && may_load_later(&error) => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        tracing::error!(%hook, digest = %version.digest, version = from, %error, "a stored version does not load");
+                        self.events.extend(self.state.give_up(
+                            hook,
+                            from,
+                            Change::Withdrawn { from, reason: format!("it does not load: {error}") },
+                            false,
+                        ));
+                    }
                 }
             }
-        }
-    }
-
-    fn publish(&mut self, hook: Hook, policy: Runnable, number: u64, keeps_memory: bool) {
-        self.past_memory_discards[hook] = self.memory_discards(hook);
-        self.library.compiled.insert(policy.program.digest, policy.program.clone());
-        let live = &self.hooks[hook].active;
-        let epoch = MemoryEpoch(live.load().epoch.0 + u64::from(!keeps_memory));
-        live.store(Arc::new(Active::new(policy, number, epoch)));
-    }
-}
-
-fn version(policy: &Runnable, number: u64) -> Version {
-    Version {
-        number,
-        name: policy.description.name.clone(),
-        digest: policy.program.digest,
-        settings: policy.settings.clone(),
-        budgets: policy.budgets,
-    }
-}
-
-fn record(lineages: &mut Lineages, hook: Hook, change: Change, active: Version) -> HistoryEntry {
-    let entry = HistoryEntry { at: SystemTime::now(), hook, change, active };
-    lineages.record(entry.clone());
-    entry
-}
-
-fn withdrawal(hook: Hook, from: &Version, reason: String) -> Change {
-    tracing::error!(%hook, digest = %from.digest, version = from.number, reason, "policy withdrawn");
-    Change::Withdrawn { from: from.number, reason }
-}
-
-/// Stored components, and the compiled code of those that may be needed at once.
-struct Library {
-    sandbox: Arc<Sandbox>,
-    store: Box<dyn PolicyStore>,
-    /// For each hook: the default, the active version and the one before it.
-    compiled: HashMap<Digest, Arc<Program>>,
-}
-
-impl Library {
-    /// Steps back until a version loads. Records `change`, and a withdrawal for each that does not.
-    fn newest_that_loads(
-        &mut self,
-        lineages: &mut Lineages,
-        hook: Hook,
-        change: Option<Change>,
-    ) -> Result<(Runnable, u64), Error> {
-        let may_refuse = !matches!(change, Some(Change::Withdrawn { .. }));
-        let mut changes = Vec::from_iter(change);
-        let (policy, number) = loop {
-            let Some(stored) = lineages.active(hook) else { break (self.load_default(hook)?, 0) };
-            match self.load(hook, stored) {
-                Ok(policy) => break (policy, stored.number),
-                // It may be readable later, so it is given up only if a withdrawal cannot wait.
-                Err(Error::Store(error))
-                    if may_refuse
-                        && !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) =>
-                {
-                    return Err(Error::Store(error));
-                }
-                Err(error) => changes.push(withdrawal(hook, stored, format!("it does not load: {error}"))),
+            let state = &self.state.hooks[hook];
+            let runs_default = state.active(&Scope::default()).is_none();
+            self.cast.retain(|&(of, number), _| {
+                of != hook
+                    || (runs_default && number == 0)
+                    || state.roles().any(|(_, version)| version.number == number)
+            });
+            if runs_default && !self.cast.contains_key(&(hook, 0)) {
+                let policy = library.load_default(hook)?;
+                let version = policy.version(0, None);
+                self.cast.insert((hook, 0), Arc::new(Running::new(policy, version, next_epoch(epochs))));
             }
-            lineages.pop(hook);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, by: Option<&str>) -> Vec<HistoryEntry> {
+        let entry = |(hook, scope, change): Event| {
+            let active = active(&self.state, &self.cast, hook, &scope).version.clone();
+            let by = by.filter(|_| !matches!(change, Change::Withdrawn { .. })).map(Into::into);
+            HistoryEntry { at: SystemTime::now(), hook, scope, by, change, active }
         };
-        for change in changes {
-            record(lineages, hook, change, version(&policy, number));
+        let entries: Vec<_> = self.events.drain(..).map(entry).collect();
+        entries.iter().for_each(|entry| self.state.record(entry.clone()));
+        entries
+    }
+
+    fn routes(&self, hook: Hook) -> Routes {
+        let (state, running) = (&self.state.hooks[hook], |number| self.cast[&(hook, number)].clone());
+        for (&(_, number), running) in self.cast.iter().filter(|((of, _), _)| *of == hook) {
+            let candidate = state.candidate.as_ref().filter(|candidate| candidate.version.number == number);
+            running
+                .max_faults
+                .store(candidate.map_or(u64::MAX, |candidate| candidate.guards.max_faults), Relaxed);
         }
-        Ok((policy, number))
-    }
-
-    fn load_default(&mut self, hook: Hook) -> Result<Runnable, Error> {
-        let component = Builtin::default_for(hook).component();
-        let program = self.compile(Digest::of(component), |_| Ok(component.to_vec()))?;
-        Ok(Runnable::prepare(program, hook, Settings::default(), Budgets::default_for(hook))?)
-    }
-
-    fn load(&mut self, hook: Hook, version: &Version) -> Result<Runnable, Error> {
-        let program = self.compile(version.digest, |store| store.load_component(version.digest))?;
-        Ok(Runnable::prepare(program, hook, version.settings.clone(), version.budgets)?)
-    }
-
-    fn compile(
-        &mut self,
-        digest: Digest,
-        read: impl FnOnce(&mut dyn PolicyStore) -> std::io::Result<Vec<u8>>,
-    ) -> Result<Arc<Program>, Error> {
-        if let Some(program) = self.compiled.get(&digest) {
-            return Ok(program.clone());
+        Routes {
+            generation: 1,
+            is_paused: !self.state.paused_by.is_empty(),
+            default: active(&self.state, &self.cast, hook, &Scope::default()).clone(),
+            bindings: state
+                .bindings()
+                .map(|(scope, version)| (scope.clone(), running(version.number)))
+                .collect(),
+            candidate: state
+                .candidate
+                .as_ref()
+                .map(|candidate| (candidate.clone(), running(candidate.version.number))),
+            recorder: None,
         }
-        let component = read(&mut *self.store).map_err(Error::Store)?;
-        if Digest::of(&component) != digest {
-            return Err(Error::Store(std::io::Error::new(
-                ErrorKind::InvalidData,
-                format!("the component {digest} has been altered"),
-            )));
-        }
-        let program = Arc::new(self.sandbox.compile(&component)?);
-        self.compiled.insert(digest, program.clone());
-        Ok(program)
     }
+}
 
-    fn save(&mut self, lineages: &Lineages) -> Result<(), Error> {
-        lineages.encode().and_then(|state| self.store.save_state(&state)).map_err(Error::Store)
-    }
+fn active<'a>(state: &State, cast: &'a Cast, hook: Hook, scope: &Scope) -> &'a Arc<Running> {
+    let version = [scope, &Scope::default()].into_iter().find_map(|scope| state.hooks[hook].active(scope));
+    &cast[&(hook, version.map_or(0, |version| version.number))]
+}
 
-    fn prune(&mut self, lineages: &Lineages) {
-        let newest = |count| {
-            Hook::ALL.into_iter().flat_map(move |hook| lineages.kept(hook).take(count).map(|v| v.digest))
-        };
-        let defaults = Hook::ALL.map(|hook| Digest::of(Builtin::default_for(hook).component()));
-        self.compiled.retain(|digest, _| defaults.into_iter().chain(newest(2)).any(|kept| kept == *digest));
-        if let Err(error) = self.store.retain_components(&newest(usize::MAX).collect::<Vec<_>>()) {
-            tracing::warn!(%error, "cannot delete an old component");
-        }
+fn memory_discards<'a>(cast: impl Iterator<Item = (&'a (Hook, u64), &'a Arc<Running>)>, hook: Hook) -> u64 {
+    cast.filter(|((of, _), _)| *of == hook)
+        .map(|(_, running)| running.policy.log.memory_discards.load(Relaxed))
+        .sum()
+}
+
+fn next_epoch(epochs: &mut u64) -> MemoryEpoch {
+    *epochs += 1;
+    MemoryEpoch(*epochs)
+}
+
+/// Whether the fault is this host's, and not the version's.
+fn may_load_later(error: &Error) -> bool {
+    match error {
+        Error::Store(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData),
+        Error::Refused(refusal) => matches!(refusal, Refusal::TooCostly(_)),
+        _ => true,
     }
 }

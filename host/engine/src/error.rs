@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::{Builtin, Hook, MAX_COMPONENT_BYTES};
+use crate::{Budgets, Builtin, Hook};
 
 /// Why an operation of the [`Engine`](crate::Engine) failed. The running policies are unchanged.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +12,9 @@ pub enum Error {
     /// The hook has no earlier version.
     #[error("the {0} hook already runs its built-in default; upload a policy to change it")]
     NothingToRollBack(Hook),
+    /// The change does not fit the hook as it is now.
+    #[error("{0}")]
+    Conflict(String),
     /// The [`PolicyStore`](crate::PolicyStore) failed.
     #[error("cannot use the stored policies: {0}; check the data directory's space and permissions")]
     Store(io::Error),
@@ -41,9 +44,19 @@ const BUILD: &str = "build it with `evenkeel policy build`";
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Refusal {
     #[error(
-        "the policy is over the limit of {MAX_COMPONENT_BYTES} bytes; build it for release, without debug information"
+        "the policy has {size} bytes, over the limit of {limit} bytes; build it for release, without debug information"
     )]
-    TooLarge,
+    TooLarge { size: u64, limit: usize },
+    #[error(
+        "the component is not signed by a key that this host trusts, or was altered since; sign it with `evenkeel policy sign`"
+    )]
+    NotSigned,
+    #[error("compiling the component {0}; make it smaller, or raise that limit under `policies`")]
+    TooCostly(String),
+    #[error("{0}")]
+    BadRollout(&'static str),
+    #[error("{0}")]
+    EmptyCanary(String),
     #[error("the file is not WebAssembly; give the `.wasm` file that `evenkeel policy build` writes")]
     NotWasm,
     #[error("the file is a core Wasm module and not a component; {BUILD}, which wraps it")]
@@ -75,10 +88,17 @@ pub enum Refusal {
     UnreadableSettings(String),
     #[error("`{policy}` refuses the settings: {reason}; correct them and try again")]
     BadSettings { policy: String, reason: String },
-    #[error("a {what} budget of {asked} is over the limit of {limit}; ask for less")]
+    #[error(
+        "a {what} budget of {asked} is over the limit of {limit}; ask for less, or raise the host's limit"
+    )]
     BudgetTooLarge { what: &'static str, asked: u64, limit: u64 },
     #[error("the {hook} policy failed {stage}: it {fault}; {}", fault.remedy())]
     Faulted { hook: Hook, stage: &'static str, fault: Fault },
+    #[error(
+        "the {hook} policy {fault}. Its trial needs {} fuel and {} MiB, so raise its {} budget, with room to spare",
+        needs.fuel, needs.memory_bytes.div_ceil(1 << 20), if matches!(fault, Fault::OutOfFuel { .. }) { "fuel" } else { "memory" }
+    )]
+    OverBudget { hook: Hook, fault: Fault, needs: Budgets },
     #[error(
         "the {0} policy gave two answers to one question; \
          keep state in the memory that the host passes in, and not in globals"

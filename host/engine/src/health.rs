@@ -13,17 +13,15 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 pub(crate) struct Health {
     /// The newest faults, at most [`MAX_FAULTS`].
     faults: VecDeque<Instant>,
-    decisions_at_last_fault: u64,
     backoff: Duration,
 }
 
 impl Health {
-    /// `decisions` is a count that rises with every good answer. Returns whether the version keeps failing.
-    pub(crate) fn handle_fault(&mut self, now: Instant, decisions: u64) -> bool {
-        if decisions != self.decisions_at_last_fault {
+    /// `has_answered` says whether a call has gone well since the last fault. Returns whether the version keeps failing.
+    pub(crate) fn handle_fault(&mut self, now: Instant, has_answered: bool) -> bool {
+        if has_answered {
             self.faults.retain(|&at| now.duration_since(at) < FAULT_WINDOW);
         }
-        self.decisions_at_last_fault = decisions;
         self.backoff = if self.faults.is_empty() { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
         if self.faults.len() == MAX_FAULTS {
             self.faults.pop_front();
@@ -45,7 +43,7 @@ mod tests {
     fn condemning_fault(seconds_apart: u64, answers_between: u64) -> Option<u64> {
         let (mut health, start) = (Health::default(), Instant::now());
         (1..=20).find(|n| {
-            health.handle_fault(start + Duration::from_secs(n * seconds_apart), n * answers_between)
+            health.handle_fault(start + Duration::from_secs(n * seconds_apart), answers_between > 0)
         })
     }
 
@@ -60,7 +58,7 @@ mod tests {
     fn backoff_doubles_to_its_cap() {
         let (mut health, now) = (Health::default(), Instant::now());
         for millis in [10, 20, 40, 80, 160, 320, 640, 1280, 2560, 5000, 5000] {
-            health.handle_fault(now, 0);
+            health.handle_fault(now, false);
             assert!(!health.may_rebuild(now + Duration::from_millis(millis - 1)));
             assert!(health.may_rebuild(now + Duration::from_millis(millis)));
         }

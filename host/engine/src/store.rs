@@ -99,9 +99,9 @@ impl PolicyStore for DirectoryStore {
     }
 }
 
-/// Keeps what a rollback needs, and nothing across a restart.
+/// A [`PolicyStore`] that keeps what a rollback needs, and nothing across a restart.
 #[derive(Default)]
-pub(crate) struct MemoryStore(HashMap<Digest, Vec<u8>>);
+pub struct MemoryStore(HashMap<Digest, Vec<u8>>);
 
 impl PolicyStore for MemoryStore {
     fn load_state(&mut self) -> io::Result<Option<Vec<u8>>> {

@@ -10,7 +10,7 @@ use evenkeel_policy::throttle::{self, MAX_NAME_BYTES, MAX_NAMESPACES, Namespace,
 use fastrand::Rng;
 
 use crate::sandbox::Instance;
-use crate::{Fault, Hook, Refusal};
+use crate::{Budgets, Fault, Hook, Refusal};
 
 const CALLS: u32 = 24;
 /// Fixed, so that a refusal can be reproduced.
@@ -18,8 +18,8 @@ const SEED: u64 = 1;
 /// Temporal's limit on names and ids.
 const LONGEST_POOL_NAME: usize = 1000;
 
-/// Returns the most fuel that a call used.
-pub(crate) fn run(hook: Hook, start: impl Fn() -> Result<Instance, Refusal>) -> Result<u64, Refusal> {
+/// Returns the most that a call used.
+pub(crate) fn run(hook: Hook, start: impl Fn() -> Result<Instance, Refusal>) -> Result<Budgets, Refusal> {
     let mut rng = Rng::with_seed(SEED);
     // Memory is carried from answer to question: made-up bytes could hold a state that cannot arise.
     match hook {
@@ -55,11 +55,14 @@ fn compare<O, Q, A: PartialEq>(
     observations: Vec<O>,
     ask: impl Fn(O, Option<&A>) -> Q,
     decide: impl Fn(&mut Instance, &Q) -> Result<A, Fault>,
-) -> Result<u64, Refusal> {
-    let mut most_fuel = 0;
+) -> Result<Budgets, Refusal> {
+    let mut most = Budgets { fuel: 0, memory_bytes: 0 };
     let mut call = |instance: &mut Instance, question: &Q| {
         let answer = decide(instance, question);
-        most_fuel = most_fuel.max(instance.fuel_used());
+        most = Budgets {
+            fuel: most.fuel.max(instance.fuel_used()),
+            memory_bytes: most.memory_bytes.max(instance.memory_used()),
+        };
         answer.map_err(|fault| Refusal::Faulted { hook, stage: "a trial call", fault })
     };
 
@@ -76,7 +79,7 @@ fn compare<O, Q, A: PartialEq>(
             return Err(Refusal::Impure(hook));
         }
     }
-    Ok(most_fuel)
+    Ok(most)
 }
 
 fn millis(rng: &mut Rng, below: u64) -> Duration {

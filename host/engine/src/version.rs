@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Refusal, Settings};
+use crate::Settings;
 
 /// A numbered component with its settings and budgets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,10 +23,16 @@ pub struct Version {
     pub settings: Settings,
     /// What one call may use.
     pub budgets: Budgets,
+    /// Where the component came from, as its uploader said.
+    #[serde(default)]
+    pub source: Option<String>,
+    /// Whether it was one of the host's built-ins when it was uploaded.
+    #[serde(default)]
+    pub builtin: bool,
 }
 
 /// One of the two decisions that a policy can make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Hook {
     /// Forward, withhold or replace a poller-scaling suggestion.
@@ -112,9 +118,6 @@ pub struct Budgets {
 
 impl Budgets {
     const DEFAULT_MEMORY_BYTES: u64 = 32 << 20;
-    const MAX_MEMORY_BYTES: u64 = 256 << 20;
-    /// An upload may ask for this many times the default fuel.
-    const MAX_FUEL_FACTOR: u64 = 10;
 
     /// A poller call holds up one task; a throttle call covers thousands of namespaces, off any path.
     pub fn default_for(hook: Hook) -> Self {
@@ -123,22 +126,6 @@ impl Budgets {
             Hook::Throttle => 200_000_000,
         };
         Self { fuel, memory_bytes: Self::DEFAULT_MEMORY_BYTES }
-    }
-
-    pub(crate) fn requested(
-        hook: Hook,
-        fuel: Option<u64>,
-        memory_bytes: Option<u64>,
-    ) -> Result<Self, Refusal> {
-        let within = |what, asked: Option<u64>, default, limit| match asked {
-            Some(asked) if asked > limit => Err(Refusal::BudgetTooLarge { what, asked, limit }),
-            _ => Ok(asked.unwrap_or(default)),
-        };
-        let default = Self::default_for(hook);
-        Ok(Self {
-            fuel: within("fuel", fuel, default.fuel, default.fuel * Self::MAX_FUEL_FACTOR)?,
-            memory_bytes: within("memory", memory_bytes, default.memory_bytes, Self::MAX_MEMORY_BYTES)?,
-        })
     }
 }
 

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_engine::{Engine, PolicyStore};
+use evenkeel_engine::{Engine, Options, PolicyStore};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_matcher::store::{MemoryStore, Store};
+use evenkeel_metrics::Report;
 use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 use evenkeel_replication::sender::{self, Sender, TaskLog};
 use evenkeel_replication::{Applier, Receiver, Source};
@@ -28,7 +29,7 @@ pub enum StartError {
     Config(String),
 }
 
-type OpenEngine = Box<dyn FnOnce() -> Result<Engine, evenkeel_engine::Error> + Send>;
+type OpenEngine = Box<dyn FnOnce(Options) -> Result<Engine, evenkeel_engine::Error> + Send>;
 type MakeReceiver = Box<dyn FnOnce(Arc<dyn ThrottleHook>) -> Result<Receiver, String> + Send>;
 type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
 
@@ -37,6 +38,8 @@ type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
 #[must_use]
 pub struct Builder {
     engine: Option<OpenEngine>,
+    engine_options: Options,
+    more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     poller_hook: Option<Arc<dyn PollerHook>>,
     throttle_hook: Option<Arc<dyn ThrottleHook>>,
     fleets: evenkeel_fleet::FleetConfig,
@@ -51,7 +54,18 @@ pub struct Builder {
 impl Builder {
     /// Keeps policy versions here, and resumes the active ones. By default a restart forgets them.
     pub fn policy_store(self, store: impl PolicyStore) -> Self {
-        Self { engine: Some(Box::new(|| Engine::open(store))), ..self }
+        Self { engine: Some(Box::new(|options| Engine::open(store, options))), ..self }
+    }
+
+    /// Changes the limits on policies, the keys that they must be signed with, and how they are compiled.
+    pub fn engine_options(self, engine_options: Options) -> Self {
+        Self { engine_options, ..self }
+    }
+
+    /// Reports these metrics with the host's own.
+    pub fn metrics_of(mut self, source: Arc<dyn Report + Send + Sync>) -> Self {
+        self.more_metrics.push(source);
+        self
     }
 
     /// Uses this in place of the engine's poller hook, on which uploads then have no effect. For a
@@ -105,7 +119,10 @@ impl Builder {
         let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
         #[cfg(feature = "server")]
         let listeners = self.open_network(&mut work).await?;
-        let engine = Arc::new(off_runtime(self.engine.unwrap_or(Box::new(Engine::in_memory))).await?);
+        let open = self
+            .engine
+            .unwrap_or(Box::new(|options| Engine::open(evenkeel_engine::MemoryStore::default(), options)));
+        let engine = Arc::new(off_runtime(|| open(self.engine_options)).await?);
         let fleets =
             Arc::new(Fleets::new(self.poller_hook.unwrap_or_else(|| engine.poller_hook()), self.fleets));
         let store = self.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
@@ -134,6 +151,7 @@ impl Builder {
             matcher,
             receiver,
             sender,
+            more_metrics: self.more_metrics,
             tasks,
             #[cfg(feature = "server")]
             gateway: listeners.gateway.clone(),

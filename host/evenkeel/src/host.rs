@@ -31,6 +31,7 @@ pub(crate) struct Parts {
     pub(crate) sender: Option<Arc<Sender>>,
     #[cfg(feature = "server")]
     pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
+    pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     /// Counts the tasks of both scopes.
     pub(crate) tasks: TaskTracker,
 }
@@ -131,6 +132,7 @@ impl Parts {
     fn report_all(&self, sink: &mut dyn Sink) {
         sink.sample(&BACKGROUND_TASKS, &["host"], self.tasks.len() as f64);
         self.engine.report(sink);
+        self.more_metrics.iter().for_each(|source| source.report(sink));
         self.fleets.report(sink);
         self.matcher.report(sink);
         #[cfg(feature = "server")]

@@ -27,7 +27,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `server` | the Temporal frontend, the gateway, replication over gRPC and the admin API |
+//! | `server` | the Temporal frontend, the gateway, replication over gRPC, the admin API and the dashboard |
 //! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 
@@ -37,6 +37,8 @@ mod host;
 mod network;
 
 pub use builder::{Builder, StartError};
+#[cfg(feature = "server")]
+pub use evenkeel_server::admin::{Access, AdminOptions, Token};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{
     ActivityConfig, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions, UpstreamTls,

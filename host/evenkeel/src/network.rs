@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use evenkeel_fleet::Fleets;
 use evenkeel_replication::{Applier, Config};
-use evenkeel_server::admin::Admin;
+use evenkeel_server::admin::{Access, Admin, AdminOptions, Audit, Token};
 use evenkeel_server::replication::{GrpcSource, ReplicationOptions, ReplicationService, SourceNames};
 use evenkeel_server::{
     Activities, ActivityConfig, ConfigError, Frontend, Gateway, GatewayConfig, Listener, ListenerOptions,
@@ -43,7 +43,13 @@ impl Builder {
         self.ports.gateway.is_some()
     }
 
-    /// Serves health, metrics and the admin API at `HOST:PORT`. The API needs `token`.
+    /// Changes the tokens, the TLS and the audit log of the port of [`Builder::admin`].
+    pub fn admin_options(mut self, options: AdminOptions) -> Self {
+        self.ports.admin_options = options;
+        self
+    }
+
+    /// Serves health, metrics, the dashboard and the admin API at `HOST:PORT`. `token` may read and write.
     pub fn admin(mut self, address: impl Into<String>, token: impl Into<String>) -> Self {
         self.ports.admin = Some((address.into(), token.into()));
         self
@@ -116,6 +122,7 @@ pub(crate) struct Ports {
     gateway: Option<GatewayConfig>,
     activities: ActivityConfig,
     admin: Option<(String, String)>,
+    admin_options: AdminOptions,
 }
 
 #[derive(Default)]
@@ -125,7 +132,7 @@ pub(crate) struct Listeners {
     gateway_config: Option<GatewayConfig>,
     pub(crate) gateway: Option<Arc<Gateway>>,
     activities: Option<Activities>,
-    admin: Option<(Listener, String)>,
+    admin: Option<(Listener, AdminOptions, Audit)>,
 }
 
 #[derive(Default)]
@@ -144,12 +151,14 @@ impl Ports {
                 listeners.gateway_config.is_none().then(|| Activities::open(&self.activities)).transpose()?;
         }
         if let Some((address, token)) = self.admin {
-            if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(StartError::Config(
-                    "the admin token must be printable ASCII with no spaces, and not empty".into(),
-                ));
-            }
-            listeners.admin = Some((Listener::bind(&address, ListenerOptions::default()).await?, token));
+            let mut options = self.admin_options;
+            options.tokens.push(Token::new("admin", &token, Access::ReadWrite));
+            options.check(&address)?;
+            let (listener, audit) = (
+                Listener::bind(&address, options.listener_options()).await?,
+                Audit::open(options.audit_log.clone())?,
+            );
+            listeners.admin = Some((listener, options, audit));
         }
         Ok(listeners)
     }
@@ -194,7 +203,7 @@ impl Listeners {
                 });
             }
         }
-        if let Some((listener, token)) = self.admin {
+        if let Some((listener, options, audit)) = self.admin {
             host.addresses.admin = Some(listener.address());
             let admin = Admin {
                 engine: parts.engine.clone(),
@@ -203,7 +212,9 @@ impl Listeners {
                 sender: parts.sender.clone(),
                 receiver: parts.receiver.clone(),
                 metrics: parts,
-                token,
+                options,
+                audit,
+                is_on_loopback: listener.address().ip().is_loopback(),
                 draining: host.work.stop.clone(),
             };
             host.admin.spawn(|stop| admin.serve(listener, stop));

@@ -18,6 +18,9 @@ pub struct FleetConfig {
     pub max_workers: usize,
     /// Likewise. Default 20,000.
     pub max_fleets: usize,
+    /// Whether the host bounds a fleet's departure from the server's suggestions. Turn it off only in a
+    /// simulation, to see a policy alone. Default on.
+    pub guard: bool,
     /// A worker with no poll or heartbeat for this long leaves the view and the metrics. Default 3 min: three
     /// missed heartbeats. A host shortens it to its matcher's idle timeout, so that series go with their queue.
     pub forget_after: Duration,
@@ -32,6 +35,7 @@ impl Default for FleetConfig {
             queues: any(),
             max_workers: 50_000,
             max_fleets: 20_000,
+            guard: true,
             forget_after: Duration::from_secs(180),
         }
     }

@@ -30,13 +30,13 @@ pub(crate) struct Fleet {
     figures: Figures,
     memory: Words,
     epoch: MemoryEpoch,
-    guard: DepartureGuard,
+    guard: Option<DepartureGuard>,
     guard_overrides: u64,
     counts: Counts,
 }
 
 impl Fleet {
-    pub(crate) fn new(now: Instant, id: FleetId) -> Self {
+    pub(crate) fn new(now: Instant, id: FleetId, is_guarded: bool) -> Self {
         Self {
             id,
             created: now,
@@ -45,7 +45,7 @@ impl Fleet {
             figures: Figures::default(),
             memory: Words::default(),
             epoch: MemoryEpoch::default(),
-            guard: DepartureGuard::default(),
+            guard: is_guarded.then(DepartureGuard::default),
             guard_overrides: 0,
             counts: Counts::default(),
         }
@@ -138,8 +138,9 @@ impl Fleet {
 
     fn admit(&mut self, now: Instant, proposed: i32, wanted: i32) -> bool {
         let departure = i64::from(wanted) - i64::from(proposed);
-        let is_admitted =
-            self.guard.admit(now.duration_since(self.created), departure, self.figures.total_target());
+        let is_admitted = self.guard.as_mut().is_none_or(|guard| {
+            guard.admit(now.duration_since(self.created), departure, self.figures.total_target())
+        });
         self.guard_overrides += u64::from(!is_admitted);
         // The metric has the count. The log says it at 1, 2, 4, 8 and so on.
         if !is_admitted && self.guard_overrides.is_power_of_two() {

@@ -203,13 +203,13 @@ impl Register {
             self.overflows += 1;
             return None;
         }
+        let names = Names { namespace, queue, kind: *kind, deployment: deployment.clone(), identity };
         let fleet = self.fleets.entry(id).or_insert_with_key(|id| {
             Arc::new(SharedFleet {
-                hook: config.is_steered(id).then(|| hook.clone()),
-                state: Mutex::new(Fleet::new(now, id.clone())),
+                hook: config.is_steered(id).then(|| hook.for_fleet(&names).unwrap_or_else(|| hook.clone())),
+                state: Mutex::new(Fleet::new(now, id.clone(), config.guard)),
             })
         });
-        let names = Names { namespace, queue, kind: *kind, deployment: deployment.clone(), identity };
         let pool =
             fleet.state.lock().insert(Pool::new(now, names, instance_key, member.heartbeat[*kind as usize]));
         let place = Place { fleet: fleet.clone(), pool };

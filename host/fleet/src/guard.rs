@@ -8,7 +8,7 @@ const BUCKETS: usize = 6;
 /// Within the window, a fleet may fall short of the server's suggestions by this fraction of its total.
 const SHORTFALL_DIVISOR: u64 = 2;
 /// It may exceed them by this many times as much: SDKs ignore many a +1, and spare pollers stall nothing.
-const EXCESS_FACTOR: i64 = 4;
+const EXCESS_FACTOR: i64 = 8;
 /// A small fleet still needs room to level itself.
 const MIN_SHORTFALL: u64 = 10;
 
@@ -52,7 +52,7 @@ mod tests {
         assert_eq!(admitted(0, -1, 40), 20);
         assert_eq!(admitted(59, -1, 40), 0);
         assert_eq!(admitted(60, -1, 4), 10);
-        assert_eq!(admitted(61, 1, 4), 50, "back to zero, then to the bound on the other side");
-        assert_eq!(admitted(100_000, 1, 4), 40);
+        assert_eq!(admitted(61, 1, 4), 90, "back to zero, then to the bound on the other side");
+        assert_eq!(admitted(100_000, 1, 4), 80);
     }
 }

@@ -35,6 +35,7 @@ pub struct RateLimit {
     /// Who set it.
     pub set_by: String,
     /// When.
+    #[serde(with = "humantime_serde")]
     pub set_at: Option<SystemTime>,
 }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use evenkeel_policy::throttle::MAX_NAME_BYTES;
 use serde::{Deserialize, Serialize};
+
+const MAX_TASK_BYTES: usize = 32 << 20;
 
 /// The two tiers of a tiered stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,6 +62,17 @@ impl Task {
     #[must_use]
     pub fn carrying(self, payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..self }
+    }
+
+    /// Says why a log would refuse this task, if it would.
+    pub fn check(&self) -> Result<(), String> {
+        if self.size_bytes() > MAX_TASK_BYTES {
+            Err("a replication task is over 32 MiB; pass a reference to it".into())
+        } else if self.namespace_id.len() > MAX_NAME_BYTES {
+            Err(format!("a namespace id is over {MAX_NAME_BYTES} bytes; shorten it"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Line charts as SVG that needs no script, font or other file, and follows the reader's colour scheme.
 
 use std::fmt::{self, Display, Write};
+use std::time::Duration;
 
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 250.0;
@@ -19,7 +20,7 @@ const STYLE: &str = "svg.plot{font:11px system-ui,sans-serif;fill:#24292f}.plot 
     @media(prefers-color-scheme:dark){svg.plot{fill:#dde3ea}.plot .back{fill:#14181d}}";
 
 /// One panel. Both axes start at zero, and the horizontal one is in seconds.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Chart {
     /// What is drawn, with its unit.
     pub title: String,
@@ -78,6 +79,49 @@ impl Chart {
             x += width;
         }
         Ok(())
+    }
+}
+
+/// Makes a [`Chart`] of bounded size from a sample each second.
+pub(crate) struct Tracer {
+    chart: Chart,
+    line_stride: usize,
+    seconds_per_point: u64,
+}
+
+impl Tracer {
+    const MAX_LINES: usize = 40;
+    const MAX_POINTS: u64 = 400;
+
+    pub(crate) fn new(
+        title: &str,
+        names: impl IntoIterator<Item: ToString, IntoIter: ExactSizeIterator>,
+        duration: Duration,
+    ) -> Self {
+        let names = names.into_iter();
+        let line_stride = names.len().div_ceil(Self::MAX_LINES).max(1);
+        let title = if line_stride > 1 { format!("{title} (1 in {line_stride})") } else { title.into() };
+        let lines = names.step_by(line_stride).map(|name| (name.to_string(), Vec::new())).collect();
+        Self {
+            chart: Chart { title, lines },
+            line_stride,
+            seconds_per_point: duration.as_secs().div_ceil(Self::MAX_POINTS),
+        }
+    }
+
+    /// Takes a value for each name, if it has one.
+    pub(crate) fn add(&mut self, at: Duration, values: impl IntoIterator<Item = Option<f64>>) {
+        if at.as_secs().is_multiple_of(self.seconds_per_point) {
+            for ((_, points), value) in
+                self.chart.lines.iter_mut().zip(values.into_iter().step_by(self.line_stride))
+            {
+                points.extend(value.map(|value| (at.as_secs_f64(), value)));
+            }
+        }
+    }
+
+    pub(crate) fn finish(self) -> Chart {
+        self.chart
     }
 }
 

@@ -229,3 +229,18 @@ fn five_hundred_and_twelve_streams_survive_a_mass_reconnect_during_a_flood() {
     settle(&mut link, 120 * SECOND);
     assert!(link.workload.dead_letters.is_empty() && link.status().iter().all(|stream| stream.connected));
 }
+
+#[test]
+fn a_poison_task_with_enough_behind_it_to_pause_the_stream_is_still_set_aside() {
+    let mut link = link(Default::default(), Config::default(), |_, task| {
+        (SECOND / 200, if task.id == 1 { Err(ApplyError::Retry("no".into())) } else { Ok(()) })
+    });
+    link.hook = Arc::new(Native(PassThrough));
+    append(&mut link, vec![Task::new(0, "a", "stuck", ""); 800]);
+    for second in 0..900 {
+        append(&mut link, [Task::new(0, "b", "", "")]);
+        link.run_until(second * SECOND);
+    }
+    settle(&mut link, 10 * SECOND);
+    assert_eq!(link.workload.dead_letters, [(1, 1)].into());
+}

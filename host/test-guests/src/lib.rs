@@ -96,6 +96,15 @@ impl Guest {
         self.always(&format!("(if (i32.eq {seen} (i32.const {TRIGGER})) (then {wat}))"))
     }
 
+    /// Runs these instructions in each poller decision from this long after a fleet's first.
+    pub fn after_ms(self, delay_ms: u64, wat: &str) -> Self {
+        self.always(&format!(
+            "(if (i64.eqz (local.get $count)) (then (local.set $count (i64.add (local.get $now_ms) (i64.const {delay_ms})))))
+             (i64.store offset=16 (global.get $answer) (local.get $count))
+             (if (i64.ge_u (local.get $now_ms) (local.get $count)) (then {wat}))"
+        ))
+    }
+
     /// Replaces every suggestion with this delta.
     pub fn replacing(self, delta: i32) -> Self {
         self.always(&format!("(i32.store8 (global.get $answer) (i32.const 2)) (i32.store offset=4 (global.get $answer) (i32.const {delta}))"))
@@ -142,7 +151,7 @@ impl Guest {
     pub fn module(&self) -> Vec<u8> {
         let Self { hook, name, layout, version, decide, configure, .. } = self;
         let (parameters, prologue) = match *hook {
-            "poller" => ("(param $proposed i32) (param i32 i32 f32 i32 f32 i32 i64) (param $count i64) (param i64 i64 i64 i64 i64 i64 i64)
+            "poller" => ("(param $proposed i32) (param i32 i32 f32 i32 f32 i32) (param $now_ms i64) (param $count i64) (param i64 i64 i64 i64 i64 i64 i64)
                  (result i32)", "(f32.store offset=8 (global.get $answer) (f32.const 1))"),
             _ => (
                 "(param i32 i32 i32) (param $max_lanes i32) (param i64 i32) (param $namespaces i32) (param $len i32)

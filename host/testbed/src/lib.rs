@@ -3,6 +3,7 @@
 mod delay;
 mod grpc;
 mod process;
+mod registry;
 mod temporal;
 
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 pub use delay::DelayRelay;
 pub use grpc::{Call, Incoming, Peer, Reply, Stub, WORKFLOW_SERVICE, frame};
 pub use process::{Process, Server, assert_fails, evenkeel, http, succeed};
-pub use temporal::{FleetRun, Temporal, python};
+pub use registry::Registry;
+pub use temporal::{FleetRun, Temporal, python, tool};
 
 /// The root of the checkout.
 pub fn repository() -> PathBuf {

@@ -13,7 +13,9 @@ pub fn evenkeel(binary: &Path) -> Command {
     for name in ["EVENKEEL_TOKEN", "EVENKEEL_ADMIN", "EVENKEEL_DATA_DIR", "TEMPORAL_API_KEY"] {
         command.env_remove(name);
     }
-    command.current_dir(crate::repository());
+    command
+        .current_dir(crate::repository())
+        .env("XDG_CACHE_HOME", std::env::temp_dir().join("evenkeel-tests"));
     command
 }
 
@@ -55,10 +57,10 @@ impl Server {
 
     /// From a command that the caller has prepared.
     pub fn start_with(mut command: Command, data: TempDir, flags: &[&str]) -> Self {
-        command
-            .args(["serve", "--json", "--listen=127.0.0.1:0", "--admin=127.0.0.1:0", "--data-dir"])
-            .arg(data.path())
-            .args(flags);
+        command.args(["serve", "--json", "--admin=127.0.0.1:0", "--data-dir"]).arg(data.path()).args(flags);
+        if !flags.contains(&"--listen") {
+            command.arg("--listen=127.0.0.1:0");
+        }
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
         let places: Value = serde_json::from_str(&line).unwrap();
@@ -76,6 +78,18 @@ impl Server {
     pub fn kill_and_restart(self, flags: &[&str]) -> Self {
         drop(self.process);
         Self::start_with(evenkeel(&self.binary), self.data, flags)
+    }
+
+    /// After SIGTERM, on the same data directory and the same port for workers.
+    pub fn restart(mut self) -> Self {
+        self.process.terminate();
+        assert!(self.process.0.wait().unwrap().success());
+        Self::start_with(evenkeel(&self.binary), self.data, &["--listen", &self.listen])
+    }
+
+    /// The secret of its `admin` or its `read` token.
+    pub fn token(&self, name: &str) -> String {
+        std::fs::read_to_string(self.data.path().join(format!("{name}-token"))).unwrap().trim().into()
     }
 
     /// A command that talks to this server.

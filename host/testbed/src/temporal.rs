@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::{Process, free_address, repository, succeed};
 
-fn tool(variable: &str) -> Command {
+/// The program whose path `scripts/tools.sh` has put in this variable.
+pub fn tool(variable: &str) -> Command {
     let path = std::env::var_os(variable)
         .unwrap_or_else(|| panic!("{variable} is not set; use scripts/test or scripts/bench"));
     let mut command = Command::new(path);
@@ -86,6 +87,10 @@ pub struct FleetRun {
     pub total_pollers: f64,
     /// Over the whole run.
     pub tasks_started: f64,
+    /// Over the whole run.
+    pub tasks_submitted: f64,
+    /// The warnings and errors that the workers' SDK logged.
+    pub worker_log_lines: f64,
     /// In the final window.
     pub tasks_per_second: f64,
 }
@@ -106,6 +111,8 @@ impl FleetRun {
             max_over_min: summary["pollers"]["ratio"].as_f64().unwrap_or(f64::INFINITY),
             total_pollers: summary["pollers"]["total"].as_f64().unwrap(),
             tasks_started: summary["started"].as_f64().unwrap(),
+            tasks_submitted: summary["submitted"].as_f64().unwrap(),
+            worker_log_lines: summary["worker_log_lines"].as_f64().unwrap(),
             tasks_per_second: summary["tasks_per_s"].as_f64().unwrap(),
         }
     }

@@ -80,16 +80,20 @@ impl Ledger {
         self.surplus = self.surplus.saturating_add(taken);
     }
 
-    /// Withholds the suggestion or settles the ledger with this pool, and returns the delta to send.
-    /// Nothing is handed to a `doubted` pool, where it would probably be lost.
-    pub(crate) fn settle(&mut self, proposed: i32, pool: &Standing, now: Moment, doubted: bool) -> i32 {
-        let mut delta = proposed;
+    /// Returns the suggestion, or 0 if it would push the pool further from its share and there is room to book it.
+    pub(crate) fn withhold(&mut self, proposed: i32, pool: &Standing) -> i32 {
         let if_withheld = self.surplus.saturating_sub(proposed);
         let has_room = if_withheld.saturating_abs() <= pool.ledger_limit.max(self.surplus.saturating_abs());
-        if pool.is_worsened_by(proposed) && has_room {
-            (delta, self.surplus) = (0, if_withheld);
+        if !pool.is_worsened_by(proposed) || !has_room {
+            return proposed;
         }
+        self.surplus = if_withheld;
+        0
+    }
 
+    /// Settles the ledger with this pool, on top of `delta`, and returns the sum.
+    /// Nothing is handed to a `doubted` pool, where it would probably be lost.
+    pub(crate) fn settle(&mut self, mut delta: i32, pool: &Standing, now: Moment, doubted: bool) -> i32 {
         let is_large = pool.gap >= pool.tolerance;
         // While a large pool is about, it pays. Otherwise a borrower would pay itself back.
         let may_pay = is_large || (!pool.is_below() && !self.has_large_pool(now));

@@ -16,6 +16,8 @@ mod ledger;
 mod response;
 mod settings;
 
+use std::time::Duration;
+
 use evenkeel_policy::poller::{Decision, Observation, Policy};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,13 @@ pub use ledger::Ledger;
 use ledger::Standing;
 use response::Response;
 pub use settings::{Settings, WeightRule};
+
+/// A loan opens polls at once, while a shrinking pool's stay until they are answered. Past this wait, large loans
+/// would take it over the second at which the server tells every pool to shrink.
+const LONG_POLL_WAIT: Duration = Duration::from_millis(400);
+
+/// Polls that were already on their way hide a move for a round trip. Moving again by then would overshoot.
+const REST_MS: u32 = 60;
 
 /// The `fair-share` poller policy.
 #[derive(Clone, Debug)]
@@ -35,6 +44,8 @@ pub struct FairShare {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PoolMemory {
     response: Response,
+    /// When it was last given or told to give up pollers, if that was recent.
+    last_moved: Option<Moment>,
     /// The configured weight, so that the identity is fetched once and not for every task.
     weight: f32,
     /// Which rules gave that weight. Memory outlives a change of settings.
@@ -73,12 +84,20 @@ impl Policy for FairShare {
         } else if pool.response.is_stuck(&standing, now) {
             // The SDKs' scale-up gate can look like a cap for a while, so try again now and then.
             let probe = seen.proposed == 0 && !self.settings.withhold_only && pool.response.is_probe_due(now);
-            (if probe && standing.is_below() { 1 } else { seen.proposed }, 0.0)
+            (if probe && standing.is_below() { response::RETRY_LOAN } else { seen.proposed }, 0.0)
         } else if self.settings.withhold_only {
             (if standing.is_worsened_by(seen.proposed) { 0 } else { seen.proposed }, weight)
+        } else if pool.last_moved.is_some_and(|at| now.millis_since(at) < REST_MS) {
+            (ledger.withhold(seen.proposed, &standing), weight)
         } else {
-            let moved = ledger.settle(seen.proposed, &standing, now, pool.response.is_doubted());
-            let loan = pool.response.borrow(ledger.loan(&standing, moved, now), now);
+            let kept = ledger.withhold(seen.proposed, &standing);
+            let moved = ledger.settle(kept, &standing, now, pool.response.is_doubted());
+            let mut offered = ledger.loan(&standing, moved, now);
+            if offered > 1 && seen.details().poll_wait > LONG_POLL_WAIT {
+                offered = 1;
+            }
+            let loan = pool.response.borrow(offered, now);
+            pool.last_moved = (moved != kept || loan != 0).then_some(now);
             (moved.saturating_add(loan), weight)
         };
         pool.response.sent(delta, now);

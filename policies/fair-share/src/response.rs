@@ -14,6 +14,8 @@ const STUCK_AFTER: i8 = 5;
 const STUCK_AFTER_MS: u32 = 1000;
 /// How long a loan may go unanswered before the next.
 const LOAN_PATIENCE_MS: u32 = 150;
+/// The most that is lent again after a loan was ignored.
+pub(crate) const RETRY_LOAN: i32 = 2;
 /// How much longer a retry waits for a task that it likes.
 const UNPICKED_DELAY_MS: u32 = 500;
 /// A stuck pool is asked to grow ever more rarely, down to this.
@@ -61,9 +63,10 @@ impl Response {
 
     /// Takes up as much of a loan as the pool's record allows, and returns that.
     pub(crate) fn borrow(&mut self, offered: i32, now: Moment) -> i32 {
-        let may_retry = self.has_reported && self.is_retry_due(LOAN_PATIENCE_MS, now);
+        let may_retry = self.has_reported && self.is_retry_due(LOAN_PATIENCE_MS, 2, now);
         // An ignored loan still counts against the host's bound on departures, so retry with little.
-        let pollers = if self.loan == 0 { offered } else { offered.min(may_retry.into()) };
+        let pollers =
+            if self.loan == 0 { offered } else { offered.min(if may_retry { RETRY_LOAN } else { 0 }) };
         if pollers > 0 {
             self.loan = pollers as i8;
         }
@@ -84,13 +87,13 @@ impl Response {
 
     pub(crate) fn is_probe_due(&self, now: Moment) -> bool {
         let stuck_for = now.millis_since(self.first_sent);
-        self.is_retry_due((stuck_for / 8).min(MAX_PROBE_INTERVAL_MS), now)
+        self.is_retry_due((stuck_for / 16).min(MAX_PROBE_INTERVAL_MS), 8, now)
     }
 
     /// A pool's tasks come in runs, and under a steady load its gate can be shut at the start of each.
-    /// So a retry goes with one task in two, picked by a hash of the time, unless tasks are rare.
-    fn is_retry_due(&self, interval_ms: u32, now: Moment) -> bool {
-        let is_picked = now.0.wrapping_mul(0x9e37_79b9) >> 31 == 0;
+    /// So a retry goes with one task in `odds`, picked by a hash of the time, unless tasks are rare.
+    fn is_retry_due(&self, interval_ms: u32, odds: u32, now: Moment) -> bool {
+        let is_picked = now.0.wrapping_mul(0x9e37_79b9) <= u32::MAX / odds;
         now.millis_since(self.last_sent) >= interval_ms + if is_picked { 0 } else { UNPICKED_DELAY_MS }
     }
 }

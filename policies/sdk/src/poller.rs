@@ -43,7 +43,7 @@ pub trait Policy: Sized + Send + Sync + 'static {
 }
 
 /// What the host knows as a task goes out. Times have a resolution of one millisecond.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Observation {
     /// The server's suggestion; 0 when it has none.
     pub proposed: i32,
@@ -54,6 +54,7 @@ pub struct Observation {
     /// Monotonic, from an arbitrary origin.
     pub now: Duration,
     /// `None` in the sandbox, where the rest is fetched on demand.
+    #[serde(rename = "names_and_details")]
     pub(crate) rest: Option<(Arc<Names>, Details)>,
 }
 
@@ -87,7 +88,7 @@ impl Observation {
 }
 
 /// The pollers of one kind in one worker.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     /// The target on the pool's newest poll.
     pub reported_target: u32,
@@ -112,7 +113,7 @@ impl Default for Pool {
 
 /// The pools of one kind on one queue, as far as they autoscale, report a target and have a weight
 /// above 0. Targets are estimates, as in [`Pool::target`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
     /// The number of pools.
     pub size: u32,
@@ -123,7 +124,7 @@ pub struct Fleet {
 }
 
 /// See [`Observation::details`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     /// The time since the pool's newest poll.
     pub report_age: Duration,
@@ -142,7 +143,7 @@ pub struct Details {
 }
 
 /// The tasks waiting in a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
     /// How many.
     pub size: u32,
@@ -151,7 +152,7 @@ pub struct Backlog {
 }
 
 /// The names behind a decision.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Names {
     /// The Temporal namespace.
     pub namespace: String,
@@ -202,7 +203,7 @@ impl fmt::Display for PoolKind {
 }
 
 /// What becomes of the server's suggestion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     /// Send it as it is.
     Forward,

@@ -7,10 +7,26 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::hook::{
-    Native, PollerHook, PollerMemory, PollerQuestion, ThrottleHook, ThrottleMemory, ThrottleQuestion, Words,
+    Native, PollerAnswer, PollerHook, PollerMemory, PollerQuestion, ThrottleAnswer, ThrottleHook,
+    ThrottleMemory, ThrottleQuestion, Words, call_poller, call_throttle,
 };
 use crate::poller::{self, Details, Fleet, Names, Pool};
 use crate::throttle::{self, Namespace};
+
+/// Puts a recorded question to a poller policy, as a test from `evenkeel replay --export` does. Both are JSON.
+pub fn replay_poller<P: poller::Policy>(settings: &str, question: &str) -> Result<PollerAnswer, String> {
+    let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
+    Ok(call_poller(&Native::<P>::poller(settings)?.0, &question, &mut false))
+}
+
+/// The same for a throttle policy.
+pub fn replay_throttle<P: throttle::Policy>(
+    settings: &str,
+    question: &str,
+) -> Result<ThrottleAnswer, String> {
+    let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
+    Ok(call_throttle(&Native::<P>::throttle(settings)?.0, &question, &mut false))
+}
 
 /// A fleet of obedient workers under a poller policy.
 #[derive(Debug)]

@@ -44,7 +44,7 @@ pub trait Policy: Sized + Send + Sync + 'static {
 }
 
 /// What the receiver knows about one stream. Times have a resolution of one millisecond.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Observation {
     /// The stream.
@@ -80,7 +80,7 @@ impl fmt::Display for StreamId {
 ///
 /// Arrivals alone mislead: a throttled namespace looks calm, and a burst that fills the sender's
 /// queue looks like the only tenant.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Namespace {
     /// As on the wire.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use evenkeel_policy::hook::PollerQuestion;
 use evenkeel_policy::poller::Observation;
 use parking_lot::Mutex;
 use wasmtime::{ResourceLimiter, ensure, format_err};
@@ -22,17 +23,17 @@ const MAX_MEMORIES: usize = 4;
 /// The data of one store.
 pub(super) struct Guest {
     /// Set during a poller decision.
-    pub(super) seen: Option<Observation>,
+    pub(super) question: Option<PollerQuestion>,
     pub(super) last_line: Option<String>,
     import_calls: u32,
-    memory_used: u64,
+    pub(super) memory_used: u64,
     memory_budget: u64,
     log: Arc<GuestLog>,
 }
 
 impl Guest {
     pub(super) fn new(memory_budget: u64, log: Arc<GuestLog>) -> Self {
-        Self { seen: None, last_line: None, import_calls: 0, memory_used: 0, memory_budget, log }
+        Self { question: None, last_line: None, import_calls: 0, memory_used: 0, memory_budget, log }
     }
 
     #[inline]
@@ -52,7 +53,10 @@ impl Guest {
 
     fn current_observation(&mut self) -> wasmtime::Result<&Observation> {
         self.count_import_call()?;
-        self.seen.as_ref().ok_or_else(|| format_err!("it asked about a pool outside a poller decision"))
+        self.question
+            .as_ref()
+            .map(|question| &question.seen)
+            .ok_or_else(|| format_err!("it asked about a pool outside a poller decision"))
     }
 
     /// One budget covers all of an instance's memories and tables.

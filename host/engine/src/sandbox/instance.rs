@@ -98,7 +98,7 @@ impl Instance {
             unreachable!("a hook holds instances of its own kind")
         };
         let (seen, memory) = poller::lower(&question);
-        self.store.data_mut().seen = Some(question.seen);
+        self.store.data_mut().question = Some(question);
         metered(&mut self.store, self.fuel, |store| guest.call_decide(store, seen, memory)).map(poller::lift)
     }
 
@@ -109,6 +109,15 @@ impl Instance {
         let (seen, memory) = throttle::lower(question);
         metered(&mut self.store, self.fuel, |store| guest.call_decide(store, &seen, &memory))
             .and_then(throttle::lift)
+    }
+
+    #[inline]
+    pub(crate) fn last_poller_question(&self) -> Option<&PollerQuestion> {
+        self.store.data().question.as_ref()
+    }
+
+    pub(crate) fn memory_used(&self) -> u64 {
+        self.store.data().memory_used
     }
 
     /// By the last decision.

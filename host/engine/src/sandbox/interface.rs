@@ -1,11 +1,11 @@
 //! Checks of a component's outside, made so that a refusal can say more than a link error would.
 
-use super::{MAX_COMPONENT_BYTES, printable};
+use super::printable;
 use crate::{Hook, Refusal};
 
-pub(super) fn check_header(bytes: &[u8]) -> Result<(), Refusal> {
+pub(super) fn check_header(bytes: &[u8], limit: usize) -> Result<(), Refusal> {
     match bytes {
-        _ if bytes.len() > MAX_COMPONENT_BYTES => Err(Refusal::TooLarge),
+        _ if bytes.len() > limit => Err(Refusal::TooLarge { size: bytes.len() as u64, limit }),
         [0, b'a', b's', b'm', _, _, 0, 0, ..] => Err(Refusal::CoreModule),
         [0, b'a', b's', b'm', ..] => Ok(()),
         _ => Err(Refusal::NotWasm),

@@ -1,5 +1,7 @@
 //! Everything that names wasmtime.
 
+mod cache;
+mod child;
 mod guest;
 mod instance;
 mod interface;
@@ -8,11 +10,13 @@ mod throttle;
 
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
+use cache::Cache;
+pub use child::run_compiler;
 use guest::Guest;
 pub(crate) use guest::GuestLog;
 pub(crate) use instance::{Description, Instance};
 
-use crate::{Digest, Error, Hook, Refusal};
+use crate::{Builtin, Digest, Error, Hook, Options, Refusal};
 
 /// The largest component that is compiled.
 pub const MAX_COMPONENT_BYTES: usize = 32 << 20;
@@ -23,48 +27,84 @@ mod bindings {
 
 /// The compiler, and the imports that a policy gets.
 pub(crate) struct Sandbox {
+    pub(crate) options: Options,
     linker: Linker<Guest>,
+    cache: Option<Cache>,
 }
 
 /// A compiled component whose imports are satisfied.
 pub(crate) struct Program {
     pub(crate) digest: Digest,
     pub(crate) hooks: Vec<Hook>,
+    pub(crate) component: Box<[u8]>,
     linked: InstancePre<Guest>,
 }
 
+fn wasmtime_engine() -> wasmtime::Result<wasmtime::Engine> {
+    let mut config = wasmtime::Config::new();
+    config
+        .consume_fuel(true)
+        // The same question must get the same answer on any machine.
+        .cranelift_nan_canonicalization(true)
+        .wasm_relaxed_simd(false)
+        // It adds 500 ns to every call, and is on if another crate enables wasmtime's async support.
+        .concurrency_support(false)
+        .wasm_backtrace_max_frames(None);
+    wasmtime::Engine::new(&config)
+}
+
 impl Sandbox {
-    pub(crate) fn new() -> Result<Self, Error> {
-        Self::build().map_err(|error| Error::Sandbox(format!("{error:#}")))
+    pub(crate) fn new(options: Options) -> Result<Self, Error> {
+        let build = || {
+            let mut linker = Linker::new(&wasmtime_engine()?);
+            bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest).map(|()| linker)
+        };
+        let linker = build().map_err(|error| Error::Sandbox(format!("{error:#}")))?;
+        Ok(Self {
+            cache: options.cache.clone().map(|directory| Cache::new(directory, linker.engine())),
+            options,
+            linker,
+        })
     }
 
-    fn build() -> wasmtime::Result<Self> {
-        let mut config = wasmtime::Config::new();
-        config
-            .consume_fuel(true)
-            // The same question must get the same answer on any machine.
-            .cranelift_nan_canonicalization(true)
-            .wasm_relaxed_simd(false)
-            // It adds 500 ns to every call, and is on if another crate enables wasmtime's async support.
-            .concurrency_support(false)
-            .wasm_backtrace_max_frames(None);
-        let mut linker = Linker::new(&wasmtime::Engine::new(&config)?);
-        bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-        Ok(Self { linker })
+    /// What is checked of a new component before any work is spent on it.
+    pub(crate) fn admit(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        if Builtin::is(bytes) {
+            return Ok(());
+        }
+        interface::check_header(bytes, self.options.max_component_bytes.min(MAX_COMPONENT_BYTES))?;
+        crate::signing::verify(bytes, &self.options.trusted_keys)
     }
 
     /// Takes from milliseconds to many seconds, so it never runs on a request's path.
-    pub(crate) fn compile(&self, bytes: &[u8]) -> Result<Program, Refusal> {
-        interface::check_header(bytes)?;
+    pub(crate) fn compile(&self, bytes: &[u8], digest: Digest) -> Result<Program, Error> {
         let engine = self.linker.engine();
-        let component =
-            Component::from_binary(engine, bytes).map_err(|error| Refusal::Invalid(summary(&error)))?;
+        let component = match self.cache.as_ref().and_then(|cache| self.load(&cache.get(digest)?).ok()) {
+            Some(cached) => cached,
+            None => {
+                let code = match self.options.compiler.as_ref().filter(|_| !Builtin::is(bytes)) {
+                    Some(compiler) => child::compile(compiler, bytes)?,
+                    None => engine
+                        .precompile_component(bytes)
+                        .map_err(|error| Refusal::Invalid(summary(&error)))?,
+                };
+                self.cache.iter().for_each(|cache| cache.put(digest, &code));
+                self.load(&code).map_err(|error| Error::Sandbox(summary(&error)))?
+            }
+        };
         let ty = component.component_type();
         let hooks = interface::exported_hooks(ty.exports(engine).map(|(name, _)| name))?;
         interface::check_imports(ty.imports(engine).map(|(name, _)| name))?;
         let linked =
             self.linker.instantiate_pre(&component).map_err(|error| Refusal::WrongTypes(summary(&error)))?;
-        Ok(Program { digest: Digest::of(bytes), hooks, linked })
+        Ok(Program { digest, hooks, component: bytes.into(), linked })
+    }
+
+    #[allow(unsafe_code)]
+    fn load(&self, code: &[u8]) -> wasmtime::Result<Component> {
+        // SAFETY: the code is wasmtime's own output: from this process, from the compiler that the embedder
+        // named, or from the cache, which is private and has a checksum. An upload never gets here as code.
+        unsafe { Component::deserialize(self.linker.engine(), code) }
     }
 }
 

@@ -120,7 +120,7 @@ impl PolicyStore for FailingStore {
 #[test]
 fn a_full_disk_stops_an_operators_change_but_not_an_unattended_withdrawal() {
     let (saved, saves) = mpsc::channel();
-    let engine = Engine::open(FailingStore(saved, false)).unwrap();
+    let engine = Engine::open(FailingStore(saved, false), Default::default()).unwrap();
     upload(&engine, &Guest::poller("bad").when_triggered(misdeed::PANIC));
     assert!(engine.upload(Upload::new(Guest::poller("unsaved").build())).is_err());
     assert!(engine.rollback(Hook::Poller).is_err());

@@ -2,7 +2,10 @@
 
 mod builtins;
 mod faults;
+mod recordings;
 mod refusals;
+mod rollout;
+mod trust;
 mod versions;
 
 use std::time::Instant;

@@ -1,4 +1,4 @@
-use evenkeel_engine::{Builtin, MAX_COMPONENT_BYTES, inspect};
+use evenkeel_engine::{Builtin, MAX_COMPONENT_BYTES, Options, Policy};
 use evenkeel_test_guests::misdeed;
 
 use super::*;
@@ -16,7 +16,10 @@ fn each_refusal_gives_the_cause_and_the_remedy_and_the_running_policy_stays() {
     let cases = [
         (Upload::new(&b"fn main() {}"[..]), ["not WebAssembly", "policy build"]),
         (Upload::new(Vec::new()), ["not WebAssembly", "policy build"]),
-        (Upload::new(vec![0; MAX_COMPONENT_BYTES + 1]), ["33554432 bytes", "for release"]),
+        (
+            Upload::new(vec![0; MAX_COMPONENT_BYTES + 1]),
+            ["has 33554433 bytes, over the limit of 33554432", "for release"],
+        ),
         (Upload::new(guest().module()), ["core Wasm module", "policy build"]),
         (Upload::new(&Builtin::FairShare.component()[..1000]), ["not valid", "copy it again"]),
         (
@@ -33,7 +36,7 @@ fn each_refusal_gives_the_cause_and_the_remedy_and_the_running_policy_stays() {
         ),
         (fair_share().hook(Hook::Throttle), ["no throttle hook", "name the hook"]),
         (fair_share().settings("withold_only = true".parse().ok()), ["`withold_only`", "correct them"]),
-        (fair_share().fuel(10), ["used up its 10 fuel", "raise its fuel budget"]),
+        (fair_share().fuel(10), ["used up its 10 fuel. Its trial needs", "raise its fuel budget"]),
         (fair_share().fuel(u64::MAX), ["limit of 20000000", "ask for less"]),
         (fair_share().memory_bytes(1000), ["bytes of memory and has 1000", "raise its memory budget"]),
         (of(Guest::poller("two\nlines")), ["name must be", "rebuild"]),
@@ -58,14 +61,21 @@ fn each_refusal_gives_the_cause_and_the_remedy_and_the_running_policy_stays() {
 #[test]
 fn a_later_minor_version_of_the_package_loads() {
     assert_eq!(
-        inspect(&Upload::new(Guest::poller("later").version("1.4.0").build())).unwrap().hooks[0].name,
+        Policy::compile(&Guest::poller("later").version("1.4.0").build(), Default::default())
+            .unwrap()
+            .inspect(&Upload::default())
+            .unwrap()
+            .hooks[0]
+            .name,
         "later"
     );
 }
 
 #[test]
 fn inspect_tries_every_exported_hook() {
-    let hooks = inspect(&Upload::new(Builtin::PassThrough.component())).unwrap().hooks;
+    let component = Builtin::PassThrough.component();
+    let policy = Policy::compile(component, Options::default()).unwrap();
+    let hooks = policy.inspect(&Upload::new(component)).unwrap().hooks;
     assert_eq!(
         hooks.iter().map(|hook| (hook.hook, hook.trial_fuel > Some(0))).collect::<Vec<_>>(),
         Hook::ALL.map(|hook| (hook, true))

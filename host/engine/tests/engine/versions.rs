@@ -29,7 +29,7 @@ fn a_component_goes_to_every_hook_that_it_exports_and_rolls_back_on_one() {
 #[test]
 fn a_restart_resumes_the_active_version_with_its_settings_and_can_roll_back() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap()).unwrap();
+    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap();
     let engine = open();
     upload(&engine, &Guest::poller("first"));
     engine
@@ -58,14 +58,17 @@ fn a_restart_resumes_the_active_version_with_its_settings_and_can_roll_back() {
 #[test]
 fn an_unreadable_component_stops_a_restart_and_an_altered_one_is_withdrawn() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap()).unwrap();
+    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap();
     let engine = open();
     upload(&engine, &Guest::poller("good"));
     upload(&engine, &Guest::poller("altered"));
     let path = directory.path().join(engine.status().poller.active.digest.hex() + ".wasm");
     drop(engine);
     fs::remove_file(&path).and_then(|()| fs::create_dir(&path)).unwrap();
-    assert!(matches!(Engine::open(DirectoryStore::open(directory.path()).unwrap()), Err(Error::Store(_))));
+    assert!(matches!(
+        Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()),
+        Err(Error::Store(_))
+    ));
     fs::remove_dir(&path).unwrap();
     fs::write(path, Guest::poller("impostor").build()).unwrap();
 

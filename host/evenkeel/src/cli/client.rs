@@ -1,23 +1,25 @@
 //! The CLI's side of the admin API.
 
-use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use evenkeel_server::admin::ErrorBody;
+use evenkeel_server::admin::{ErrorBody, is_loopback};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Response, StatusCode, Uri};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, BodyReader};
 
 use crate::args::Server;
-use crate::{CheckFailed, data_dir};
+use crate::{CheckFailed, data_dir, http};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A large component takes tens of seconds to compile.
 const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_RESPONSE_BYTES: u64 = 256 << 20;
 const TOKEN_REMEDY: &str = "set EVENKEEL_TOKEN, or for a host on this machine, give its --data-dir";
+
+type Answer = Result<Response<Body>, ureq::Error>;
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -27,42 +29,78 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(address: &str, token: Option<String>) -> Self {
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(CALL_TIMEOUT));
+    pub(crate) fn new(address: &str, token: Option<String>, ca: Option<&Path>) -> anyhow::Result<Self> {
+        let scheme = if ca.is_some() { "https" } else { "http" };
         let base = if address.contains("://") {
             address.trim_end_matches('/').into()
         } else {
-            format!("http://{address}")
+            format!("{scheme}://{address}")
         };
-        Self { agent: config.build().into(), base, token }
+        let config = Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
+        let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(Some(CALL_TIMEOUT));
+        let config = if base.to_lowercase().starts_with("https:") {
+            config.tls_config(http::tls(ca)?)
+        } else {
+            config
+        };
+        Ok(Self { agent: config.build().into(), base, token })
     }
 
     pub(crate) fn connect(server: Server) -> anyhow::Result<Self> {
-        let mut client = Self::new(&server.admin, data_dir::token_from_environment());
+        let mut client =
+            Self::new(&server.admin, data_dir::token_from_environment(), server.admin_ca.as_deref())?;
         let uri: Uri = client
             .base
             .parse()
             .map_err(|_| anyhow!("`{}` is not an address; write it as HOST:PORT", server.admin))?;
         // The default directory's token is not sent to another machine unasked.
         if client.token.is_none() && (server.data_dir.is_some() || uri.host().is_some_and(is_local)) {
-            client.token = data_dir::stored_token(&data_dir::or_default(server.data_dir)?)?;
+            client.token =
+                data_dir::stored_token(&data_dir::or_default(server.data_dir)?.join(data_dir::ADMIN_TOKEN))?;
         }
         Ok(client)
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.read(self.authorized(self.agent.get(format!("{}{path}", self.base))).call())
+        self.query(path, [])
+    }
+
+    pub(crate) fn query<'a, T: DeserializeOwned>(
+        &self,
+        path: &str,
+        pairs: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> anyhow::Result<T> {
+        self.parse(self.authorized(self.agent.get(format!("{}{path}", self.base))).query_pairs(pairs).call())
+    }
+
+    pub(crate) fn download(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        read(self.accept(self.authorized(self.agent.get(format!("{}{path}", self.base))).call())?)
     }
 
     pub(crate) fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
+        self.parse(self.send(path, body, CALL_TIMEOUT))
+    }
+
+    /// For a response that takes this long to come.
+    pub(crate) fn stream(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        length: Duration,
+    ) -> anyhow::Result<BodyReader<'static>> {
+        Ok(self.accept(self.send(path, body, CALL_TIMEOUT.saturating_add(length)))?.into_reader())
+    }
+
+    fn send(&self, path: &str, body: &impl Serialize, timeout: Duration) -> Answer {
         // A refusal that comes while a large body is on its way would show as a broken pipe.
         let request = self.agent.post(format!("{}{path}", self.base)).header("expect", "100-continue");
-        self.read(self.authorized(request).content_type("application/json").send(serde_json::to_vec(body)?))
+        let body = serde_json::to_vec(body).map_err(std::io::Error::other)?;
+        self.authorized(request)
+            .config()
+            .timeout_global(Some(timeout))
+            .build()
+            .content_type("application/json")
+            .send(body)
     }
 
     fn authorized<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
@@ -72,19 +110,23 @@ impl Client {
         }
     }
 
-    fn read<T: DeserializeOwned>(&self, response: Result<Response<Body>, ureq::Error>) -> anyhow::Result<T> {
+    fn parse<T: DeserializeOwned>(&self, answer: Answer) -> anyhow::Result<T> {
+        serde_json::from_slice(&read(self.accept(answer)?)?)
+            .with_context(|| format!("{} does not answer as Evenkeel does; check --admin", self.base))
+    }
+
+    fn accept(&self, answer: Answer) -> anyhow::Result<Body> {
         let base = &self.base;
-        let mut response = response.map_err(|error| {
-            anyhow!("cannot reach {base} ({error}); start `evenkeel serve`, or check --admin")
+        let response = answer.map_err(|error| {
+            anyhow!("cannot reach {base} ({error}); start `evenkeel serve`, or check --admin (with TLS it starts with https://) and --admin-ca")
         })?;
-        let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?;
-        let stranger =
-            || format!("{base} answered {}, and not as Evenkeel does; check --admin", response.status());
-        if response.status().is_success() {
-            return serde_json::from_slice(&body).with_context(stranger);
+        let (status, body) = (response.status(), response.into_body());
+        if status.is_success() {
+            return Ok(body);
         }
-        let ErrorBody { error } = serde_json::from_slice(&body).map_err(|_| anyhow!(stranger()))?;
-        match response.status() {
+        let stranger = |_| anyhow!("{base} answered {status}, and not as Evenkeel does; check --admin");
+        let ErrorBody { error } = serde_json::from_slice(&read(body)?).map_err(stranger)?;
+        match status {
             StatusCode::UNAUTHORIZED if self.token.is_none() => {
                 bail!("{base} needs the admin token; {TOKEN_REMEDY}")
             }
@@ -97,10 +139,10 @@ impl Client {
     }
 }
 
+fn read(body: Body) -> anyhow::Result<Vec<u8>> {
+    Ok(body.into_with_config().limit(MAX_RESPONSE_BYTES).read_to_vec()?)
+}
+
 fn is_local(host: &str) -> bool {
-    host == "localhost"
-        || host
-            .trim_matches(['[', ']'])
-            .parse()
-            .is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    is_loopback(host) || ["0.0.0.0", "[::]"].contains(&host)
 }

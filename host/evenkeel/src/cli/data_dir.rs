@@ -1,4 +1,4 @@
-//! The data directory: its lock and its token.
+//! The data directory: its lock and its tokens.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 
-const TOKEN_FILE: &str = "admin-token";
+pub(crate) const ADMIN_TOKEN: &str = "admin-token";
+pub(crate) const READ_TOKEN: &str = "read-token";
 
 /// A data directory that this process holds, until it is dropped or the process dies.
 pub(crate) struct DataDir {
@@ -30,9 +31,9 @@ impl DataDir {
         }
     }
 
-    /// The stored token, generated on first use.
-    pub(crate) fn token(&self) -> anyhow::Result<String> {
-        if let Some(token) = stored_token(&self.path)? {
+    /// The token in this file, generated on first use.
+    pub(crate) fn token(&self, name: &str) -> anyhow::Result<String> {
+        if let Some(token) = stored_token(&self.path.join(name))? {
             return Ok(token);
         }
         let mut secret = [0; 32];
@@ -43,29 +44,31 @@ impl DataDir {
         let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
         writeln!(file, "{token}")?;
         file.as_file().sync_all()?;
-        file.persist(self.path.join(TOKEN_FILE))?;
+        file.persist(self.path.join(name))?;
         Ok(token)
     }
 }
 
 pub(crate) fn or_default(chosen: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    let default = || {
-        let data_home =
-            std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        Some(data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("evenkeel"))
-    };
-    chosen.or_else(default).context("there is no home directory; give --data-dir")
+    chosen
+        .or_else(|| user_directory("XDG_DATA_HOME", ".local/share"))
+        .context("there is no home directory; give --data-dir")
+}
+
+/// Ours in the directory that this variable names, or else in this part of the home directory.
+pub(crate) fn user_directory(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(std::env::home_dir()?.join(in_home)))?.join("evenkeel"))
 }
 
 pub(crate) fn token_from_environment() -> Option<String> {
     std::env::var("EVENKEEL_TOKEN").ok().and_then(trimmed)
 }
 
-pub(crate) fn stored_token(directory: &Path) -> anyhow::Result<Option<String>> {
-    let path = directory.join(TOKEN_FILE);
-    match fs::metadata(&path) {
+pub(crate) fn stored_token(path: &Path) -> anyhow::Result<Option<String>> {
+    match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        _ => crate::text_file::read(&path).map(trimmed),
+        _ => crate::text_file::read(path).map(trimmed),
     }
 }
 

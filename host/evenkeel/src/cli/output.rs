@@ -1,6 +1,6 @@
 //! Results as text or JSON, and users' text kept as text.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ impl Output {
     }
 
     pub(crate) fn error(self, error: &anyhow::Error) {
-        let message = format!("{error:#}");
+        let message = with_suggestion(format!("{error:#}"));
         // There is nowhere left to report a failure to report.
         let _ = writeln!(
             io::stderr(),
@@ -64,12 +64,30 @@ pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<StdoutFailed>().is_some_and(|failed| failed.0.kind() == io::ErrorKind::BrokenPipe)
 }
 
-pub(crate) fn start_logging() {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+/// Adds the nearest valid name to serde's "unknown field `x`, expected one of `a`, `b`".
+pub(crate) fn with_suggestion(message: String) -> String {
+    let nearest = || {
+        let (_, rest) =
+            message.split_once("unknown field `").or_else(|| message.split_once("unknown variant `"))?;
+        let (unknown, known) = rest.lines().next()?.split_once("`, expected")?;
+        nearest(unknown, known.split('`').skip(1).step_by(2))
+    };
+    nearest().map_or_else(
+        || message.clone(),
+        |nearest| format!("{}\ndid you mean `{nearest}`?", message.trim_end()),
+    )
+}
+
+pub(crate) fn nearest<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let unknown = unknown.to_lowercase();
+    let likeness = |name: &str| {
+        strsim::jaro_winkler(&unknown, name).max(if name.contains(&unknown) { 0.9 } else { 0.0 })
+    };
+    known
+        .map(|name| (likeness(name), name))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// Escapes what could start a new line or drive the terminal.
@@ -82,18 +100,22 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let rows: Vec<_> = [header.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .map(|row| row.map(|cell| printable(&cell)))
-        .collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let pad = |(cell, width): (&String, usize)| {
+    grid([header.map(String::from)].into_iter().chain(rows).map(Vec::from))
+}
+
+/// A table whose header is its first row.
+pub(crate) fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<_>> =
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let pad = |(cell, width): (&String, &usize)| {
             format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
         };
-        row.iter().zip(widths).map(pad).collect::<String>().trim_end().to_owned() + "\n"
+        row.iter().zip(&widths).map(pad).collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
 }

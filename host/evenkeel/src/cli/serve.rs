@@ -1,34 +1,38 @@
-//! `evenkeel serve`.
+//! `evenkeel serve`, and `evenkeel config check`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use evenkeel::engine::DirectoryStore;
 use evenkeel::matcher::store::SqliteStore;
 use evenkeel::replication::sender::SqliteLog;
 use evenkeel::replication::{Journal, SqliteDeadLetters};
-use evenkeel::{Builder, Host};
+use evenkeel::{
+    Access, ActivityConfig, AdminOptions, Builder, GatewayConfig, Host, ListenerOptions, Token, engine,
+    fleet, matcher,
+};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
 use crate::args::{DEFAULT_ADMIN, Serve};
-use crate::config::Config;
+use crate::config::{Config, ReplicationPlan};
 use crate::data_dir::{self, DataDir};
-use crate::output::{self, Output};
+use crate::follow::{self, Follower};
+use crate::output::Output;
 
 pub(crate) const JOURNAL: &str = "journal.db";
 const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
 
 pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
-    output::start_logging();
-    let stopped = stop_signal()?;
-    let server = Server::start(Config::for_serve(args)?, |builder| builder).await?;
-    let announced = out.result(&server.places, |Places { listen, admin, data_dir }| {
+    let (config, stopped) = (Config::for_serve(args)?, stop_signal()?);
+    config.log.start();
+    let server = Server::start(config, |builder| builder).await?;
+    let announced = out.result(&server.places, |Places { listen, dashboard, data_dir, .. }| {
         format!(
-            "Workers connect to {listen}\nAdmin API and metrics at http://{admin}\nData in {}",
+            "Workers connect to {listen}\nDashboard, admin API and metrics at {dashboard}\nData and tokens in {}",
             data_dir.display()
         )
     });
@@ -55,7 +59,93 @@ pub(crate) struct Server {
 pub(crate) struct Places {
     pub(crate) listen: SocketAddr,
     pub(crate) admin: SocketAddr,
+    pub(crate) dashboard: String,
     pub(crate) data_dir: PathBuf,
+}
+
+/// The settings in the library's terms, checked.
+struct Plan {
+    listen: String,
+    admin: String,
+    data_dir: PathBuf,
+    listener: ListenerOptions,
+    admin_options: AdminOptions,
+    gateway: Option<GatewayConfig>,
+    fleets: fleet::FleetConfig,
+    matcher: matcher::Config,
+    activities: ActivityConfig,
+    replicate_from: Option<String>,
+    replication: ReplicationPlan,
+    engine: engine::Options,
+    follower: Option<Follower>,
+}
+
+impl Plan {
+    fn of(config: Config) -> anyhow::Result<Self> {
+        let (data_dir, mut admin_options) =
+            (data_dir::or_default(config.data_dir)?, config.access.resolve()?);
+        (admin_options.audit_log, admin_options.follows) = (
+            Some(data_dir.join("audit.log")),
+            config.policies.follow.as_ref().map(|path| path.display().to_string()),
+        );
+        let (mut engine, follower) = config.policies.resolve()?;
+        engine.cache = Some(data_dir.join("compiled"));
+        let plan = Self {
+            listen: config.listen.unwrap_or(DEFAULT_LISTEN.into()),
+            admin: config.admin.unwrap_or(DEFAULT_ADMIN.into()),
+            listener: config.listener.resolve()?,
+            gateway: (!config.upstream.is_empty())
+                .then(|| config.gateway.resolve(config.upstream))
+                .transpose()?,
+            fleets: config.fleet.resolve(config.observe),
+            matcher: config.matcher.resolve(),
+            activities: config.activities.resolve(data_dir.join("activities.db")),
+            replicate_from: config.replicate_from,
+            replication: config.replication.resolve()?,
+            data_dir,
+            admin_options,
+            engine,
+            follower,
+        };
+        plan.check().map(|()| plan)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        for address in [&self.listen, &self.admin] {
+            let is_address = address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+            ensure!(is_address, "`{address}` is not an address; write it as HOST:PORT");
+        }
+        let ReplicationPlan { receiver, sender, options, .. } = &self.replication;
+        self.matcher.check().map_err(|problem| anyhow!(problem))?;
+        self.activities.check()?;
+        self.listener.check()?;
+        self.admin_options.check(&self.admin)?;
+        if let Some(gateway) = &self.gateway {
+            let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(&self.listen)
+                .with_context(|| format!("cannot resolve `{}`", self.listen))?;
+            addresses.try_for_each(|address| gateway.check(address, &self.listener))?;
+        }
+        sender
+            .iter()
+            .try_for_each(|sender| sender.check(receiver.shards))
+            .map_err(|problem| anyhow!(problem))?;
+        self.replicate_from.iter().try_for_each(|source| {
+            Ok(receiver.check().map_err(|problem| anyhow!(problem)).map(|()| options.check(source))??)
+        })
+    }
+}
+
+pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {
+    let config = Config::for_serve(args)?;
+    // A host starts without a good one, on the policies that it had.
+    config.policies.follow.iter().try_for_each(|path| follow::read(path)?.1.map(drop))?;
+    let Plan { listen, admin, gateway, .. } = Plan::of(config)?;
+    let role = if gateway.is_some() { "a gateway" } else { "an embedded server" };
+    out.result(&serde_json::json!({ "valid": true }), |_| {
+        format!("The settings are valid: {role} on {listen}, with its admin port on {admin}.")
+    })
 }
 
 impl Server {
@@ -63,52 +153,77 @@ impl Server {
         config: Config,
         extend: impl FnOnce(Builder) -> Builder,
     ) -> anyhow::Result<Self> {
-        let data_dir = DataDir::open(data_dir::or_default(config.data_dir)?)?;
-        let token = data_dir::token_from_environment().map_or_else(|| data_dir.token(), Ok)?;
-        let mut builder = Host::builder()
+        let mut plan = Plan::of(config)?;
+        let (data_dir, scheme) =
+            (DataDir::open(plan.data_dir)?, if plan.admin_options.tls.is_some() { "https" } else { "http" });
+        let token =
+            data_dir::token_from_environment().map_or_else(|| data_dir.token(data_dir::ADMIN_TOKEN), Ok)?;
+        plan.admin_options.tokens.push(Token::new(
+            "read",
+            &data_dir.token(data_dir::READ_TOKEN)?,
+            Access::ReadOnly,
+        ));
+        let builder = Host::builder()
             .policy_store(DirectoryStore::open(data_dir.path.join("policies"))?)
-            .matcher(config.matcher.resolve())
-            .fleets(config.fleet.resolve(config.observe))
-            .listener_options(config.listener.resolve()?)
-            .listen(config.listen.as_deref().unwrap_or(DEFAULT_LISTEN))
-            .admin(config.admin.as_deref().unwrap_or(DEFAULT_ADMIN), &token);
-        if config.upstream.is_empty() {
-            builder = builder
+            .engine_options(plan.engine)
+            .matcher(plan.matcher)
+            .fleets(plan.fleets)
+            .listener_options(plan.listener)
+            .listen(plan.listen)
+            .admin_options(plan.admin_options)
+            .admin(plan.admin, &token);
+        let builder = match plan.gateway {
+            Some(gateway) => builder.gateway(gateway),
+            None => builder
                 .matcher_store(SqliteStore::open(data_dir.path.join("matcher.db"))?)
-                .activities(config.activities.resolve(data_dir.path.join("activities.db")));
-        } else {
-            builder = builder.gateway(config.gateway.resolve(config.upstream)?);
-        }
-        let (mut replication, mut chores) = (config.replication.resolve()?, JoinSet::new());
-        if let Some(sender) = replication.sender {
-            let log = SqliteLog::open(data_dir.path.join("task-log.db"), replication.receiver.shards).await;
-            builder = builder.sender(sender, log.map_err(anyhow::Error::from_boxed)?);
-        }
-        if let Some(source) = config.replicate_from {
-            let journal = Journal::open(data_dir.path.join(JOURNAL))?;
-            replication.receiver.dead_letters =
-                Some(Arc::new(SqliteDeadLetters::open(data_dir.path.join("dead-letters.db"))?));
-            replication
-                .journal_retention
-                .map(|retention| chores.spawn(keep_pruning(journal.clone(), retention)));
-            builder = builder.replicate_from(source, replication.receiver, journal);
-        }
-        let host = extend(builder.replication_options(replication.options)).start().await?;
+                .activities(plan.activities),
+        };
+        let (mut chores, follower) = (JoinSet::new(), plan.follower.map(Arc::new));
+        let builder =
+            with_replication(builder, plan.replication, plan.replicate_from, &data_dir.path, &mut chores)
+                .await?;
+        let host =
+            extend(follower.iter().fold(builder, |builder, follower| builder.metrics_of(follower.clone())))
+                .start()
+                .await?;
+        follower.map(|follower| chores.spawn(follower.run(host.engine().clone())));
+
         let (listen, admin) =
             host.listen_address().zip(host.admin_address()).context("a port has no address")?;
-        Ok(Self {
-            places: Places { listen, admin, data_dir: data_dir.path.clone() },
-            token,
-            host,
-            chores,
-            _data_dir: data_dir,
-        })
+        let places = Places {
+            listen,
+            admin,
+            dashboard: format!("{scheme}://{admin}/"),
+            data_dir: data_dir.path.clone(),
+        };
+        Ok(Self { places, token, host, chores, _data_dir: data_dir })
     }
 
     pub(crate) async fn stop(mut self) {
         self.chores.shutdown().await;
         self.host.shutdown().await;
     }
+}
+
+async fn with_replication(
+    mut builder: Builder,
+    mut plan: ReplicationPlan,
+    source: Option<String>,
+    directory: &Path,
+    chores: &mut JoinSet<()>,
+) -> anyhow::Result<Builder> {
+    if let Some(sender) = plan.sender {
+        let log = SqliteLog::open(directory.join("task-log.db"), plan.receiver.shards).await;
+        builder = builder.sender(sender, log.map_err(anyhow::Error::from_boxed)?);
+    }
+    if let Some(source) = source {
+        let journal = Journal::open(directory.join(JOURNAL))?;
+        plan.receiver.dead_letters =
+            Some(Arc::new(SqliteDeadLetters::open(directory.join("dead-letters.db"))?));
+        plan.journal_retention.map(|retention| chores.spawn(keep_pruning(journal.clone(), retention)));
+        builder = builder.replicate_from(source, plan.receiver, journal);
+    }
+    Ok(builder.replication_options(plan.options))
 }
 
 async fn keep_pruning(journal: Journal, retention: Duration) {

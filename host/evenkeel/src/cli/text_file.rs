@@ -1,6 +1,6 @@
-//! Reading files as people save them.
+//! Reading files as people save them, and writing them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
@@ -28,6 +28,25 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     let text =
         decode(&bytes).ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// As text if it is PEM, and otherwise as it is.
+pub(crate) fn read_key(path: &Path) -> anyhow::Result<Vec<u8>> {
+    read(path)
+        .ok()
+        .filter(|text| text.contains("-----BEGIN"))
+        .map_or_else(|| read_at_most(path, MAX_TEXT_BYTES), |pem| Ok(pem.into()))
+}
+
+/// Writes a file so that nobody, such as a host that follows it, sees half of it.
+pub(crate) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let partial = path.with_added_extension("partial");
+    let written = if path.is_file() {
+        fs::write(&partial, content).and_then(|()| fs::rename(&partial, path))
+    } else {
+        fs::write(path, content)
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn decode(bytes: &[u8]) -> Option<String> {

@@ -1,50 +1,117 @@
-//! The admin port, over plain HTTP.
+//! The admin port: who may use it, and what it answers.
 
-use evenkeel_testbed::http;
+use evenkeel_testbed::{Server, assert_fails, http, succeed};
 use evenkeel_wire::workflow::{HeartbeatRequest, PollerInfo, WorkerHeartbeat};
+use serde_json::Value;
 
-use crate::support::{Client, channel, start_server};
+use crate::support::{Client, channel, evenkeel, start_server, write};
+
+fn call(server: &Server, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+    let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let mut response =
+        http().run(request.header("content-type", "application/json").body(body).unwrap()).unwrap();
+    (response.status().as_u16(), String::from_utf8_lossy(&response.body_mut().read_to_vec().unwrap()).into())
+}
+
+/// A unit test holds the OpenAPI document to the routes that are served.
+#[test]
+fn every_route_needs_a_token_and_every_change_one_that_may_write() {
+    let server = start_server(&[]);
+    let (admin, read) = (server.token("admin"), server.token("read"));
+    let document: Value = serde_json::from_str(&call(&server, "GET", "/openapi.json", &[], "").1).unwrap();
+    let mut changes = 0;
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for method in
+            ["GET", "POST"].into_iter().filter(|method| methods.get(method.to_lowercase()).is_some())
+        {
+            let path = path.replace("{hook}", "poller").replace("{digest}", "none");
+            let status = |token: &str| {
+                call(&server, method, &path, &[("authorization", &format!("Bearer {token}"))], "{").0
+            };
+            let strangers = [call(&server, method, &path, &[], "").0, status(""), status(&admin[..63])];
+            assert_eq!(strangers, [if path.starts_with("/v1/") { 401 } else { 200 }; 3], "{method} {path}");
+            assert_eq!(status(&read) == 403, method == "POST", "{method} {path}");
+            assert!(![401, 403, 405, 500].contains(&status(&admin)), "{method} {path}");
+            changes += usize::from(method == "POST");
+        }
+    }
+    let audit = server.json(&["policy", "audit"]);
+    let by = |token| audit.as_array().unwrap().iter().filter(|entry| entry["token"] == token).count();
+    assert!(changes > 10 && [by("admin"), by("read")] == [changes; 2], "{audit}");
+    let log = std::fs::read_to_string(server.data.path().join("audit.log")).unwrap();
+    assert!(log.contains("/v1/policies/pause") && !log.contains(&admin) && !log.contains(&read));
+}
 
 #[test]
-fn the_api_needs_the_token_and_health_does_not() {
+fn each_kind_of_bad_request_has_its_status() {
     let server = start_server(&[]);
-    let token = std::fs::read_to_string(server.data.path().join("admin-token")).unwrap();
-    let status = |method: &str, path: &str, token: Option<&str>, body: &str| {
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
-        let request = token
-            .into_iter()
-            .fold(request, |request, token| request.header("authorization", format!("Bearer {token}")));
-        http()
-            .run(request.header("content-type", "application/json").body(body).unwrap())
-            .unwrap()
-            .status()
-            .as_u16()
-    };
-    for (method, path, body, expected) in [
-        ("GET", "/v1/policies", "", 200),
-        ("GET", "/v1/policies/history", "", 200),
-        ("GET", "/v1/fleets", "", 200),
-        ("GET", "/v1/replication", "", 200),
-        ("POST", "/v1/policies/poller/rollback", "", 409),
-        ("POST", "/v1/policies/nope/rollback", "", 404),
-        ("POST", "/v1/policies", "{", 400),
-        ("POST", "/v1/policies", "{}", 400),
-        ("POST", "/v1/policies", r#"{"component": "!"}"#, 400),
-        ("POST", "/v1/policies", r#"{"component": "AAAA"}"#, 422),
-        ("POST", "/v1/policies", r#"{"builtin": "pass-through"}"#, 200),
+    let bearer = format!("Bearer {}", server.token("admin"));
+    for (path, body, expected) in [
+        ("/v1/policies/poller/rollback", "", 409),
+        ("/v1/policies/poller/promote", "", 409),
+        ("/v1/policies/nope/rollback", "", 404),
+        ("/v1/policies", "{", 400),
+        ("/v1/policies", "{}", 400),
+        ("/v1/policies", r#"{"component": "!"}"#, 400),
+        ("/v1/policies", r#"{"component": "AAAA"}"#, 422),
+        (
+            "/v1/policies",
+            r#"{"builtin": "fair-share", "stage": {"canary": 100}, "guards": {"max_lag": "1s"}}"#,
+            422,
+        ),
+        ("/v1/policies", r#"{"builtin": "pass-through", "revision": 0}"#, 200),
+        ("/v1/policies", r#"{"builtin": "fair-share", "revision": 0}"#, 409),
     ] {
-        let tokens = [None, Some(""), Some(&token[..63]), Some(token.trim())];
-        assert_eq!(
-            tokens.map(|token| status(method, path, token, body)),
-            [401, 401, 401, expected],
-            "{method} {path} {body}"
-        );
+        let (status, answer) = call(&server, "POST", path, &[("authorization", &bearer)], body);
+        assert_eq!(status, expected, "{path} {body}: {answer}");
     }
-    assert_eq!(
-        ["/healthz", "/readyz", "/metrics", "/nope"].map(|path| status("GET", path, None, "")),
-        [200, 200, 200, 404]
-    );
+    assert_eq!(call(&server, "GET", "/nope", &[], "").0, 404);
+}
+
+#[test]
+fn an_upload_past_the_cap_is_refused_while_it_streams() {
+    let server = start_server(&[]);
+    let request =
+        http().post(format!("http://{}/v1/policies", server.admin)).content_type("application/json");
+    let request = request.header("authorization", format!("Bearer {}", server.token("admin")));
+    // The answer may come, and the connection close, while this still sends.
+    match request.send(ureq::SendBody::from_owned_reader(std::io::repeat(b' '))) {
+        Ok(response) => assert_eq!(response.status(), 413),
+        Err(error) => assert!(matches!(error, ureq::Error::Io(_)), "{error}"),
+    }
+    assert_eq!(server.json(&["policy", "audit"])[0]["status"], 413);
+}
+
+#[test]
+fn a_page_of_another_origin_can_do_nothing_even_with_a_token() {
+    let server = start_server(&[]);
+    let (bearer, own) = (format!("Bearer {}", server.token("admin")), format!("http://{}", server.admin));
+    let pause = |origin| {
+        call(&server, "POST", "/v1/policies/pause", &[("authorization", &bearer), ("origin", origin)], "").0
+    };
+    assert_eq!(["http://elsewhere.test", "http://127.0.0.1:1", "null"].map(pause), [403; 3]);
+    assert_eq!(server.json(&["policy", "status"])["paused_by"], serde_json::json!([]));
+    assert_eq!(call(&server, "GET", "/metrics", &[("host", "elsewhere.test")], "").0, 403);
+    assert_eq!(pause(&own), 200);
+}
+
+#[test]
+fn the_port_speaks_tls_and_is_not_public_without_it_unless_told() {
+    let (files, made) =
+        (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let cert = write(&files, "cert.pem", made.cert.pem());
+    let tls = [("cert", &cert), ("key", &write(&files, "key.pem", made.signing_key.serialize_pem()))]
+        .map(|(key, path)| format!("--set=access.tls.{key}={}", path.display()));
+    let server = start_server(&[&tls[0], &tls[1]]);
+    let status = || server.command(&["policy", "status", "--admin", &format!("https://{}", server.admin)]);
+    assert!(succeed(status().arg("--admin-ca").arg(&cert)).contains("fair-share"));
+    assert_fails(&mut status(), 2, "certificate");
+
+    let public = ["config", "check", "--admin=0.0.0.0:7280"];
+    assert_fails(evenkeel().args(public), 2, "--insecure-admin");
+    succeed(evenkeel().args(public).arg("--insecure-admin"));
+    succeed(evenkeel().args(public).args(tls));
 }
 
 #[tokio::test]

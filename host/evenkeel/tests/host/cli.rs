@@ -30,7 +30,7 @@ fn an_upload_survives_a_kill_and_rolls_back() {
         json!(["mine", null, 0, 0])
     );
     assert_eq!(
-        server.json(&["policy", "rollback", "--hook", "poller"])["settings"],
+        server.json(&["policy", "rollback", "--hook", "poller"])[0]["active"]["settings"],
         json!({"withhold_only": true})
     );
     assert!(succeed(&mut server.command(&["policy", "history"])).ends_with("rolled back from version 2\n"));

@@ -1,7 +1,10 @@
 //! The whole host: as a library, over gRPC, as a binary, and with real Temporal workers.
 
 mod admin;
+mod authoring;
 mod cli;
+mod dashboard;
+mod distribution;
 mod durability;
 mod frontend;
 mod gateway;
@@ -11,5 +14,8 @@ mod real_sdk;
 mod replication;
 mod replication_pair;
 mod repository;
+mod rollout;
+mod settings;
+mod simulation;
 mod support;
 mod swaps;

@@ -1,6 +1,7 @@
 //! Copies and committed builds that must follow their sources.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,11 +18,46 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn each_crates_copy_of_the_wit_is_current() {
-    let read = |directory: &str| fs::read_to_string(repository().join(directory).join("policy.wit")).unwrap();
-    for copy in ["policies/sdk/wit", "host/engine/wit"] {
-        assert!(read(copy) == read("wit"), "{copy} is stale; {REMEDY}");
+fn each_crates_copy_of_what_it_embeds_is_current() {
+    let contents = |folder: &str| {
+        let root = repository().join(folder);
+        let is_built = |file: &PathBuf| {
+            file.extension() == Some("wasm".as_ref())
+                || file
+                    .iter()
+                    .any(|part| [".venv", "node_modules", "__pycache__"].map(OsStr::new).contains(&part))
+        };
+        BTreeSet::from_iter(
+            files_under(&root)
+                .into_iter()
+                .map(|file| file.strip_prefix(&root).unwrap().to_owned())
+                .filter(|file| !is_built(file))
+                .map(|file| (fs::read(root.join(&file)).unwrap(), file)),
+        )
+    };
+    let template = |source: &str| {
+        (source.to_owned(), format!("host/evenkeel/templates/copied/{}", source.split_once('/').unwrap().1))
+    };
+    let templates = [
+        "examples/python",
+        "examples/js",
+        "policies/sdk/wit",
+        "policies/sdk/src",
+        "policies/fair-share/src",
+        "policies/noisy-neighbor/src",
+        "policies/pass-through/src",
+    ];
+    let others = [
+        ("wit", "policies/sdk/wit"),
+        ("wit", "host/engine/wit"),
+        ("examples/scenarios", "host/sim/scenarios"),
+    ];
+    for (source, copy) in
+        others.map(|(source, copy)| (source.into(), copy.into())).into_iter().chain(templates.map(template))
+    {
+        assert!(contents(&source) == contents(&copy), "{copy} is stale; run scripts/copy-embedded");
     }
+    assert_eq!(evenkeel_sim::SHIPPED.len(), files_under(&repository().join("examples/scenarios")).len());
 }
 
 /// The components' bytes differ between compilers, so their sources are compared instead.

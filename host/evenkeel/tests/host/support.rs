@@ -1,6 +1,6 @@
 //! The binary as a child process, and small gRPC requests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use evenkeel_testbed::Server;
 use evenkeel_wire::workflow::workflow_service_client::WorkflowServiceClient;
 use evenkeel_wire::workflow::{ActivityType, PollRequest, PoolInfo, StartRequest, TaskQueue};
 use serde_json::Value;
+use tokio::task::JoinSet;
 use tonic::Request;
 use tonic::transport::Channel;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_evenkeel");
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_evenkeel");
 
 pub(crate) fn evenkeel() -> Command {
     evenkeel_testbed::evenkeel(Path::new(BINARY))
@@ -28,7 +29,7 @@ pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), wait)
+    tokio::time::timeout(Duration::from_secs(90), wait)
         .await
         .unwrap_or_else(|_| panic!("never happened: {what}"));
 }
@@ -69,13 +70,37 @@ pub(crate) fn poll_request(worker: &str, target_pollers: i32, deadline_seconds: 
 
 /// Posts to the admin API with the host's own token, and returns the status and the body.
 pub(crate) fn post(server: &Server, path: &str, body: &Value) -> (u16, Value) {
-    let token = std::fs::read_to_string(server.data.path().join("admin-token")).unwrap();
     let request = evenkeel_testbed::http()
         .post(format!("http://{}{path}", server.admin))
-        .header("authorization", format!("Bearer {}", token.trim()));
+        .header("authorization", format!("Bearer {}", server.token("admin")));
     let mut response = request.content_type("application/json").send(body.to_string()).unwrap();
     (
         response.status().as_u16(),
         serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap(),
     )
+}
+
+/// Writes a file into a test's directory.
+pub(crate) fn write(directory: impl AsRef<Path>, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    let path = directory.as_ref().join(name);
+    std::fs::write(&path, contents).unwrap();
+    path
+}
+
+/// Keeps tasks going to a large worker and a small one of this identity, until the result is dropped.
+pub(crate) async fn keep_busy(server: &Server, identity: &str) -> JoinSet<()> {
+    let (mut client, identity) = (Client::new(channel(&server.listen).await), identity.to_owned());
+    let mut load = JoinSet::new();
+    load.spawn(async move {
+        for (task, (worker, target)) in [("large", 40), ("small", 2)].into_iter().cycle().enumerate() {
+            let mut poll = poll_request(worker, target, 30);
+            poll.get_mut().identity.clone_from(&identity);
+            client.start_activity_execution(start_request(&task.to_string())).await.unwrap();
+            client.poll_activity_task_queue(poll).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    });
+    eventually("a decision", || server.json(&["policy", "status"])["poller"]["decisions"].as_u64() > Some(1))
+        .await;
+    load
 }

@@ -55,6 +55,8 @@ async fn waiting<F: Future>(call: F) -> Pin<Box<F>> {
 
 async fn add_all(matcher: &Matcher, tasks: impl IntoIterator<Item = impl Into<Task>>) {
     let (queue, mut tasks) = (orders(), tasks.into_iter().peekable());
+    // Adds that wait together for the queue to load have no order.
+    try_join_all(tasks.next().map(|task| matcher.add(&queue, task))).await.unwrap();
     while tasks.peek().is_some() {
         // Few enough to be started in order.
         try_join_all(tasks.by_ref().take(25).map(|task| matcher.add(&queue, task))).await.unwrap();

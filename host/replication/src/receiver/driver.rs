@@ -37,7 +37,8 @@ pub(super) struct Shared {
     pub(super) config: Arc<Config>,
     source: Box<dyn Source>,
     applier: Box<dyn Applier>,
-    hook: Arc<dyn ThrottleHook>,
+    /// By stream.
+    hooks: Vec<Arc<dyn ThrottleHook>>,
     state: Mutex<State>,
     /// Each stream, and what wakes its driver.
     streams: Vec<(StreamId, Notify)>,
@@ -61,13 +62,15 @@ impl Receiver {
         let config = Arc::new(config);
         let intake = Intake::new(now(), config.clone());
         let streams: Vec<_> = intake.ids().into_iter().map(|id| (id, Notify::new())).collect();
+        let hooks =
+            streams.iter().map(|(id, _)| hook.for_stream(*id).unwrap_or_else(|| hook.clone())).collect();
         let state = Mutex::new(State { intake, granted: vec![Vec::new(); streams.len()] });
         Ok(Self {
             shared: Arc::new(Shared {
                 config,
                 source: Box::new(source),
                 applier: Box::new(applier),
-                hook,
+                hooks,
                 state,
                 streams,
             }),
@@ -163,7 +166,8 @@ impl Driver {
         let Config { tick, liveness_timeout, max_lifetime, .. } = *shared.config;
         let silent = || format!("the sender was silent for {liveness_timeout:?}");
         let (acks, mut batches) = timeout(liveness_timeout, self.open()).await.map_err(|_| silent())??;
-        shared.update(|intake, now| intake.handle_answer(now, index, shared.hook.digest(), None));
+        let digest = shared.hooks[index].digest();
+        shared.update(|intake, now| intake.handle_answer(now, index, digest, None));
 
         let (opened, lifetime) = (now(), max_lifetime.map(jittered));
         let (mut ticks, mut last_heard) = (interval_at((opened + tick).into(), tick), opened);
@@ -239,9 +243,9 @@ impl Driver {
         }
         let (shared, index, now) = (self.shared.clone(), self.index, now());
         self.policy.spawn_blocking(move || {
-            let answer =
-                shared.hook.decide(now, &mut |epoch| shared.state.lock().intake.question(now, index, epoch));
-            let digest = shared.hook.digest();
+            let answer = shared.hooks[index]
+                .decide(now, &mut |epoch| shared.state.lock().intake.question(now, index, epoch));
+            let digest = shared.hooks[index].digest();
             shared.update(|intake, _| intake.handle_answer(now, index, digest, answer));
             shared.streams[index].1.notify_one();
         });

@@ -16,7 +16,8 @@ use crate::{Ack, ApplyError, Batch, Config, PauseCause, Priority, StreamStatus, 
 
 /// An ack that has news goes out this soon after the last.
 pub(super) const PROGRESS_ACK: Duration = Duration::from_millis(50);
-/// In an outage one ack in this long lifts the pause, as only other tasks can show that it is over.
+/// A pause under which nothing is applied is lifted for one ack in this long, as only other tasks can tell
+/// an outage from poison.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 /// A stream may hold this many times the memory that is still free, so one that is stuck leaves some.
 const MEMORY_SHARE: usize = 8;
@@ -42,7 +43,7 @@ struct Member {
     running: BTreeMap<WorkId, (Priority, Claimant)>,
     last_ack: Instant,
     has_news: bool,
-    /// When the outage last had no pause on this stream.
+    /// When the stream last made progress, or had no pause.
     last_probe: Instant,
 }
 
@@ -120,7 +121,9 @@ impl Intake {
     ) {
         let member = &mut self.members[index];
         let Some((pool, claimant)) = member.running.remove(&id) else { return };
-        member.has_news |= outcome.is_ok();
+        if outcome.is_ok() {
+            (member.has_news, member.last_probe) = (true, now);
+        }
         self.pools[pool as usize].release(claimant);
         let evidence = self.health.evidence();
         if let Some(was_applied) =
@@ -171,14 +174,17 @@ impl Intake {
             return None;
         }
         let (is_outage, member) = (self.is_outage(), &mut self.members[index]);
-        let is_probe = is_outage && now >= member.last_probe + PROBE_EVERY;
-        (member.last_ack, member.has_news) = (now, is_probe);
-        if is_probe || !is_outage {
-            member.last_probe = now;
-        }
+        (member.last_ack, member.has_news) = (now, false);
         let mut ack = member.stream.ack(now)?;
-        if let Some(tiers) = ack.tiers.as_mut().filter(|_| is_outage) {
-            (tiers.high.pause, tiers.low.pause) = (!is_probe, !is_probe);
+        if let Some(tiers) = &mut ack.tiers {
+            let is_paused = is_outage || tiers.high.pause || tiers.low.pause;
+            let is_probe = is_paused && now >= member.last_probe + PROBE_EVERY;
+            if is_probe || !is_paused {
+                (member.last_probe, member.has_news) = (now, is_probe);
+            }
+            for tier in [&mut tiers.high, &mut tiers.low] {
+                tier.pause = (tier.pause || is_outage) && !is_probe;
+            }
         }
         Some(ack)
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::runs::Work;
 
-/// After this many slots in a row for others, a listed namespace gets one, so that none starves.
+/// After this many slots in a row for others, the listed get one if they hold none, so that they never starve.
 const MOST_PASSED_OVER: u32 = 15;
 
 /// Whether the namespace is listed on the work's stream, and the namespace.
@@ -23,6 +23,7 @@ pub(super) struct Slots {
     lines: [BTreeMap<(usize, u64), Claimant>; 2],
     turns: u64,
     passed_over: u32,
+    held_by_listed: usize,
 }
 
 #[derive(Default)]
@@ -36,7 +37,14 @@ struct Claim {
 
 impl Slots {
     pub(super) fn new(free: usize) -> Self {
-        Self { free, claims: BTreeMap::new(), lines: Default::default(), turns: 0, passed_over: 0 }
+        Self {
+            free,
+            claims: BTreeMap::new(),
+            lines: Default::default(),
+            turns: 0,
+            passed_over: 0,
+            held_by_listed: 0,
+        }
     }
 
     pub(super) fn push(&mut self, stream: usize, is_listed: bool, work: Work) {
@@ -48,8 +56,17 @@ impl Slots {
     pub(super) fn grant(&mut self) -> Option<(usize, Work, Claimant)> {
         let free = self.free.checked_sub(1)?;
         let [others, listed] = self.lines.each_ref().map(|line| line.values().next());
-        let claimant = listed.filter(|_| self.passed_over >= MOST_PASSED_OVER).or(others).or(listed)?.clone();
-        self.passed_over = if listed.is_some() && !claimant.0 { self.passed_over + 1 } else { 0 };
+        let claimant = listed
+            .filter(|_| self.passed_over >= MOST_PASSED_OVER && self.held_by_listed == 0)
+            .or(others)
+            .or(listed)?
+            .clone();
+        self.passed_over = if listed.is_some() && !claimant.0 && self.held_by_listed == 0 {
+            self.passed_over + 1
+        } else {
+            0
+        };
+        self.held_by_listed += usize::from(claimant.0);
         (self.free, self.turns) = (free, self.turns + 1);
         let turn = self.turns;
         let (stream, work) = self.change(claimant.clone(), |claim| {
@@ -60,7 +77,7 @@ impl Slots {
     }
 
     pub(super) fn release(&mut self, claimant: Claimant) {
-        self.free += 1;
+        (self.free, self.held_by_listed) = (self.free + 1, self.held_by_listed - usize::from(claimant.0));
         self.change(claimant, |claim| claim.held -= 1);
     }
 

@@ -5,13 +5,11 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use evenkeel_policy::throttle::MAX_NAME_BYTES;
 
 use super::ReceiverId;
 use crate::{BoxError, Priority, Task};
 
 pub(crate) const FIRST_ID: i64 = 1;
-const MAX_TASK_BYTES: usize = 32 << 20;
 
 /// The tasks to replicate, by shard, and each receiver's place in them.
 ///
@@ -99,10 +97,6 @@ impl Read {
 
 /// Checks a task for a log, and fills in its priority and its time.
 pub(crate) fn admit(task: Task, now: SystemTime) -> Result<Task, BoxError> {
-    if task.size_bytes() > MAX_TASK_BYTES {
-        return Err("a replication task is over 32 MiB; pass a reference to it".into());
-    } else if task.namespace_id.len() > MAX_NAME_BYTES {
-        return Err(format!("a namespace id is over {MAX_NAME_BYTES} bytes; shorten it").into());
-    }
+    task.check()?;
     Ok(Task { priority: task.priority.or(Some(Priority::High)), created: task.created.or(Some(now)), ..task })
 }

@@ -221,9 +221,10 @@ impl Outflow {
     /// The shared lanes, then the isolated ones.
     pub fn lane_status(&self, now: Instant) -> Vec<LaneStatus> {
         let status = |lane, progress: &Progress, state| {
+            let is_behind = progress.is_behind || (state == LaneState::Paused && progress.cursor < self.end);
             let age = progress
                 .newest
-                .filter(|_| progress.is_behind)
+                .filter(|_| is_behind)
                 .and_then(|at| self.clock.time(now).duration_since(at).ok());
             LaneStatus {
                 lane,

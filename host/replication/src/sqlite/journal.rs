@@ -102,7 +102,7 @@ impl Applier for Journal {
     }
 }
 
-/// The first copy stays, unless it had no payload. Returns false if another run's task has the id.
+/// The first copy stays, unless it had no payload. Returns false if another task has the id.
 fn keep(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Result<bool> {
     let statement = "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
     if insert(database, statement, task, &[&stream.source_cluster, &stream.source_shard, &now_micros()])? == 1
@@ -122,7 +122,10 @@ fn keep(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Resul
         return Ok(false);
     };
     let has_payload = |task: &Task| task.task_type != REPEAT_WITHOUT_PAYLOAD && !task.payload.is_empty();
-    if has_payload(task) && !has_payload(&kept) {
+    if task.task_type == 0 && has_payload(task) && has_payload(&kept) {
+        // Unlike Temporal, our sender repeats a task byte for byte.
+        return Ok(task.payload == kept.payload);
+    } else if has_payload(task) && !has_payload(&kept) {
         database.execute(
             "UPDATE tasks SET task_type = ?, payload = ? WHERE number = ?",
             (task.task_type, &task.payload[..], number),
@@ -159,6 +162,7 @@ mod tests {
         }
         let journal = Journal::open(&path).unwrap();
         assert!(journal.apply(stream, &Task::new(1, "ns", "of another cluster", "run")).await.is_err());
+        assert!(journal.apply(stream, &task(1, 0, "other bytes")).await.is_err());
         assert_eq!(tasks(&journal).await, [task(1, 12, "whole"), task(2, 12, "whole")]);
         assert!(journal.read(0, Some("other".into())).await.unwrap().is_empty());
     }

@@ -53,6 +53,16 @@ impl Default for ActivityConfig {
     }
 }
 
+impl ActivityConfig {
+    /// Says which setting is out of range, if one is.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let is_in_range = (Duration::from_secs(1)..=MAX_RETENTION).contains(&self.retention);
+        is_in_range
+            .then_some(())
+            .ok_or_else(|| ConfigError("`activities.retention` must be from 1s to 100 years".into()))
+    }
+}
+
 /// The open database of activities.
 pub struct Activities {
     database: Database,
@@ -64,9 +74,7 @@ pub struct Activities {
 impl Activities {
     /// Opens the database, or creates it.
     pub fn open(config: &ActivityConfig) -> Result<Self, ConfigError> {
-        if !(Duration::from_secs(1)..=MAX_RETENTION).contains(&config.retention) {
-            return Err(ConfigError("`activities.retention` must be from 1s to 100 years".into()));
-        }
+        config.check()?;
         let database = Database::open(config.path.as_deref(), &table::SCHEMA)
             .map_err(|error| ConfigError(error.to_string()))?;
         Ok(Self { database, clock: Clock::start(), retention: config.retention, signals: Arc::default() })

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use evenkeel_matcher::{Error, Matcher, MatcherStatus, QueueId, TaskKind};
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, ApiError, Shared, blocking};
+use super::{Admin, ApiError, Shared, audited, blocking};
 
 /// The body of `POST /v1/matcher`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,11 +41,11 @@ pub(super) async fn status(state: Shared) -> Result<Json<MatcherStatus>, ApiErro
 pub(super) async fn change(
     state: Shared,
     body: Result<Json<MatcherChange>, JsonRejection>,
-) -> Result<Json<MatcherStatus>, ApiError> {
+) -> Result<Response, ApiError> {
     let Json(MatcherChange { fairness }) = body?;
     tracing::info!(fairness, "switching the matcher");
     matcher(&state)?.set_fairness(fairness);
-    status(state).await
+    Ok(audited(format!("set fairness to {fairness}"), status(state).await?.0))
 }
 
 pub(super) async fn watch_config(

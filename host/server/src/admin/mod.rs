@@ -1,5 +1,9 @@
-//! The admin port: health, metrics, and the API under `/v1/`.
+//! The admin port: health, metrics, the dashboard, and the API under `/v1/`.
 
+mod access;
+mod audit;
+mod dashboard;
+mod decisions;
 mod matcher;
 mod policies;
 mod prometheus;
@@ -8,12 +12,12 @@ mod replication;
 use std::sync::Arc;
 
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json, Router};
 use evenkeel_engine::Engine;
 use evenkeel_fleet::{FleetSnapshot, Fleets};
 use evenkeel_matcher::Matcher;
@@ -21,14 +25,18 @@ use evenkeel_metrics::Report;
 use evenkeel_replication::Receiver;
 use evenkeel_replication::sender::Sender;
 use serde::{Deserialize, Serialize};
-use subtle::ConstantTimeEq;
 use tokio_util::sync::CancellationToken;
 
 use crate::Listener;
-
+pub use access::{Access, AdminOptions, Token, is_loopback};
+use audit::Outcome;
+pub use audit::{Audit, AuditEntry};
+pub use decisions::RecordRequest;
 pub use matcher::MatcherChange;
-pub use policies::UploadRequest;
+pub use policies::{ChangeRequest, UploadRequest};
 pub use replication::{DeadLetterView, Purged, ReplicationStatus, TaskView};
+
+const OPENAPI: &str = include_str!("../../openapi.json");
 
 /// What the admin port serves.
 pub struct Admin {
@@ -38,69 +46,104 @@ pub struct Admin {
     pub fleets: Arc<Fleets>,
     /// The embedded matcher. A gateway has none.
     pub matcher: Option<Arc<Matcher>>,
-    /// The replication streams, if there are any.
+    /// The replication receiver, if there is one.
     pub receiver: Option<Arc<Receiver>>,
     /// The replication sender, if there is one.
     pub sender: Option<Arc<Sender>>,
     /// What `/metrics` shows.
     pub metrics: Arc<dyn Report + Send + Sync>,
-    /// Every call under `/v1/` must carry this as its bearer token.
-    pub token: String,
+    /// Every call under `/v1/` must carry one of its tokens.
+    pub options: AdminOptions,
+    /// Of the calls that are not reads.
+    pub audit: Audit,
+    /// Whether only this machine can reach the port.
+    pub is_on_loopback: bool,
     /// `/readyz` fails once this is cancelled.
     pub draining: CancellationToken,
+}
+
+type Routes = Vec<(&'static str, MethodRouter<Arc<Admin>>)>;
+
+fn api() -> Routes {
+    vec![
+        ("/v1/host", get(host)),
+        ("/v1/audit", get(async |State(admin): Shared| Json(admin.audit.recent()))),
+        ("/v1/policies", get(policies::status).post(policies::upload)),
+        ("/v1/policies/history", get(policies::history)),
+        ("/v1/policies/explain", get(decisions::explain)),
+        ("/v1/policies/pause", post(policies::pause)),
+        ("/v1/policies/resume", post(policies::resume)),
+        ("/v1/policies/{hook}/configure", post(policies::configure)),
+        ("/v1/policies/{hook}/promote", post(policies::promote)),
+        ("/v1/policies/{hook}/rollback", post(policies::rollback)),
+        ("/v1/policies/{hook}/unbind", post(policies::unbind)),
+        ("/v1/policies/{hook}/record", post(decisions::record)),
+        ("/v1/components/{digest}", get(policies::component)),
+        ("/v1/fleets", get(fleets)),
+        ("/v1/matcher", get(matcher::status).post(matcher::change)),
+        ("/v1/matcher/config", get(matcher::watch_config)),
+        ("/v1/replication", get(replication::status)),
+        ("/v1/replication/tasks", post(replication::append)),
+        ("/v1/dead-letters", get(replication::dead_letters)),
+        ("/v1/dead-letters/retry", post(replication::retry)),
+        ("/v1/dead-letters/purge", post(replication::purge)),
+    ]
+}
+
+/// These need no token.
+fn open() -> Routes {
+    vec![
+        ("/healthz", get(async || "ok\n")),
+        ("/readyz", get(readiness)),
+        ("/metrics", get(metrics)),
+        ("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
+    ]
 }
 
 impl Admin {
     /// Serves until `stop` is cancelled.
     pub async fn serve(self, listener: Listener, stop: CancellationToken) {
         let admin = Arc::new(self);
-        let api = Router::new()
-            .route("/policies", get(policies::status).post(policies::upload))
-            .route("/policies/history", get(policies::history))
-            .route("/policies/{hook}/rollback", post(policies::rollback))
-            .route("/fleets", get(fleets))
-            .route("/matcher", get(matcher::status).post(matcher::change))
-            .route("/matcher/config", get(matcher::watch_config))
-            .route("/replication", get(replication::status))
-            .route("/replication/tasks", post(replication::append))
-            .route("/dead-letters", get(replication::dead_letters))
-            .route("/dead-letters/retry", post(replication::retry))
-            .route("/dead-letters/purge", post(replication::purge))
-            .layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES))
-            .layer(middleware::from_fn_with_state(admin.clone(), require_token));
-        let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(readiness))
-            .route("/metrics", get(metrics))
-            .nest("/v1", api)
-            .fallback(async || {
-                ApiError::new(
-                    StatusCode::NOT_FOUND,
-                    "no such route; see /healthz, /readyz, /metrics and /v1/",
-                )
-            })
-            .with_state(admin);
-        listener.serve(routes, &stop).await;
+        let router = |routes: Routes| {
+            routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route))
+        };
+        let routes = (router(api()).layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES)))
+            .route_layer(from_fn_with_state(admin.clone(), access::require_token))
+            .merge(router(open()))
+            .fallback(dashboard::serve)
+            .layer(from_fn_with_state(admin.clone(), access::refuse_other_origins));
+        listener.serve(routes.with_state(admin), &stop).await;
     }
 }
 
 type Shared = State<Arc<Admin>>;
+type Caller = Extension<Token>;
 
-async fn require_token(State(admin): Shared, request: Request, next: Next) -> Response {
-    let credential =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let is_valid = |(scheme, token): (&str, &str)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && bool::from(token.trim().as_bytes().ct_eq(admin.token.as_bytes()))
-    };
-    if credential.is_some_and(is_valid) {
-        return next.run(request).await;
-    }
-    let error = ApiError::new(
-        StatusCode::UNAUTHORIZED,
-        "the admin token is missing or wrong; send it as a bearer token",
-    );
-    ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
+/// The body of `GET /v1/host`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostInfo {
+    /// Of Evenkeel.
+    pub version: String,
+    /// The name of the caller's token.
+    pub token: String,
+    /// What that allows.
+    pub access: Access,
+    /// See [`AdminOptions::follows`].
+    pub follows: Option<String>,
+}
+
+async fn host(State(admin): Shared, Extension(Token { name, access, .. }): Caller) -> Json<HostInfo> {
+    Json(HostInfo {
+        version: env!("CARGO_PKG_VERSION").into(),
+        token: name,
+        access,
+        follows: admin.options.follows.clone(),
+    })
+}
+
+/// A result, with words for the audit log.
+fn audited(outcome: String, body: impl Serialize) -> Response {
+    (Extension(Outcome(outcome)), Json(body)).into_response()
 }
 
 async fn readiness(State(admin): Shared) -> (StatusCode, &'static str) {
@@ -166,6 +209,21 @@ impl From<QueryRejection> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        (self.0, Extension(Outcome(self.1.error.clone())), Json(self.1)).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_openapi_document_has_exactly_the_routes_that_are_served() {
+        let document: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
+        let documented =
+            BTreeSet::from_iter(document["paths"].as_object().unwrap().keys().map(String::as_str));
+        assert_eq!(documented, api().into_iter().chain(open()).map(|(path, _)| path).collect());
     }
 }

@@ -6,14 +6,15 @@ use axum::Json;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use evenkeel_policy::throttle::StreamId;
 use evenkeel_replication::{
-    BoxError, DeadLetter, DeadLetterChoice, Priority, Receiver, Retried, StreamStatus, Task, sender,
+    BoxError, DeadLetter, DeadLetterChoice, Priority, Receiver, StreamStatus, Task, sender,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, ApiError, Shared, blocking};
+use super::{Admin, ApiError, Shared, audited, blocking};
 
 /// The body of `GET /v1/replication`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +64,7 @@ impl TaskView {
             payload.map_err(|error| ApiError::bad_request(format!("a `payload` is not base64: {error}")))?;
         let mut task = Task::new(0, self.namespace_id, self.workflow_id, self.run_id).carrying(payload);
         (task.task_type, task.priority, task.created) = (self.task_type, self.priority, self.created);
-        Ok(task)
+        task.check().map(|()| task).map_err(ApiError::bad_request)
     }
 }
 
@@ -112,13 +113,16 @@ pub(super) async fn status(state: Shared) -> Result<Json<ReplicationStatus>, Api
 pub(super) async fn append(
     State(admin): Shared,
     tasks: Result<Json<Vec<TaskView>>, JsonRejection>,
-) -> Result<Json<Vec<Appended>>, ApiError> {
+) -> Result<Response, ApiError> {
     let sender = admin.sender.as_ref().ok_or_else(|| {
         ApiError::new(StatusCode::NOT_FOUND, "this host sends no replication; set `replication.receivers`")
     })?;
     let tasks = tasks?.0.into_iter().map(TaskView::into_task).collect::<Result<_, _>>()?;
     let places = sender.log().append(tasks).await.map_err(unavailable)?;
-    Ok(Json(places.into_iter().map(|(shard, id)| Appended { shard, id }).collect()))
+    Ok(audited(
+        format!("appended {} tasks", places.len()),
+        Vec::from_iter(places.into_iter().map(|(shard, id)| Appended { shard, id })),
+    ))
 }
 
 pub(super) async fn dead_letters(
@@ -143,14 +147,19 @@ pub(super) async fn dead_letters(
     ))
 }
 
-pub(super) async fn retry(State(admin): Shared, choice: Choice) -> Result<Json<Retried>, ApiError> {
-    receiver(&admin)?.retry_dead_letters(&choice?.0).await.map(Json).map_err(unavailable)
+pub(super) async fn retry(State(admin): Shared, choice: Choice) -> Result<Response, ApiError> {
+    let choice = choice?.0;
+    let retried = receiver(&admin)?.retry_dead_letters(&choice).await.map_err(unavailable)?;
+    Ok(audited(
+        format!("applied {} dead letters of {choice:?}, and {} failed", retried.applied, retried.failed),
+        retried,
+    ))
 }
 
-pub(super) async fn purge(State(admin): Shared, choice: Choice) -> Result<Json<Purged>, ApiError> {
-    let purged = receiver(&admin)?.purge_dead_letters(&choice?.0).await.map_err(unavailable)?;
-    tracing::warn!(purged, "purged dead letters");
-    Ok(Json(Purged { purged }))
+pub(super) async fn purge(State(admin): Shared, choice: Choice) -> Result<Response, ApiError> {
+    let choice = choice?.0;
+    let purged = receiver(&admin)?.purge_dead_letters(&choice).await.map_err(unavailable)?;
+    Ok(audited(format!("purged {purged} dead letters of {choice:?}"), Purged { purged }))
 }
 
 fn receiver(admin: &Admin) -> Result<&Receiver, ApiError> {

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::dial::Target;
 use crate::tasks::Tasks;
-use crate::{ConfigError, Listener, UpstreamTls};
+use crate::{ConfigError, Listener, ListenerOptions, UpstreamTls};
 use budget::Budget;
 use metrics::Counters;
 use trust::Trust;
@@ -90,20 +90,17 @@ impl GatewayConfig {
         self.tls.as_ref().is_some_and(|tls| tls.identity.is_some())
     }
 
-    fn check(&self, listener: &Listener) -> Result<(), ConfigError> {
-        let checks_subjects =
-            listener.options.tls.as_ref().is_some_and(|tls| !tls.allowed_subjects.is_empty());
+    /// Says what is wrong with it, as the gateway of a port at `address` that has these options.
+    pub fn check(&self, address: SocketAddr, options: &ListenerOptions) -> Result<(), ConfigError> {
+        let checks_subjects = options.tls.as_ref().is_some_and(|tls| !tls.allowed_subjects.is_empty());
         let problem = if self.upstream.is_empty() {
             "a gateway needs an upstream address".into()
-        } else if let Some(own) =
-            self.upstream.iter().find(|upstream| is_own_address(upstream, listener.address()))
-        {
+        } else if let Some(own) = self.upstream.iter().find(|upstream| is_own_address(upstream, address)) {
             format!("the upstream {own} is the gateway's own address; give it another with `--listen`")
-        } else if self.has_identity() && !listener.address().ip().is_loopback() && !checks_subjects {
+        } else if self.has_identity() && !address.ip().is_loopback() && !checks_subjects {
             format!(
-                "anyone who can reach {} would act with the gateway's certificate; set `listener.tls` with \
-                 `client_ca` and `allowed_subjects`, or listen on loopback",
-                listener.address()
+                "anyone who can reach {address} would act with the gateway's certificate; set `listener.tls` with \
+                 `client_ca` and `allowed_subjects`, or listen on loopback"
             )
         } else if !(1..=upstream::MAX_LINKS).contains(&self.connections_per_address) {
             format!("`gateway.connections_per_address` must be from 1 to {}", upstream::MAX_LINKS)
@@ -115,7 +112,7 @@ impl GatewayConfig {
         } else if self.drain_delay > self.drain_timeout {
             "`gateway.drain_delay` must be at most `gateway.drain_timeout`".into()
         } else {
-            return Ok(());
+            return Target::parse_all(&self.upstream, self.tls.as_ref()).map(drop);
         };
         Err(ConfigError(problem))
     }
@@ -144,7 +141,7 @@ pub struct Gateway {
 impl Gateway {
     /// Checks the configuration, also against the port that it will serve, and loads the TLS files.
     pub fn new(config: GatewayConfig, listener: &Listener, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
-        config.check(listener)?;
+        config.check(listener.address(), &listener.options)?;
         let header = |name: &String| {
             name.parse().map_err(|_| ConfigError(format!("`{name}` is not the name of a header")))
         };

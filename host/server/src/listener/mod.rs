@@ -52,6 +52,20 @@ impl Default for ListenerOptions {
     }
 }
 
+impl ListenerOptions {
+    /// Says which setting or TLS file cannot be used, if one cannot.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        self.load_tls().map(drop)
+    }
+
+    fn load_tls(&self) -> Result<Option<Arc<Acceptor>>, ConfigError> {
+        if self.ping_interval.is_zero() {
+            return Err(ConfigError("`listener.ping_interval` must be above 0".into()));
+        }
+        self.tls.clone().map(|tls| Acceptor::load(tls).map(Arc::new)).transpose()
+    }
+}
+
 /// An open port.
 pub struct Listener {
     socket: TcpListener,
@@ -83,10 +97,7 @@ impl Retirement {
 impl Listener {
     /// Opens `HOST:PORT`, and loads the TLS files.
     pub async fn bind(address: &str, options: ListenerOptions) -> Result<Self, ConfigError> {
-        if options.ping_interval.is_zero() {
-            return Err(ConfigError("`listener.ping_interval` must be above 0".into()));
-        }
-        let tls = options.tls.clone().map(Acceptor::load).transpose()?.map(Arc::new);
+        let tls = options.load_tls()?;
         let (socket, address) = open(address).await.map_err(|cause| {
             ConfigError(format!(
                 "cannot listen on {address}: {cause}; stop what is using it, or choose another address"

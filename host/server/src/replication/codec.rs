@@ -62,7 +62,7 @@ fn run_of(header: TaskHeader) -> Option<(String, String, String)> {
         verify_versioned_transition,
         ..
     } = header;
-    let raw = raw_task_info.filter(|info| !info.namespace_id.is_empty());
+    let raw = raw_task_info.filter(|info| !info.namespace_id.is_empty() || !info.workflow_id.is_empty());
     let at_1 = sync_activity.or(sync_hsm).or(backfill_history).or(verify_versioned_transition);
     (raw.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
         .or(at_1.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))

@@ -5,7 +5,8 @@ mod names;
 mod service;
 mod source;
 
-use crate::UpstreamTls;
+use crate::dial::Target;
+use crate::{ConfigError, UpstreamTls};
 pub use names::SourceNames;
 pub use service::ReplicationService;
 pub use source::GrpcSource;
@@ -30,6 +31,13 @@ pub struct ReplicationOptions {
     pub cluster_name: String,
     /// Temporal adds only a cluster that has the same value as itself. Default 10.
     pub failover_version_increment: u32,
+}
+
+impl ReplicationOptions {
+    /// Says why a source at this address could not be dialled, if the address or a TLS file is at fault.
+    pub fn check(&self, source: &str) -> Result<(), ConfigError> {
+        Target::parse_all(&[source.into()], self.tls.as_ref()).map(drop)
+    }
 }
 
 impl Default for ReplicationOptions {

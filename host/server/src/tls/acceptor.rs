@@ -22,7 +22,7 @@ use crate::ConfigError;
 /// A refused client retries, so its refusals are logged no more often than this.
 const LOG_EVERY: Duration = Duration::from_secs(1);
 
-/// TLS on the worker port.
+/// TLS on the worker port or the admin port.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ListenerTls {
@@ -52,7 +52,7 @@ impl ListenerTls {
             .with_safe_default_protocol_versions())
         .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
         .map_err(|error| self.identity.mismatch(error))?;
-        config.alpn_protocols = vec![HTTP_2.into()];
+        config.alpn_protocols = vec![HTTP_2.into(), b"http/1.1".into()];
         Ok(config)
     }
 }

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};
-#[cfg(target_arch = "wasm32")]
 pub(crate) use {poller::call as call_poller, throttle::call as call_throttle};
 
 /// Stands for a run of policy versions that share their memory.

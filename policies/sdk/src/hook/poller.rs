@@ -1,7 +1,10 @@
+use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::{MemoryEpoch, Native};
-use crate::poller::{MEMORY_BYTES, Observation, Policy, Verdict};
+use crate::poller::{MEMORY_BYTES, Names, Observation, Policy, Verdict};
 use crate::{Memory, memory, settings};
 
 /// One slot of poller memory.
@@ -15,10 +18,15 @@ pub trait PollerHook: Send + Sync {
         now: Instant,
         ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion,
     ) -> Option<PollerAnswer>;
+
+    /// A hook to use in this one's place for the fleet with these names, so that fleets can be told apart.
+    fn for_fleet(&self, _names: &Names) -> Option<Arc<dyn PollerHook>> {
+        None
+    }
 }
 
 /// A poller policy's input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PollerQuestion {
     /// The observation.
     pub seen: Observation,
@@ -27,7 +35,7 @@ pub struct PollerQuestion {
 }
 
 /// A poller policy's memory, in which all zeros is empty.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PollerMemory {
     /// Shared by the fleet's pools.
     pub fleet: Words,
@@ -36,7 +44,7 @@ pub struct PollerMemory {
 }
 
 /// A poller policy's output, not yet checked.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PollerAnswer {
     /// What becomes of the suggestion.
     pub verdict: Verdict,

@@ -1,7 +1,10 @@
+use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::{MemoryEpoch, Native};
-use crate::throttle::{NAMESPACE_MEMORY_BYTES, Observation, Policy, STREAM_MEMORY_BYTES};
+use crate::throttle::{NAMESPACE_MEMORY_BYTES, Observation, Policy, STREAM_MEMORY_BYTES, StreamId};
 use crate::{Memory, memory, settings};
 
 /// Answers throttle questions.
@@ -13,6 +16,11 @@ pub trait ThrottleHook: Send + Sync {
         ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
     ) -> Option<ThrottleAnswer>;
 
+    /// A hook to use in this one's place for this stream, so that streams can be told apart.
+    fn for_stream(&self, _stream: StreamId) -> Option<Arc<dyn ThrottleHook>> {
+        None
+    }
+
     /// The digest of the active component, for logs.
     fn digest(&self) -> String {
         "native".into()
@@ -20,7 +28,7 @@ pub trait ThrottleHook: Send + Sync {
 }
 
 /// A throttle policy's input.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ThrottleQuestion {
     /// The observation.
     pub seen: Observation,
@@ -29,7 +37,7 @@ pub struct ThrottleQuestion {
 }
 
 /// A throttle policy's memory, in which no bytes is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThrottleMemory {
     /// The stream's own.
     pub stream: Vec<u8>,
@@ -38,7 +46,7 @@ pub struct ThrottleMemory {
 }
 
 /// A throttle policy's output. The list is not yet checked.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThrottleAnswer {
     /// Namespace ids, worst first.
     pub listed: Vec<String>,

@@ -1,8 +1,10 @@
-//! The settings of `serve`: a TOML file, then `--set`, then the flags.
+//! The settings of `serve`: a TOML file, then the environment, then `--set`, then the flags.
 
+mod policies;
 mod replication;
 mod sections;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
@@ -11,8 +13,13 @@ use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
 use crate::text_file;
+use policies::{Access, Log, Policies};
 use replication::Replication;
+pub(crate) use replication::Resolved as ReplicationPlan;
 use sections::{Activities, Fleet, Gateway, Listener, Matcher};
+
+/// With two underscores, as Kubernetes sets `EVENKEEL_PORT` and the like for a Service of that name.
+const VARIABLE_PREFIX: &str = "EVENKEEL__";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +37,9 @@ pub(crate) struct Config {
     pub(crate) matcher: Matcher,
     pub(crate) activities: Activities,
     pub(crate) replication: Replication,
+    pub(crate) policies: Policies,
+    pub(crate) access: Access,
+    pub(crate) log: Log,
 }
 
 impl Config {
@@ -41,6 +51,13 @@ impl Config {
             config = toml::from_str(&text).with_context(|| format!("in {}", path.display()))?;
             table = text.parse()?;
         }
+        for (name, value) in BTreeMap::from_iter(std::env::vars_os()) {
+            if let Some(key) = name.to_str().and_then(|name| name.strip_prefix(VARIABLE_PREFIX)) {
+                let assignment = format!("{}={}", key.to_lowercase().replace("__", "."), value.display());
+                config = assign(&mut table, &assignment)
+                    .with_context(|| format!("in the variable {}", name.display()))?;
+            }
+        }
         for assignment in &args.set {
             config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
         }
@@ -48,7 +65,9 @@ impl Config {
     }
 
     pub(crate) fn for_serve(args: Serve) -> anyhow::Result<Self> {
-        let config = Self::load(&args.settings)?;
+        let mut config = Self::load(&args.settings)?;
+        config.policies.follow = args.follow.or(config.policies.follow);
+        config.access.allow_plaintext |= args.insecure_admin;
         Ok(Self {
             upstream: if args.upstream.is_empty() { config.upstream } else { args.upstream },
             observe: args.observe || config.observe,

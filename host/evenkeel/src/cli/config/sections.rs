@@ -90,7 +90,7 @@ pub(crate) struct Listener {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct ListenerTls {
+pub(super) struct ListenerTls {
     cert: Option<PathBuf>,
     key: Option<PathBuf>,
     client_ca: Option<PathBuf>,
@@ -103,14 +103,19 @@ impl Listener {
         overlay!(self => options: ping_interval);
         options.max_connection_age =
             self.max_connection_age.or(options.max_connection_age).filter(|age| !age.is_zero());
-        if let Some(ListenerTls { cert, key, client_ca, allowed_subjects }) = self.tls {
-            let (Some(cert), Some(key)) = (cert, key) else {
-                bail!("`listener.tls` needs both `cert` and `key`")
-            };
-            let tls = options.tls.insert(evenkeel::ListenerTls::new(Identity { cert, key }));
-            (tls.client_ca, tls.allowed_subjects) = (client_ca, allowed_subjects);
-        }
+        options.tls = self.tls.map(|tls| tls.resolve("listener.tls")).transpose()?;
         Ok(options)
+    }
+}
+
+impl ListenerTls {
+    pub(super) fn resolve(self, section: &str) -> anyhow::Result<evenkeel::ListenerTls> {
+        let (Some(cert), Some(key)) = (self.cert, self.key) else {
+            bail!("`{section}` needs both `cert` and `key`")
+        };
+        let mut tls = evenkeel::ListenerTls::new(Identity { cert, key });
+        (tls.client_ca, tls.allowed_subjects) = (self.client_ca, self.allowed_subjects);
+        Ok(tls)
     }
 }
 

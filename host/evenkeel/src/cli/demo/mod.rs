@@ -4,6 +4,8 @@ mod flood;
 mod load;
 mod worker;
 
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -72,7 +74,7 @@ pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
     };
     let flood = Flood::prepare(directory.path()).await?;
     let server = Server::start(config, |builder| flood.receive(builder)).await?;
-    let admin = Client::new(&server.places.admin.to_string(), Some(server.token.clone()));
+    let admin = Client::new(&server.places.admin.to_string(), Some(server.token.clone()), None)?;
     let mut stage =
         Stage { server: &server, flood: &flood, admin, out, began: Instant::now(), actors: JoinSet::new() };
     let result = tokio::select! {
@@ -109,6 +111,11 @@ impl Stage<'_> {
             HEAD_START.as_secs()
         );
         self.out.progress(&format!("Evenkeel is serving on {}.\n{start}", self.server.places.listen))?;
+        let dashboard = format!("{}#token={}", self.server.places.dashboard, self.server.token);
+        if stay {
+            self.out.progress(&format!("Watch it at {dashboard}"))?;
+            self.actors.spawn(open_in_browser(dashboard.clone()));
+        }
 
         self.upload(
             Hook::Poller,
@@ -160,7 +167,7 @@ impl Stage<'_> {
             let places = &self.server.places;
             let flags = format!("--admin {} --data-dir {}", places.admin, places.data_dir.display());
             self.out.progress(&format!(
-                "\nStill running; Ctrl-C stops it. Try:\n  evenkeel policy status {flags}"
+                "\nStill running; Ctrl-C stops it. The dashboard is at {dashboard}\nOr try:\n  evenkeel policy status {flags}"
             ))?;
             self.actors.join_next().await.transpose()?.transpose()?;
         }
@@ -231,6 +238,29 @@ impl Stage<'_> {
             tasks: fleet.map_or(0, |fleet| fleet.counts.tasks),
         })
     }
+}
+
+/// Only for a person at a terminal. Without a browser, the address has been printed.
+async fn open_in_browser(address: String) -> anyhow::Result<()> {
+    if std::io::stdout().is_terminal() {
+        let opener = if cfg!(target_os = "macos") {
+            "open"
+        } else if cfg!(windows) {
+            "explorer"
+        } else {
+            "xdg-open"
+        };
+        let _ = spawn_blocking(move || {
+            Command::new(opener)
+                .arg(address)
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+        })
+        .await;
+    }
+    std::future::pending().await
 }
 
 fn max_over_min(values: &[f64]) -> f64 {

@@ -1,0 +1,86 @@
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Hook, Scope, Stage, Version};
+
+/// One change of a hook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// When, to the wall clock.
+    #[serde(with = "humantime_serde")]
+    pub at: SystemTime,
+    /// The hook that changed.
+    pub hook: Hook,
+    /// The binding that changed.
+    #[serde(default)]
+    pub scope: Scope,
+    /// Who asked, where that is known.
+    pub by: Option<String>,
+    /// What happened.
+    #[serde(flatten)]
+    pub change: Change,
+    /// The scope's active version afterwards. For a binding that has ended, the default one.
+    pub active: Version,
+}
+
+/// What happened to a hook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Change {
+    /// A version was uploaded, and is active.
+    Uploaded,
+    /// A version was uploaded as the candidate.
+    Staged {
+        /// The version.
+        candidate: Box<Version>,
+        /// How it runs.
+        stage: Stage,
+    },
+    /// The candidate became the active version.
+    Promoted,
+    /// An operator gave up a version or the candidate.
+    RolledBack {
+        /// The version given up.
+        from: u64,
+    },
+    /// The host gave up a version that kept failing, broke a guard or would not load.
+    Withdrawn {
+        /// The version given up.
+        from: u64,
+        /// What it did.
+        reason: String,
+    },
+    /// An upload took the candidate's place.
+    Superseded {
+        /// The candidate.
+        from: u64,
+    },
+    /// A binding ended.
+    Unbound,
+    /// Stock behaviour was forced.
+    Paused,
+    /// A pause was lifted.
+    Resumed,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Uploaded => out.write_str("uploaded"),
+            Self::Staged { candidate, stage } => {
+                write!(out, "started {} (version {}) as {stage}", candidate.name, candidate.number)
+            }
+            Self::Promoted => out.write_str("promoted"),
+            Self::RolledBack { from } => write!(out, "rolled back from version {from}"),
+            Self::Withdrawn { from, reason } => write!(out, "withdrew version {from}: {reason}"),
+            Self::Superseded { from } => write!(out, "dropped the candidate, version {from}"),
+            Self::Unbound => out.write_str("ended the binding"),
+            Self::Paused => out.write_str("paused"),
+            Self::Resumed => out.write_str("resumed"),
+        }
+    }
+}

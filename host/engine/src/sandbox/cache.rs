@@ -1,0 +1,99 @@
+//! Compiled code on disk. A failure here costs only a compile.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use crate::Digest;
+
+/// The least recently used go first.
+const MAX_FILES: usize = 32;
+const EXTENSION: &str = "code";
+
+pub(super) struct Cache {
+    directory: PathBuf,
+    /// Of wasmtime's version, its settings and the processor.
+    compatibility: u64,
+}
+
+impl Cache {
+    pub(super) fn new(directory: PathBuf, engine: &wasmtime::Engine) -> Self {
+        let mut hasher = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut hasher);
+        Self { directory, compatibility: hasher.finish() }
+    }
+
+    pub(super) fn get(&self, digest: Digest) -> Option<Vec<u8>> {
+        let (path, mut code) = self
+            .is_private()
+            .then(|| self.path(digest))
+            .and_then(|path| Some((path.clone(), fs::read(path).ok()?)))?;
+        let checksum = code.split_off(code.len().checked_sub(size_of::<u32>())?);
+        let _ = File::options().append(true).open(path).and_then(|file| file.set_modified(SystemTime::now()));
+        (checksum == crc32fast::hash(&code).to_le_bytes()).then_some(code)
+    }
+
+    pub(super) fn put(&self, digest: Digest, code: &[u8]) {
+        if let Err(error) = self.write(digest, code).and_then(|()| self.evict()) {
+            tracing::warn!(directory = ?self.directory, %error, "cannot cache compiled code");
+        }
+    }
+
+    fn write(&self, digest: Digest, code: &[u8]) -> io::Result<()> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(&self.directory)?;
+        if !self.is_private() {
+            return Err(io::Error::other("others can write there; make it private"));
+        }
+        // One that a crash leaves behind is evicted like any other.
+        let partial = self.directory.join(format!("partial-{}.{EXTENSION}", fastrand::u64(..)));
+        fs::write(&partial, [code, &crc32fast::hash(code).to_le_bytes()].concat())?;
+        fs::rename(partial, self.path(digest))
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        let ours = fs::read_dir(&self.directory)?
+            .flatten()
+            .filter(|entry| entry.path().extension() == Some(EXTENSION.as_ref()));
+        let mut files: Vec<_> =
+            ours.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
+        files.sort();
+        files.iter().rev().skip(MAX_FILES).try_for_each(|(_, path)| fs::remove_file(path))
+    }
+
+    fn is_private(&self) -> bool {
+        #[cfg(unix)]
+        return fs::metadata(&self.directory)
+            .is_ok_and(|metadata| std::os::unix::fs::MetadataExt::mode(&metadata) & 0o022 == 0);
+        #[cfg(not(unix))]
+        true
+    }
+
+    fn path(&self, digest: Digest) -> PathBuf {
+        self.directory.join(format!("{}-{:016x}.{EXTENSION}", digest.hex(), self.compatibility))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_bounded_and_never_returns_damaged_code() {
+        let directory = tempfile::tempdir().unwrap();
+        let (cache, digest) =
+            (Cache { directory: directory.path().join("cache"), compatibility: 1 }, Digest::of(b""));
+        (0..50).for_each(|byte| cache.put(Digest::of(&[byte]), b"other"));
+        assert_eq!(fs::read_dir(&cache.directory).unwrap().count(), MAX_FILES);
+        cache.write(digest, b"code").unwrap();
+        assert_eq!(cache.get(digest).unwrap(), b"code");
+        for damaged in [&b"cade1234"[..], b""] {
+            fs::write(cache.path(digest), damaged).unwrap();
+            assert_eq!(cache.get(digest), None);
+        }
+    }
+}

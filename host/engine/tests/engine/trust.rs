@@ -1,0 +1,41 @@
+use evenkeel_engine::signing::{PublicKey, SecretKey};
+use evenkeel_engine::{Builtin, DirectoryStore, Error, Options, Refusal};
+
+use super::*;
+
+#[test]
+fn with_keys_only_a_built_in_or_a_signed_and_unaltered_component_gets_in_by_upload_rollback_or_restart() {
+    let (directory, (secret, public), (stranger, _)) =
+        (tempfile::tempdir().unwrap(), SecretKey::generate(), SecretKey::generate());
+    let open = |keys: &[PublicKey]| {
+        let mut options = Options::default();
+        options.trusted_keys = keys.into();
+        Engine::open(DirectoryStore::open(directory.path()).unwrap(), options)
+    };
+    let from_notepad = format!("\u{feff}{}", public.to_pem().replace('\n', "\r\n"));
+    let (trusted, unsigned) =
+        ([PublicKey::parse(from_notepad.as_bytes()).unwrap()], Guest::poller("signed").build());
+    let signed = SecretKey::parse(secret.to_pem().as_bytes()).unwrap().sign(&unsigned).unwrap();
+
+    upload(&open(&[]).unwrap(), &Guest::poller("from before"));
+    assert!(open(&trusted).err().unwrap().to_string().contains("version 1 of the poller hook is not signed"));
+    open(&[]).unwrap().upload(Upload::new(signed.clone())).unwrap();
+    let engine = open(&trusted).unwrap();
+    assert!(engine.rollback(Hook::Poller).is_err() && active(&engine) == (2, "signed".into()));
+
+    let (mut altered, last) = (signed.clone(), signed.len() - 1);
+    altered[last] ^= 1;
+    let claims_4_gib = [&signed[..8], &[0, 0xff, 0xff, 0xff, 0xff, 0x0f]].concat();
+    for component in [
+        stranger.sign(&unsigned).unwrap(),
+        unsigned,
+        altered,
+        [&signed[..], &[0, 2, 1, b'x']].concat(),
+        claims_4_gib,
+    ] {
+        assert!(matches!(engine.upload(Upload::new(component)), Err(Error::Refused(Refusal::NotSigned))));
+    }
+    engine.upload(Upload::new(Builtin::PassThrough.component())).unwrap();
+    drop(engine);
+    assert_eq!(active(&open(&trusted).unwrap()).1, "pass-through");
+}

@@ -1,0 +1,262 @@
+//! The commands and flags that are about policies.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Subcommand, ValueEnum};
+use evenkeel::engine::Hook;
+
+use super::Server;
+
+#[derive(Subcommand)]
+pub(crate) enum Policy {
+    /// Start a policy project that builds and passes its tests
+    New {
+        /// A new or empty directory, which also names the policy
+        dir: PathBuf,
+        /// poller or throttle
+        #[arg(long)]
+        hook: Hook,
+        /// The language
+        #[arg(long, default_value = "rust")]
+        lang: Language,
+        /// Wrap this built-in, in Rust
+        #[arg(long, value_name = "builtin:NAME")]
+        from: Option<String>,
+    },
+    /// Compile a policy project into a Wasm component
+    Build {
+        /// The project
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Where to write the component [default: the project's name and .wasm, in its directory]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        budget: Budget,
+    },
+    /// Put a policy through the checks of an upload, with no server
+    Inspect(Candidate),
+    /// Make a key pair for signing
+    Keygen {
+        /// Where to write the secret key. The public one gets .pub added
+        key: PathBuf,
+    },
+    /// Add a signature to a component
+    Sign {
+        /// A .wasm component
+        component: PathBuf,
+        /// The secret key
+        #[arg(long, value_name = "FILE")]
+        key: PathBuf,
+        /// Where to write the signed component [default: over the unsigned one]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Check a policy, and make it the active one or a candidate
+    Upload {
+        #[command(flatten)]
+        candidate: Candidate,
+        #[command(flatten)]
+        rollout: Rollout,
+    },
+    /// Give the active policy other settings or budgets, as a new version
+    Configure {
+        /// poller or throttle
+        #[arg(long)]
+        hook: Hook,
+        /// All of its settings, in TOML or JSON
+        #[arg(long, value_name = "FILE", required_unless_present_any = ["fuel", "memory_mib"])]
+        settings: Option<PathBuf>,
+        #[command(flatten)]
+        budget: Budget,
+        #[command(flatten)]
+        rollout: Rollout,
+    },
+    /// Show the active policies, the candidates and their faults
+    Status(Server),
+    /// Show every change of version
+    History(Server),
+    /// Show which token changed what
+    Audit(Server),
+    /// Show recent decisions about a worker or a namespace
+    Explain {
+        /// A worker's identity, or a pattern
+        #[arg(long, short)]
+        worker: Option<String>,
+        /// A namespace, or a pattern
+        #[arg(long, short)]
+        namespace: Option<String>,
+        /// Show at most this many
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Make a hook's candidate its active version
+    Promote(OfHook),
+    /// Give up a hook's candidate, or return it to its previous version
+    Rollback {
+        #[command(flatten)]
+        of: OfHook,
+        #[command(flatten)]
+        patterns: Patterns,
+    },
+    /// End a poller binding, so that its fleets follow the next that fits
+    #[command(group(clap::ArgGroup::new("binding").args(["namespace", "queue"]).required(true).multiple(true)))]
+    Unbind {
+        #[command(flatten)]
+        patterns: Patterns,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Force stock behaviour on both hooks, until `resume`
+    Pause(Server),
+    /// Let the policies decide again
+    Resume(Server),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Language {
+    Rust,
+    Python,
+    #[value(alias = "javascript")]
+    Js,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct OfHook {
+    /// poller or throttle
+    #[arg(long)]
+    pub(crate) hook: Hook,
+    /// Refuse if the hook has changed since this revision of `policy status`
+    #[arg(long, value_name = "REVISION")]
+    pub(crate) if_revision: Option<u64>,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Candidate {
+    /// A .wasm component, `oci://REFERENCE`, or builtin:fair-share, builtin:noisy-neighbor or builtin:pass-through
+    pub(crate) policy: PathBuf,
+    /// poller or throttle [default: every hook that the policy exports]
+    #[arg(long)]
+    pub(crate) hook: Option<Hook>,
+    /// The policy's settings, in TOML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) settings: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) budget: Budget,
+}
+
+#[derive(Clone, Copy, Default, clap::Args)]
+pub(crate) struct Budget {
+    /// Fuel for each call [default: 2000000 for poller, 200000000 for throttle]
+    #[arg(long)]
+    pub(crate) fuel: Option<u64>,
+    /// Memory for each instance [default: 32]
+    #[arg(long, value_name = "MIB")]
+    pub(crate) memory_mib: Option<u32>,
+}
+
+#[derive(Clone, clap::Args)]
+pub(crate) struct Patterns {
+    /// The binding of the namespaces that fit this pattern
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) namespace: Option<String>,
+    /// The binding of the task queues that fit this pattern
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) queue: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rollout {
+    /// First simulate it beside the active policy, on these scenarios or the shipped ones, and refuse it if it is clearly worse
+    #[arg(long, value_name = "SCENARIO", num_args = 0..=1, action = clap::ArgAction::Append, require_equals = true, default_missing_value = "shipped")]
+    pub(crate) check: Vec<PathBuf>,
+    /// Run it beside the active policy, where it changes nothing
+    #[arg(long, conflicts_with = "canary")]
+    pub(crate) shadow: bool,
+    /// Let it rule this share of the fleets or streams
+    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| text.trim_end_matches('%').parse::<f64>())]
+    pub(crate) canary: Option<f64>,
+    /// Withdraw the candidate after more faults than this
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    pub(crate) max_faults: u64,
+    /// Withdraw the canary if a fleet's largest pool grows to over this many times its smallest
+    #[arg(long, value_name = "RATIO")]
+    pub(crate) max_imbalance: Option<f64>,
+    /// Withdraw the canary if a fleet's tasks come to wait longer than this
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) max_wait: Option<Duration>,
+    /// Withdraw the canary if a stream's median namespace comes to lag more than this
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) max_lag: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) patterns: Patterns,
+    /// Refuse if the hook has changed since this revision [default: that at the start of this command]
+    #[arg(long, value_name = "REVISION")]
+    pub(crate) if_revision: Option<u64>,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Simulate {
+    /// Scenario files, directories of them, or names of shipped ones [default: every shipped one that fits]
+    #[arg(value_name = "SCENARIO")]
+    pub(crate) scenarios: Vec<PathBuf>,
+    /// A .wasm component, `oci://REFERENCE` or builtin:NAME; repeat it to compare [default: the built-in defaults]
+    #[arg(long)]
+    pub(crate) policy: Vec<PathBuf>,
+    /// Settings in TOML or JSON, for each policy that takes them
+    #[arg(long, value_name = "FILE")]
+    pub(crate) settings: Option<PathBuf>,
+    /// How many runs of each
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub(crate) seeds: u32,
+    /// The seed of the first run
+    #[arg(long, value_name = "SEED", default_value_t = 1)]
+    pub(crate) first_seed: u32,
+    /// Write a page of plots
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// Turn off the host's bound on how far a policy may depart from the server's suggestions
+    #[arg(long)]
+    pub(crate) no_guard: bool,
+    #[command(flatten)]
+    pub(crate) budget: Budget,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Record {
+    /// poller or throttle
+    #[arg(long)]
+    pub(crate) hook: Hook,
+    /// How long to record
+    #[arg(long, value_name = "N")]
+    pub(crate) seconds: u64,
+    /// Where to write the recording
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) output: PathBuf,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Replay {
+    /// A recording
+    pub(crate) file: PathBuf,
+    /// A .wasm component, `oci://REFERENCE` or builtin:NAME [default: the recorded policy]
+    #[arg(long)]
+    pub(crate) policy: Option<PathBuf>,
+    /// Other settings, in TOML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) settings: Option<PathBuf>,
+    /// Print the decision with this number as a Rust test, and replay nothing
+    #[arg(long, value_name = "NUMBER", conflicts_with_all = ["policy", "settings"])]
+    pub(crate) export: Option<u64>,
+    #[command(flatten)]
+    pub(crate) budget: Budget,
+}

@@ -1,0 +1,146 @@
+//! Lists the namespaces whose flood makes other tenants wait, and releases them once it has drained.
+//!
+//! A namespace is listed when its backlog is large, old, and several times that of the other tenants.
+//! At most half of the tenants, rounded up, can be outsized, so an evenly loaded shard lists nobody.
+//! Listing takes one tick and release several calm ones, so the list does not flap.
+
+mod settings;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use evenkeel_policy::throttle::{Namespace, Observation, Policy};
+use serde::{Deserialize, Serialize};
+
+pub use settings::Settings;
+
+/// A lag beyond this is a queue at the source. Less could be distance, or skew between two clocks.
+const SOURCE_QUEUE_LAG: Duration = Duration::from_secs(5);
+/// A flood has drained when this fraction of `min_backlog` is left.
+const DRAINED_DIVISOR: u64 = 4;
+/// A namespace listed again this soon after its release must then stay calm for as long.
+const RELAPSE_WINDOW: Duration = Duration::from_secs(60);
+
+/// The `noisy-neighbor` throttle policy.
+#[derive(Clone, Debug)]
+pub struct NoisyNeighbor {
+    settings: Settings,
+}
+
+/// What [`NoisyNeighbor`] remembers about a namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    calm_since: Option<Duration>,
+    released_at: Option<Duration>,
+    relapsed: bool,
+}
+
+impl Policy for NoisyNeighbor {
+    const NAME: &str = "noisy-neighbor";
+    const MEMORY_LAYOUT: &str = "noisy-neighbor/1";
+    type Settings = Settings;
+    type StreamMemory = ();
+    type NamespaceMemory = History;
+
+    fn new(settings: Settings) -> Result<Self, String> {
+        settings.check().map(|()| Self { settings })
+    }
+
+    fn decide(&self, seen: &Observation, _: &mut (), histories: &mut [History]) -> Vec<String> {
+        let is_tenant =
+            |namespace: &Namespace| namespace.pending > 0 || namespace.idle < self.settings.tenant_window;
+        let mut tenants: Vec<_> = (seen.namespaces.iter().zip(histories))
+            .filter(|(namespace, _)| is_tenant(namespace))
+            .map(|(namespace, history)| Tenant {
+                backlog: backlog(namespace, seen.interval),
+                namespace,
+                history,
+            })
+            .collect();
+        if tenants.len() < 2 {
+            return Vec::new();
+        }
+        tenants.sort_by_key(|tenant| Reverse(tenant.backlog));
+
+        let outsized = self.count_outsized(&tenants);
+        let mut listed = Vec::new();
+        for (rank, mut tenant) in tenants.into_iter().enumerate() {
+            let wanted = if tenant.namespace.listed {
+                self.stays_listed(&mut tenant, seen.now)
+            } else {
+                rank < outsized && self.gets_listed(&mut tenant, seen.now)
+            };
+            if wanted && !tenant.namespace.matches_any(&self.settings.never) {
+                listed.push(tenant.namespace);
+            }
+        }
+        listed.sort_by_cached_key(|namespace| !namespace.matches_any(&self.settings.first));
+        listed.into_iter().map(|namespace| namespace.id.clone()).collect()
+    }
+}
+
+struct Tenant<'a> {
+    namespace: &'a Namespace,
+    history: &'a mut History,
+    backlog: u64,
+}
+
+impl NoisyNeighbor {
+    /// How many of the leading tenants stand out from all that follow them.
+    fn count_outsized(&self, worst_first: &[Tenant<'_>]) -> usize {
+        let mut rest: u64 = worst_first.iter().map(|tenant| tenant.backlog).sum();
+        let mut outsized = 0;
+        for (rank, tenant) in worst_first.iter().enumerate().take(worst_first.len().div_ceil(2)) {
+            rest -= tenant.backlog;
+            let mean_of_rest = rest as f64 / (worst_first.len() - rank - 1) as f64;
+            // A majority stands out only from tenants that are waiting too.
+            if (rank < worst_first.len() / 2 || rest > 0)
+                && tenant.backlog >= self.settings.min_backlog.into()
+                && tenant.backlog as f64 >= self.settings.outsized_ratio * mean_of_rest
+            {
+                outsized = rank + 1;
+            }
+        }
+        outsized
+    }
+
+    fn gets_listed(&self, tenant: &mut Tenant<'_>, now: Duration) -> bool {
+        let Tenant { namespace, history, .. } = tenant;
+        // A large burst that clears at once has kept nobody waiting.
+        let is_in_the_way =
+            namespace.oldest_pending_age >= self.settings.min_wait || namespace.lag >= SOURCE_QUEUE_LAG;
+        if is_in_the_way {
+            history.relapsed = history.released_at.is_some_and(|at| now.saturating_sub(at) < RELAPSE_WINDOW);
+            history.calm_since = None;
+        }
+        is_in_the_way
+    }
+
+    fn stays_listed(&self, tenant: &mut Tenant<'_>, now: Duration) -> bool {
+        let Tenant { namespace, history, backlog } = tenant;
+        // A throttled namespace sends little. Only its lag shows what is left at the source.
+        let is_starved = namespace.isolated && namespace.lag >= SOURCE_QUEUE_LAG;
+        if is_starved || *backlog > u64::from(self.settings.min_backlog) / DRAINED_DIVISOR {
+            history.calm_since = None;
+            return true;
+        }
+        let calm_for = now.saturating_sub(*history.calm_since.get_or_insert(now));
+        let stays = calm_for < self.settings.release_after || (history.relapsed && calm_for < RELAPSE_WINDOW);
+        if !stays {
+            history.released_at = Some(now);
+        }
+        stays
+    }
+}
+
+/// The tasks pending here, plus an estimate of those queued at the source: arrival rate times lag.
+fn backlog(namespace: &Namespace, interval: Duration) -> u64 {
+    let mut at_source = 0;
+    if namespace.lag >= SOURCE_QUEUE_LAG {
+        let waited_there = namespace.lag.saturating_sub(namespace.oldest_pending_age);
+        at_source = u128::from(namespace.arrivals) * waited_there.as_millis() / interval.as_millis().max(1);
+    }
+    u64::from(namespace.pending) + at_source.min(u32::MAX.into()) as u64
+}
+
+evenkeel_policy::export_throttle!(NoisyNeighbor);

@@ -1,0 +1,38 @@
+//! How a host calls a policy. Policy authors need none of this.
+//!
+//! The fleet view and the receiver know a policy only as a [`PollerHook`] or a [`ThrottleHook`], with
+//! its memory as bytes. The engine implements both for Wasm components, and [`Native`] does so for a
+//! Rust type.
+
+mod poller;
+mod throttle;
+
+use std::time::Duration;
+
+pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
+pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};
+pub(crate) use {poller::call as call_poller, throttle::call as call_throttle};
+
+/// Stands for a run of policy versions that share their memory.
+///
+/// A hook passes it when it asks for the question. Memory and weights kept under another epoch must be
+/// emptied first. As the hook has by then chosen the version that will answer, a swap cannot come
+/// between the two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MemoryEpoch(pub u64);
+
+/// A Rust policy as a hook, with no sandbox: a panic or an endless loop is the caller's.
+#[derive(Debug)]
+pub struct Native<P>(pub P);
+
+/// A duration as the whole milliseconds that cross into the sandbox, saturating after 49 days.
+#[inline]
+pub fn millis(duration: Duration) -> u32 {
+    u32::try_from(duration.as_millis()).unwrap_or(u32::MAX)
+}
+
+/// A duration as a policy in the sandbox would see it, so that a native policy sees the same.
+#[inline]
+pub fn whole_millis(duration: Duration) -> Duration {
+    Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)
+}

@@ -1,0 +1,197 @@
+//! Test a policy natively, with `cargo test`.
+//!
+//! Settings and memory take the same path as in the sandbox, so an unknown key or outgrown memory fails
+//! here too. The host's guards are absent: what you see is the policy alone.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::hook::{
+    Native, PollerAnswer, PollerHook, PollerMemory, PollerQuestion, ThrottleAnswer, ThrottleHook,
+    ThrottleMemory, ThrottleQuestion, Words, call_poller, call_throttle,
+};
+use crate::poller::{self, Details, Fleet, Names, Pool};
+use crate::throttle::{self, Namespace};
+
+/// Puts a recorded question to a poller policy, as a test from `evenkeel replay --export` does. Both are JSON.
+pub fn replay_poller<P: poller::Policy>(settings: &str, question: &str) -> Result<PollerAnswer, String> {
+    let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
+    Ok(call_poller(&Native::<P>::poller(settings)?.0, &question, &mut false))
+}
+
+/// The same for a throttle policy.
+pub fn replay_throttle<P: throttle::Policy>(
+    settings: &str,
+    question: &str,
+) -> Result<ThrottleAnswer, String> {
+    let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
+    Ok(call_throttle(&Native::<P>::throttle(settings)?.0, &question, &mut false))
+}
+
+/// A fleet of obedient workers under a poller policy.
+#[derive(Debug)]
+pub struct TestFleet<P> {
+    /// The pools, which a test may change, add and remove.
+    pub pools: Vec<TestPool>,
+    /// The time of the next decision. Each one takes 10 ms.
+    pub now: Duration,
+    /// The report age, poll wait and backlog to show. The other details follow from the pools.
+    pub details: Details,
+    policy: Native<P>,
+    memory: Words,
+}
+
+/// One pool of a [`TestFleet`].
+#[derive(Clone, Debug)]
+pub struct TestPool {
+    /// What [`poller::Observation::names`] returns.
+    pub names: Names,
+    /// The pool's target, which it reports at once.
+    pub target: u32,
+    /// The pool ignores suggestions that would take it below this.
+    pub minimum: u32,
+    /// The pool ignores suggestions that would take it above this.
+    pub maximum: u32,
+    /// The slots that the host knows of.
+    pub slots: Option<u32>,
+    /// As last set by the policy.
+    pub weight: f32,
+    memory: Words,
+}
+
+impl TestPool {
+    /// An activity pool on `default`/`queue`, with the SDKs' default range of 1 to 100.
+    pub fn new(identity: &str, target: u32) -> Self {
+        let names = Names {
+            namespace: "default".into(),
+            queue: "queue".into(),
+            identity: identity.into(),
+            ..Names::default()
+        };
+        Self { names, target, minimum: 1, maximum: 100, slots: None, weight: 1.0, memory: Words::default() }
+    }
+}
+
+impl<P: poller::Policy> TestFleet<P> {
+    /// A fleet of `worker-0`, `worker-1` and so on, with these targets. `settings` is JSON.
+    pub fn new(settings: &str, targets: &[u32]) -> Result<Self, String> {
+        let pools =
+            targets.iter().enumerate().map(|(i, &target)| TestPool::new(&format!("worker-{i}"), target));
+        Ok(Self {
+            pools: pools.collect(),
+            details: Details::default(),
+            now: Duration::ZERO,
+            policy: Native::poller(settings)?,
+            memory: Words::default(),
+        })
+    }
+
+    /// Replaces the settings and keeps the memory, as an upload of the same policy does.
+    pub fn configure(&mut self, settings: &str) -> Result<(), String> {
+        Native::poller(settings).map(|policy| self.policy = policy)
+    }
+
+    /// Hands a task with the server's `proposed` delta to a pool, and returns the delta that it gets.
+    pub fn offer(&mut self, pool: usize, proposed: i32) -> i32 {
+        let seen = self.observe(&self.pools[pool], proposed);
+        let pool = &mut self.pools[pool];
+        let question =
+            PollerQuestion { seen, memory: PollerMemory { fleet: self.memory, pool: pool.memory } };
+        let answer =
+            self.policy.decide(Instant::now(), &mut |_| question.clone()).expect("a native policy answers");
+
+        let delta = answer.verdict.delta(proposed);
+        pool.target = pool.target.saturating_add_signed(delta).clamp(pool.minimum, pool.maximum);
+        (pool.weight, pool.memory, self.memory) = (answer.weight, answer.memory.pool, answer.memory.fleet);
+        self.now += Duration::from_millis(10);
+        delta
+    }
+
+    /// Offers `proposed` to each pool in turn, `rounds` times.
+    pub fn offer_to_all(&mut self, rounds: usize, proposed: i32) {
+        for task in 0..rounds * self.pools.len() {
+            self.offer(task % self.pools.len(), proposed);
+        }
+    }
+
+    /// The pools' targets.
+    pub fn targets(&self) -> Vec<u32> {
+        self.pools.iter().map(|pool| pool.target).collect()
+    }
+
+    fn observe(&self, pool: &TestPool, proposed: i32) -> poller::Observation {
+        let counted = || self.pools.iter().filter(|pool| pool.weight > 0.0);
+        let targets = || counted().map(|pool| pool.target);
+        let details = Details {
+            open_polls: pool.target.saturating_sub(1),
+            slots: pool.slots,
+            lowest_target: targets().min().unwrap_or(0),
+            highest_target: targets().max().unwrap_or(0),
+            ..self.details
+        };
+        poller::Observation {
+            proposed,
+            pool: Pool { reported_target: pool.target, sent_since_report: 0, weight: pool.weight },
+            fleet: Fleet {
+                size: counted().count() as u32,
+                total_weight: counted().map(|pool| pool.weight).sum(),
+                total_target: targets().sum(),
+            },
+            now: self.now,
+            ..poller::Observation::new(pool.names.clone(), details)
+        }
+    }
+}
+
+/// A replication stream under a throttle policy.
+#[derive(Debug)]
+pub struct TestStream<P> {
+    policy: Native<P>,
+    now: Duration,
+    listed: Vec<String>,
+    memory: Vec<u8>,
+    namespace_memory: HashMap<String, Vec<u8>>,
+}
+
+impl<P: throttle::Policy> TestStream<P> {
+    const TICK: Duration = Duration::from_secs(1);
+
+    /// A stream that has seen nothing. `settings` is JSON.
+    pub fn new(settings: &str) -> Result<Self, String> {
+        Ok(Self {
+            policy: Native::throttle(settings)?,
+            now: Duration::ZERO,
+            listed: Vec::new(),
+            memory: Vec::new(),
+            namespace_memory: HashMap::new(),
+        })
+    }
+
+    /// Shows the policy one second of traffic, with `listed` set from its last answer, and returns
+    /// its list.
+    pub fn tick(&mut self, namespaces: &[Namespace]) -> Vec<String> {
+        self.now += Self::TICK;
+        let mark = |seen: &Namespace| Namespace { listed: self.listed.contains(&seen.id), ..seen.clone() };
+        let recall = |seen: &Namespace| self.namespace_memory.get(&seen.id).cloned().unwrap_or_default();
+        let question = ThrottleQuestion {
+            seen: throttle::Observation {
+                max_lanes: 100,
+                now: self.now,
+                interval: Self::TICK,
+                namespaces: namespaces.iter().map(mark).collect(),
+                ..Default::default()
+            },
+            memory: ThrottleMemory {
+                stream: self.memory.clone(),
+                namespaces: namespaces.iter().map(recall).collect(),
+            },
+        };
+        let answer =
+            self.policy.decide(Instant::now(), &mut |_| question.clone()).expect("a native policy answers");
+
+        self.namespace_memory =
+            namespaces.iter().map(|seen| seen.id.clone()).zip(answer.memory.namespaces).collect();
+        (self.listed, self.memory) = (answer.listed, answer.memory.stream);
+        self.listed.clone()
+    }
+}

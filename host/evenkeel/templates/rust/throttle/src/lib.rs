@@ -1,0 +1,95 @@
+//! Lists a namespace that has many tasks pending, until it has been calm for a while.
+
+use evenkeel_policy::throttle::{Observation, Policy};
+use serde::{Deserialize, Serialize};
+
+/// What the operator writes, in TOML or JSON. An unknown key is refused.
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// A namespace with this many unapplied tasks is listed.
+    pending: u32,
+    /// It stays listed for this many ticks after that.
+    calm_ticks: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { pending: 100, calm_ticks: 5 }
+    }
+}
+
+/// What the host keeps for each namespace between calls, in up to 256 bytes.
+#[derive(Default, Serialize, Deserialize)]
+pub struct NamespaceMemory {
+    ticks_left: u32,
+}
+
+pub struct MyPolicy {
+    settings: Settings,
+}
+
+impl Policy for MyPolicy {
+    const NAME: &str = "{{name}}";
+    // Change this whenever a memory type changes.
+    const MEMORY_LAYOUT: &str = "{{name}}/1";
+    type Settings = Settings;
+    type StreamMemory = ();
+    type NamespaceMemory = NamespaceMemory;
+
+    fn new(settings: Settings) -> Result<Self, String> {
+        if settings.pending == 0 {
+            return Err("`pending` must be at least 1".into());
+        }
+        Ok(Self { settings })
+    }
+
+    fn decide(&self, seen: &Observation, _: &mut (), memories: &mut [NamespaceMemory]) -> Vec<String> {
+        let mut listed = Vec::new();
+        for (namespace, memory) in seen.namespaces.iter().zip(memories) {
+            // Throttling the only tenant would help nobody.
+            let floods = seen.namespaces.len() > 1 && namespace.pending >= self.settings.pending;
+            if floods || memory.ticks_left > 0 {
+                listed.push(namespace);
+                memory.ticks_left = if floods { self.settings.calm_ticks } else { memory.ticks_left - 1 };
+            }
+        }
+        listed.sort_by_key(|namespace| std::cmp::Reverse(namespace.pending));
+        listed.into_iter().map(|namespace| namespace.id.clone()).collect()
+    }
+}
+
+evenkeel_policy::export_throttle!(MyPolicy);
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_policy::testing::TestStream;
+    use evenkeel_policy::throttle::Namespace;
+
+    use super::*;
+
+    fn pending(id: &str, pending: u32) -> Namespace {
+        let mut namespace = Namespace::new(id);
+        namespace.pending = pending;
+        namespace
+    }
+
+    #[test]
+    fn a_flood_is_listed_until_it_has_been_calm() {
+        let mut stream = TestStream::<MyPolicy>::new(r#"{"calm_ticks": 1}"#).unwrap();
+        let lists = [500, 0, 0].map(|count| stream.tick(&[pending("noisy", count), pending("quiet", 3)]));
+        assert_eq!(lists, [vec!["noisy"], vec!["noisy"], vec![]]);
+    }
+
+    #[test]
+    fn a_lone_tenant_is_not_listed() {
+        assert!(TestStream::<MyPolicy>::new("{}").unwrap().tick(&[pending("only", 500)]).is_empty());
+    }
+
+    #[test]
+    fn bad_settings_are_refused() {
+        for settings in [r#"{"pending": 0}"#, r#"{"pendng": 5}"#] {
+            assert!(TestStream::<MyPolicy>::new(settings).is_err());
+        }
+    }
+}

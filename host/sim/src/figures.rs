@@ -1,0 +1,151 @@
+//! What is measured in a run, and how the runs of many seeds become one figure.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
+
+/// One run's number. Times are in seconds, and what never happened is infinite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Measure {
+    Jain,
+    Wait,
+    Throughput,
+    Pollers,
+    CatchUp,
+    QuietLag,
+    TimeToIsolate,
+    WronglyListed,
+    ChangesPerMinute,
+    Faults,
+}
+
+enum Statistic {
+    Median,
+    Least,
+    Most,
+    Mean,
+    /// The mean over that of stock behaviour on the same seeds.
+    Ratio,
+}
+
+macro_rules! figures {
+    ($($(#[$doc:meta])* $figure:ident = $key:literal, $label:literal, $measure:ident, $statistic:ident;)+) => {
+        /// A number over all seeds. It is named by its key under `[expect]`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Figure {
+            $($(#[$doc])* #[serde(rename = $key)] $figure),+
+        }
+
+        impl Figure {
+            pub(crate) const ALL: &[Self] = &[$(Self::$figure),+];
+
+            fn definition(self) -> (&'static str, &'static str, Measure, Statistic) {
+                match self {
+                    $(Self::$figure => ($key, $label, Measure::$measure, Statistic::$statistic)),+
+                }
+            }
+        }
+    };
+}
+
+figures! {
+    /// Jain's index of target over weight, among pools that can grow, over the last quarter of the run.
+    Jain = "min_jain", "jain", Jain, Median;
+    /// The same in the worst seed.
+    WorstJain = "min_worst_jain", "worst", Jain, Least;
+    /// The p99 time from a task's arrival until a worker has it.
+    Wait = "max_wait", "p99 wait", Wait, Mean;
+    /// The same, over that of stock behaviour.
+    WaitRatio = "max_wait_ratio", "x stock", Wait, Ratio;
+    /// The p99 time from append to applied, of the namespaces that do not flood.
+    QuietLag = "max_quiet_lag", "quiet p99 lag", QuietLag, Mean;
+    /// The same, over that of stock behaviour.
+    QuietLagRatio = "max_quiet_lag_ratio", "x stock", QuietLag, Ratio;
+    /// Tasks a second.
+    Throughput = "min_throughput", "tasks/s", Throughput, Mean;
+    /// The same, over that of stock behaviour.
+    ThroughputRatio = "min_throughput_ratio", "x stock", Throughput, Ratio;
+    /// The sum of the targets, averaged over the run.
+    Pollers = "min_pollers", "pollers", Pollers, Mean;
+    /// The same, over that of stock behaviour.
+    PollersRatio = "max_pollers_ratio", "x stock", Pollers, Ratio;
+    /// The longest that a late joiner took to reach 80 % of the mean.
+    CatchUp = "max_catch_up", "catch-up", CatchUp, Most;
+    /// The longest from the start of a flood until it was listed.
+    TimeToIsolate = "max_time_to_isolate", "isolated in", TimeToIsolate, Most;
+    /// The most namespaces that were listed and do not flood.
+    WronglyListed = "max_wrongly_listed", "wrongly listed", WronglyListed, Most;
+    /// How often one namespace was listed or released, at the most, averaged over the run.
+    ChangesPerMinute = "max_changes_per_minute", "changes/min", ChangesPerMinute, Most;
+    /// The most calls without an answer in one run. Any is a failure unless this is expected.
+    Faults = "max_faults", "faults", Faults, Most;
+}
+
+impl Figure {
+    /// Under `[expect]`.
+    pub fn key(self) -> &'static str {
+        self.definition().0
+    }
+
+    /// The key without its `min_` or `max_`.
+    pub fn name(self) -> &'static str {
+        &self.key()[4..]
+    }
+
+    /// For the head of a column.
+    pub fn label(self) -> &'static str {
+        self.definition().1
+    }
+
+    /// A value with its unit.
+    pub fn show(self, value: f64) -> String {
+        match (self.definition().2, self.definition().3) {
+            _ if value.is_infinite() => "never".into(),
+            (Measure::Jain, _) | (_, Statistic::Ratio) => format!("{value:.3}"),
+            _ if self.is_duration() && value < 1.0 => format!("{:.0} ms", value * 1000.0),
+            _ if self.is_duration() => format!("{value:.1} s"),
+            (Measure::ChangesPerMinute, _) | (_, Statistic::Mean) => format!("{value:.1}"),
+            _ => value.to_string(),
+        }
+    }
+
+    pub(crate) fn is_floor(self) -> bool {
+        self.key().starts_with("min_")
+    }
+
+    pub(crate) fn is_duration(self) -> bool {
+        matches!(self, Self::Wait | Self::QuietLag | Self::CatchUp | Self::TimeToIsolate)
+    }
+
+    pub(crate) fn applies(self, is_for_pollers: bool) -> bool {
+        match self.definition().2 {
+            Measure::Throughput | Measure::Faults => true,
+            Measure::Jain | Measure::Wait | Measure::Pollers | Measure::CatchUp => is_for_pollers,
+            Measure::QuietLag
+            | Measure::TimeToIsolate
+            | Measure::WronglyListed
+            | Measure::ChangesPerMinute => !is_for_pollers,
+        }
+    }
+
+    /// `None` if the scenario has nothing to measure it on.
+    pub(crate) fn of(self, runs: &[Outcome], stock: &[Outcome]) -> Option<f64> {
+        let (.., measure, statistic) = self.definition();
+        let values = |runs: &[Outcome]| {
+            Vec::from_iter(runs.iter().filter_map(|run| run.measures.get(&measure).copied()))
+        };
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        let mut own = values(runs);
+        own.sort_by(f64::total_cmp);
+        let (least, most) = (*own.first()?, *own.last()?);
+        Some(match statistic {
+            Statistic::Median => mean(&own[(own.len() - 1) / 2..=own.len() / 2]),
+            Statistic::Least => least,
+            Statistic::Most => most,
+            Statistic::Mean => mean(&own),
+            Statistic::Ratio => Some(mean(&values(runs)) / mean(&values(stock)))
+                .filter(|ratio| !ratio.is_nan())
+                .unwrap_or(1.0),
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! Scenario files. A mistake is found while its table is read, so that the error has its line.
+
+mod load;
+mod tenants;
+mod values;
+mod workers;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::Figure;
+pub(crate) use load::Load;
+pub(crate) use tenants::{Applier, Tenant};
+use values::{Checked, Limit, Span, require};
+pub(crate) use workers::{Queue, Sdk, Worker};
+
+const MAX_MEMBERS: usize = 2000;
+const MAX_TASKS: f64 = 5e6;
+
+macro_rules! shipped {
+    ($($name:literal),+ $(,)?) => {
+        /// The name and the text of each scenario that ships with Evenkeel.
+        pub const SHIPPED: &[(&str, &str)] = &[$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),+];
+    };
+}
+
+shipped![
+    "cold-start",
+    "late-joiner-busy",
+    "late-joiner-quiet",
+    "rolling-deploy",
+    "bursts",
+    "capped-worker",
+    "slot-starved-worker",
+    "mixed-workers",
+    "rate-limited-queue",
+    "crash",
+    "weighted-workers",
+    "500-workers",
+    "one-flood",
+    "one-burst",
+    "several-floods",
+    "flapping-flood",
+    "lone-tenant",
+    "even-overload",
+    "slow-namespace",
+];
+
+/// Workers on a queue or namespaces on a stream, their load, and what is expected of a policy.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// What it shows.
+    pub description: String,
+    pub(crate) duration: Duration,
+    pub(crate) cast: Cast,
+    pub(crate) expect: BTreeMap<Figure, f64>,
+    settings: BTreeMap<String, toml::Table>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Cast {
+    Fleet(Queue, Vec<Load>, Vec<Worker>),
+    Stream(Applier, Vec<Tenant>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    description: String,
+    duration: Span,
+    queue: Option<Queue>,
+    #[serde(default)]
+    load: Vec<Checked<Load>>,
+    #[serde(default)]
+    worker: Vec<Checked<Worker>>,
+    applier: Option<Applier>,
+    #[serde(default)]
+    namespace: Vec<Checked<Tenant>>,
+    #[serde(default)]
+    settings: BTreeMap<String, toml::Table>,
+    #[serde(default)]
+    expect: BTreeMap<Figure, toml::Spanned<Limit>>,
+}
+
+impl Scenario {
+    /// Whether it is for a poller policy, and not for a throttle policy.
+    pub fn is_for_pollers(&self) -> bool {
+        matches!(self.cast, Cast::Fleet(..))
+    }
+
+    /// The settings that it has for the policy of this name, in TOML.
+    pub fn settings_for(&self, policy: &str) -> Option<String> {
+        self.settings.get(policy).map(ToString::to_string)
+    }
+}
+
+impl FromStr for Scenario {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let file: File = toml::from_str(text).map_err(|error| error.to_string())?;
+        let (duration, loads) =
+            (file.duration.0, Vec::from_iter(file.load.iter().map(|load| load.0.clone())));
+        require(duration >= Duration::from_secs(1), "`duration` must be at least 1s")?;
+        let members = file
+            .worker
+            .iter()
+            .map(|group| group.0.count.0)
+            .chain(file.namespace.iter().map(|group| group.0.count.0));
+        require(
+            members.map(|count| count as usize).sum::<usize>() <= MAX_MEMBERS,
+            format!("a scenario has at most {MAX_MEMBERS} workers or namespaces; use fewer"),
+        )?;
+        let cast = match (&file.worker[..], &file.namespace[..]) {
+            ([_, ..], []) => {
+                require(!loads.is_empty(), "the workers have no tasks; add a [[load]] with a `rate`")?;
+                require(file.applier.is_none(), "[applier] is for namespaces; workers have a [queue]")?;
+                Cast::Fleet(file.queue.unwrap_or_default(), loads, file.worker.iter().flat_map(|group| group.0.members()).collect())
+            }
+            ([], [_, ..]) => {
+                require(loads.is_empty() && file.queue.is_none(), "[queue] and [[load]] are for workers; give each namespace its `rate` or `load`")?;
+                Cast::Stream(file.applier.unwrap_or_default(), file.namespace.iter().flat_map(|group| group.0.members()).collect())
+            }
+            _ => return Err("a scenario has either [[worker]] tables, for a poller policy, or [[namespace]] tables, for a throttle policy".into()),
+        };
+        if let Cast::Stream(_, tenants) = &cast {
+            let names = BTreeSet::from_iter(tenants.iter().map(|tenant| &tenant.name));
+            require(
+                names.len() == tenants.len(),
+                "two namespaces have the same name; give each table its own `name`",
+            )?;
+        }
+        let tasks: f64 = match &cast {
+            Cast::Fleet(_, loads, _) => loads.iter().map(|load| load.tasks_within(duration)).sum(),
+            Cast::Stream(_, tenants) => {
+                tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(duration)).sum()
+            }
+        };
+        require(
+            tasks <= MAX_TASKS,
+            format!(
+                "the load comes to {tasks:.0} tasks, and the limit is {MAX_TASKS}; lower a rate or `duration`"
+            ),
+        )?;
+
+        let mut scenario = Self {
+            description: file.description,
+            duration,
+            cast,
+            expect: BTreeMap::new(),
+            settings: file.settings,
+        };
+        for (figure, limit) in file.expect {
+            let line = text[..limit.span().start].matches('\n').count() + 1;
+            let value = limit.get_ref().for_figure(figure, scenario.is_for_pollers());
+            scenario.expect.insert(figure, value.map_err(|problem| format!("line {line}: {problem}"))?);
+        }
+        Ok(scenario)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_gets_its_line_and_what_is_valid() {
+        for (tail, expected) in [
+            ("inital = 3", ["line 5", "`initial`"]),
+            ("initial = 500", ["line 4", "`maximum`"]),
+            ("joins = 20", ["line 5", "such as \"30s\""]),
+            ("joins = '9s'\nleaves = '5s'", ["line 4", "after `joins`"]),
+            ("weight = nan", ["line 5", "from 0"]),
+            ("count = 0", ["line 5", "from 1"]),
+            ("[expect]\nmax_catch_up = 10", ["line 6", "a duration"]),
+            ("[expect]\nmax_quiet_lag = '1s'", ["line 6", "for namespaces"]),
+            ("[[load]]\ntasks = 1\nevery = '0s'", ["line 5", "`every`"]),
+            ("[[load]]\nrate = 1e6", ["tasks", "limit"]),
+            ("[[namespace]]\nrate = 1", ["either", "throttle policy"]),
+        ] {
+            let error = format!("duration = '10s'\n[[load]]\nrate = 5\n[[worker]]\n{tail}")
+                .parse::<Scenario>()
+                .unwrap_err();
+            assert!(expected.iter().all(|part| error.contains(part)), "{tail}: {error}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The tables of a throttle scenario.
+
+use serde::Deserialize;
+
+use super::Load;
+use super::values::{Amount, Check, Checked, Count, Span, require};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Applier {
+    pub(crate) slots: Count,
+    /// Give or take 20 %.
+    pub(crate) task_time: Span,
+    /// Whether the sender gives listed namespaces lanes.
+    pub(crate) isolation: bool,
+}
+
+impl Default for Applier {
+    fn default() -> Self {
+        Self { slots: Count(8), task_time: Span::millis(5), isolation: true }
+    }
+}
+
+/// One namespace, or several that are alike.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Tenant {
+    pub(crate) name: String,
+    pub(super) count: Count,
+    /// Tasks a second throughout, beside any `load`.
+    rate: Amount,
+    load: Vec<Checked<Load>>,
+    pub(crate) task_time: Option<Span>,
+    /// Whether a policy should isolate it.
+    pub(crate) floods: bool,
+}
+
+impl Default for Tenant {
+    fn default() -> Self {
+        Self {
+            name: "namespace".into(),
+            count: Count(1),
+            rate: Amount(0.0),
+            load: Vec::new(),
+            task_time: None,
+            floods: false,
+        }
+    }
+}
+
+impl Check for Tenant {
+    fn check(&self) -> Result<(), String> {
+        require(self.loads().next().is_some(), "a namespace needs a `rate` or a `load`")?;
+        require((1..=200).contains(&self.name.len()), "`name` must be 1 to 200 bytes long")
+    }
+}
+
+impl Tenant {
+    pub(super) fn members(&self) -> impl Iterator<Item = Self> {
+        self.count.names(&self.name).map(|name| Self { name, ..self.clone() })
+    }
+
+    pub(crate) fn loads(&self) -> impl Iterator<Item = Load> {
+        self.load
+            .iter()
+            .map(|load| load.0.clone())
+            .chain((self.rate.0 > 0.0).then(|| Load::at_rate(self.rate)))
+    }
+
+    /// When its first `load` begins.
+    pub(crate) fn flood_start(&self) -> std::time::Duration {
+        self.load.iter().map(|load| load.0.from.0).min().unwrap_or_default()
+    }
+}
