@@ -104,15 +104,16 @@ impl Server {
         serde_json::from_str(&succeed(self.command(args).arg("--json"))).unwrap()
     }
 
-    /// The text of `/metrics`.
+    /// The samples of `/metrics`, without the comments, whose text can look like one.
     pub fn metrics(&self) -> String {
-        http()
+        let text = http()
             .get(format!("http://{}/metrics", self.admin))
             .call()
             .unwrap()
             .body_mut()
             .read_to_string()
-            .unwrap()
+            .unwrap();
+        text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect()
     }
 }
 

@@ -36,7 +36,7 @@ fn an_upload_survives_a_kill_and_rolls_back() {
     assert!(succeed(&mut server.command(&["policy", "history"])).ends_with("rolled back from version 2\n"));
     assert!(
         succeed(&mut server.command(&["policy", "status"]))
-            .contains("poller settings: {\"withhold_only\":true}")
+            .contains("poller version 1 settings: {\"withhold_only\":true}")
     );
 }
 

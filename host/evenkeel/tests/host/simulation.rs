@@ -33,7 +33,7 @@ fn a_simulation_repeats_itself_draws_a_page_and_fails_on_a_missed_expectation() 
     let page = std::fs::read_to_string(files.path().join("page.html")).unwrap();
     assert!(
         page.contains("<svg")
-            && page.contains("&lt;b&gt;large")
+            && page.contains("&#60;b&#62;large")
             && !page.contains("<b>large")
             && !page.contains("src=")
     );
