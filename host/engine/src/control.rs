@@ -25,6 +25,8 @@ pub(crate) struct Control {
     epochs: u64,
     /// Of versions that no longer run.
     past_memory_discards: PerHook<u64>,
+    /// After a forced change that the store has failed to take.
+    is_unsaved: bool,
 }
 
 /// A change that is ready to publish.
@@ -63,6 +65,7 @@ impl Control {
             cast: draft.cast,
             epochs,
             past_memory_discards: PerHook::default(),
+            is_unsaved: false,
         })
     }
 
@@ -123,8 +126,9 @@ impl Control {
         self.commit(draft, origin.by.as_deref(), urgency)
     }
 
-    /// Gives up each version that keeps failing or has broken a guard.
+    /// Gives up each version that keeps failing or has broken a guard. What the store fails is tried again next time.
     pub(crate) fn withdraw_condemned(&mut self) {
+        self.is_unsaved = self.is_unsaved && self.library.save(&self.state).is_err();
         let condemned = self
             .cast
             .iter()
@@ -178,16 +182,13 @@ impl Control {
             self.past_memory_discards[hook] +=
                 memory_discards(self.cast.iter().filter(|(key, _)| !draft.cast.contains_key(key)), hook);
             let routes = draft.routes(hook);
-            self.hooks[hook].routes.rcu(|old| Routes {
-                generation: old.generation + 1,
-                recorder: old.recorder.clone(),
-                ..routes.clone()
-            });
+            self.hooks[hook].publish(|_| routes.clone());
         }
         (self.state, self.cast) = (draft.state, draft.cast);
         if urgency == Urgency::Forced {
-            self.library.save(&self.state)?;
+            self.library.save(&self.state).inspect_err(|_| self.is_unsaved = true)?;
         }
+        self.is_unsaved = false;
         self.library.prune(&self.state);
         Ok(entries)
     }
@@ -236,9 +237,7 @@ impl Draft {
                             Arc::new(Running::new(policy, version, next_epoch(epochs))),
                         ))
                     }
-                    Err(error) if urgency == Urgency::Deliberate && may_load_later(&error) => {
-                        return Err(error);
-                    }
+                    Err(error) if may_load_later(&error, urgency) => return Err(error),
                     Err(error) => {
                         tracing::error!(%hook, digest = %version.digest, version = from, %error, "a stored version does not load");
                         self.events.extend(self.state.give_up(
@@ -319,10 +318,11 @@ fn next_epoch(epochs: &mut u64) -> MemoryEpoch {
 }
 
 /// Whether the fault is this host's, and not the version's.
-fn may_load_later(error: &Error) -> bool {
+fn may_load_later(error: &Error, urgency: Urgency) -> bool {
     match error {
         Error::Store(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData),
-        Error::Refused(refusal) => matches!(refusal, Refusal::TooCostly(_)),
+        // A withdrawal cannot wait for one slow compile after another.
+        Error::Refused(refusal) => urgency == Urgency::Deliberate && matches!(refusal, Refusal::TooCostly(_)),
         _ => true,
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::control::Control;
 use crate::library::Library;
-use crate::live::{LiveHook, Outlet, ShadowJob};
+use crate::live::{LiveHook, Outlet, Routes, ShadowJob};
 use crate::recording::Recorder;
 use crate::sandbox::{Program, Sandbox};
 use crate::store::MemoryStore;
@@ -20,6 +20,8 @@ use crate::{
     Action, Digest, Error, Explanation, HistoryEntry, Hook, HookStatus, Options, Origin, PerHook,
     PolicyStore, Refusal, Scope, Settings, Status, Upload, Version,
 };
+
+const RETRY_STORE_EVERY: Duration = Duration::from_secs(5);
 
 /// Holds the versions of each hook, and changes their roles on request.
 ///
@@ -51,7 +53,7 @@ impl Engine {
         // It withdraws a failing version when no operator is looking.
         let (waker, supervised) = (parker.unparker().clone(), control.clone());
         let supervise = move || {
-            parker.park();
+            parker.park_timeout(RETRY_STORE_EVERY);
             supervised.lock().withdraw_condemned();
         };
         let supervisor = Thread::spawn("evenkeel-supervisor", supervise, move || waker.unpark())?;
@@ -91,7 +93,14 @@ impl Engine {
     ///
     /// A pause takes effect even if the store fails, and the error then says that it will not last.
     pub fn act(&self, action: Action, origin: &Origin) -> Result<Vec<HistoryEntry>, Error> {
-        self.control().act(&action, origin)
+        if !matches!(action, Action::Pause(_)) {
+            return self.control().act(&action, origin);
+        }
+        // Before the lock, which a rollback holds while it compiles an old version.
+        for hook in Hook::ALL {
+            self.hooks[hook].publish(|old| Routes { is_paused: true, ..old.clone() });
+        }
+        self.control.lock().act(&action, origin)
     }
 
     /// [`Action::RollBack`] on the default binding. Returns the version that is then active.

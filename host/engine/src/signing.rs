@@ -2,6 +2,8 @@
 //!
 //! The signature is a section of the component, so it travels with it however it is distributed.
 
+use wasmparser::BinaryReader;
+
 use crate::Refusal;
 
 /// A key whose signatures are trusted.
@@ -63,8 +65,46 @@ fn tidy(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn verify(component: &[u8], keys: &[PublicKey]) -> Result<(), Refusal> {
-    // The library allocates what the first section claims to need, so that must be a small custom one.
-    let starts_small = matches!(component.get(8..11), Some([0, ..0x80, _] | [0, _, ..0x80]));
-    let is_signed_by = |key: &PublicKey| starts_small && key.0.verify(&mut &*component, None).is_ok();
+    let is_signed_by =
+        |key: &PublicKey| lengths_fit(component).is_some() && key.0.verify(&mut &*component, None).is_ok();
     if keys.is_empty() || keys.iter().any(is_signed_by) { Ok(()) } else { Err(Refusal::NotSigned) }
+}
+
+/// Walks the signature section. The library allocates what each length in it claims, before it reads.
+fn lengths_fit(component: &[u8]) -> Option<()> {
+    const HASH_BYTES: usize = 32;
+    let mut section = BinaryReader::new(component.get(8..)?.strip_prefix(&[0])?, 0).read_reader().ok()?;
+    // Its name, then the format, the content type and the hash function.
+    section.read_reader().and_then(|_| section.read_bytes(3)).ok()?;
+    for _ in 0..section.read_var_u32().ok()? {
+        let mut set = section.read_reader().ok()?;
+        let hashes = set.read_var_u32().ok()?;
+        set.read_bytes(HASH_BYTES.checked_mul(hashes as usize)?).ok()?;
+        for _ in 0..set.read_var_u32().ok()? {
+            // A key id, an algorithm and the signature itself.
+            let mut signature = set.read_reader().ok()?;
+            signature
+                .read_reader()
+                .and_then(|_| signature.read_u8())
+                .and_then(|_| signature.read_reader())
+                .ok()?;
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_past_the_section_is_caught_before_it_is_allocated() {
+        let component = |set: &[u8]| {
+            [b"\0asm\x0d\0\x01\0\0", &[14 + set.len() as u8][..], b"\x09signature\x01\x01\x01\x01", set]
+                .concat()
+        };
+        assert!(lengths_fit(&component(&[2, 0, 0])).is_some());
+        assert!(lengths_fit(&component(&[0xff, 0xff, 0xff, 0xff, 0x0f])).is_none());
+        assert!(lengths_fit(&component(&[8, 0, 1, 5, 0xff, 0xff, 0xff, 0xff, 0x0f])).is_none());
+    }
 }

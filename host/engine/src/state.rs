@@ -192,6 +192,9 @@ impl State {
                 MAX_GIVEN_UP,
             );
         }
+        if is_at_fault && matches!(change, Change::Withdrawn { .. }) {
+            state.forget_earlier_uploads_of_the_last_given_up();
+        }
         Some((hook, scope, change))
     }
 
@@ -206,6 +209,17 @@ impl State {
 }
 
 impl HookState {
+    /// Or a later withdrawal would fall back to it.
+    fn forget_earlier_uploads_of_the_last_given_up(&mut self) {
+        let Some(given_up) = self.given_up.back() else { return };
+        for versions in self.bindings.iter_mut().map(|(_, versions)| versions).chain([&mut self.uploads]) {
+            let active = versions.back().map(|version| version.number);
+            versions.retain(|version| {
+                Some(version.number) == active || !fits(given_up, version.digest, &version.settings)
+            });
+        }
+    }
+
     pub(crate) fn next_number(&self) -> u64 {
         self.last_number + 1
     }

@@ -96,12 +96,13 @@ impl Guest {
         self.always(&format!("(if (i32.eq {seen} (i32.const {TRIGGER})) (then {wat}))"))
     }
 
-    /// Runs these instructions in each poller decision from this long after a fleet's first.
+    /// Runs these instructions in each poller decision for an hour, from this long after a fleet's first.
+    /// The trial's calls fall before and after that.
     pub fn after_ms(self, delay_ms: u64, wat: &str) -> Self {
         self.always(&format!(
             "(if (i64.eqz (local.get $count)) (then (local.set $count (i64.add (local.get $now_ms) (i64.const {delay_ms})))))
              (i64.store offset=16 (global.get $answer) (local.get $count))
-             (if (i64.ge_u (local.get $now_ms) (local.get $count)) (then {wat}))"
+             (if (i64.lt_u (i64.sub (local.get $now_ms) (local.get $count)) (i64.const 3600000)) (then {wat}))"
         ))
     }
 

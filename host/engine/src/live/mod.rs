@@ -76,6 +76,15 @@ impl LiveHook {
         })
     }
 
+    /// A recording goes on.
+    pub(crate) fn publish(&self, routes: impl Fn(&Routes) -> Routes) {
+        self.routes.rcu(|old| Routes {
+            generation: old.generation + 1,
+            recorder: old.recorder.clone(),
+            ..routes(old)
+        });
+    }
+
     pub(crate) fn decisions(&self) -> u64 {
         self.decisions.iter().map(|count| count.load(Relaxed)).sum()
     }

@@ -162,6 +162,8 @@ impl Subject {
             .as_ref()
             .filter(|(candidate, _)| self.key.would_follow(&candidate.scope, routes))
             .map(|(candidate, _)| candidate);
+        // So that a canary that is widened, or paused and resumed, is still held to what came before it.
+        let is_baseline = !matches!(state.route, Route::Canary | Route::Stock);
         state.generation = routes.generation;
         state.route = match candidate.map(|candidate| candidate.stage) {
             _ if routes.is_paused => Route::Stock,
@@ -188,7 +190,11 @@ impl Subject {
         if follows != state.follows {
             let keeps_memory =
                 state.follows.zip(follows).is_some_and(|(old, new)| old.0 == new.0 && old.1 < new.1);
-            (state.follows, state.before) = (follows, std::mem::take(&mut state.window).total());
+            let window = std::mem::take(&mut state.window);
+            if is_baseline {
+                state.before = window.total();
+            }
+            state.follows = follows;
             state.epoch.0 += u64::from(!keeps_memory);
             state.name = running.map_or("", |running| &running.version.name).into();
         }

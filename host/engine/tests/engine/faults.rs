@@ -87,6 +87,18 @@ fn a_version_that_keeps_failing_gives_way_to_the_previous_and_at_last_to_the_bui
     assert!(call(&engine, Hook::Poller, Instant::now(), true).is_some());
 }
 
+#[test]
+fn a_withdrawn_component_does_not_come_back_as_an_earlier_version() {
+    let engine = Engine::in_memory().unwrap();
+    for name in ["twice", "between", "twice"] {
+        upload(&engine, &Guest::poller(name).when_triggered(misdeed::PANIC));
+    }
+    for expected in ["between", "fair-share"] {
+        fail_five_times(&engine);
+        assert_eq!(active(&engine).1, expected);
+    }
+}
+
 /// Signals each save, and fails all after the first.
 struct FailingStore(mpsc::Sender<()>, bool);
 
@@ -129,6 +141,8 @@ fn a_full_disk_stops_an_operators_change_but_not_an_unattended_withdrawal() {
     fail_five_times(&engine);
     saves.recv_timeout(60 * SECOND).expect("the supervisor acts with nobody asking");
     assert!(call(&engine, Hook::Poller, Instant::now(), true).is_some());
+    engine.status();
+    saves.try_recv().expect("the save is tried again");
 }
 
 #[test]

@@ -173,7 +173,10 @@ fn a_candidate_is_withdrawn_at_its_first_fault_or_when_it_breaks_a_guard() {
     };
     run(&mut site, 0, 5);
     site.engine.upload(Upload::of_active(Hook::Poller).stage(Stage::Canary(100.0)).guards(guards)).unwrap();
-    run(&mut site, 0, 10);
+    for action in [Action::Pause(Pauser::Operator), Action::Resume(Pauser::Operator)] {
+        site.act(action);
+        run(&mut site, 0, 10);
+    }
     let status = site.engine.status().poller.candidate.expect("it is over the guard, and better than before");
     let first = &status.canary.unwrap().selected[0];
     assert_eq!(

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use evenkeel::engine::{
-    Action, Budgets, Builtin, Digest, Engine, Error, Hook, Origin, Pauser, Scope, Settings, Upload,
+    Action, Budgets, Builtin, Digest, Engine, Error, Hook, Origin, Pauser, Refusal, Scope, Settings, Upload,
 };
 use evenkeel::metrics::{Metric, Report, Sink};
 use serde::Deserialize;
@@ -204,20 +204,27 @@ type Refusals = HashMap<String, String>;
 
 fn converge(engine: &Engine, all: &[Wanted], earlier: &Refusals) -> (anyhow::Result<()>, Refusals) {
     let mut refusals = Refusals::new();
-    let results = Vec::from_iter(all.iter().map(|wanted| {
+    let mut results = Vec::from_iter(all.iter().map(|wanted| {
         take_up(engine, wanted, earlier, &mut refusals)
             .with_context(|| format!("for {} on {}", wanted.hook, wanted.scope))
     }));
-    // Only once the rest is in place, as these fleets may be about to get another binding.
-    let result = results.into_iter().collect::<anyhow::Result<()>>().and_then(|()| {
-        let mut unwanted = engine
-            .status()
-            .poller
-            .bindings
-            .into_iter()
-            .filter(|binding| all.iter().all(|wanted| wanted.scope != binding.scope));
-        Ok(unwanted.try_for_each(|binding| engine.act(Action::Unbind(binding.scope), &origin()).map(drop))?)
-    });
+    let status = engine.status();
+    let is_bound = |scope: &Scope| status.poller.bindings.iter().any(|binding| binding.scope == *scope);
+    // Not while a new binding is missing, as these fleets may be about to get that.
+    let may_unbind = all.iter().all(|wanted| wanted.scope.is_default() || is_bound(&wanted.scope));
+    let unwanted = status
+        .poller
+        .bindings
+        .iter()
+        .filter(|binding| may_unbind && all.iter().all(|wanted| wanted.scope != binding.scope));
+    results.extend(
+        unwanted.map(|binding| Ok(engine.act(Action::Unbind(binding.scope.clone()), &origin()).map(drop)?)),
+    );
+    let staged = Hook::ALL.into_iter().filter(|&hook| status[hook].candidate.is_some());
+    results.extend(staged.map(|hook| {
+        bail!("a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`")
+    }));
+    let result = results.into_iter().collect();
     (result, refusals)
 }
 
@@ -266,7 +273,10 @@ fn take_up(
             match engine
                 .upload(upload.source(source).origin(Origin { revision: Some(status.revision), ..origin() }))
             {
-                Err(Error::Refused(refusal)) => refusal.to_string(),
+                // A compile can run out of time or memory only because the machine was busy.
+                Err(Error::Refused(refusal)) if !matches!(refusal, Refusal::TooCostly(_)) => {
+                    refusal.to_string()
+                }
                 other => return Ok(other.map(drop)?),
             }
         }

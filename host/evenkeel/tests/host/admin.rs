@@ -1,10 +1,13 @@
 //! The admin port: who may use it, and what it answers.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use evenkeel_testbed::{Server, assert_fails, http, succeed};
 use evenkeel_wire::workflow::{HeartbeatRequest, PollerInfo, WorkerHeartbeat};
 use serde_json::Value;
 
-use crate::support::{Client, channel, evenkeel, start_server, write};
+use crate::support::{Client, channel, evenkeel, eventually, start_server, write};
 
 fn call(server: &Server, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
@@ -81,6 +84,24 @@ fn an_upload_past_the_cap_is_refused_while_it_streams() {
         Err(error) => assert!(matches!(error, ureq::Error::Io(_)), "{error}"),
     }
     assert_eq!(server.json(&["policy", "audit"])[0]["status"], 413);
+}
+
+#[tokio::test]
+async fn a_fifth_upload_at_once_is_refused_and_a_pause_is_not() {
+    let server = start_server(&[]);
+    let bearer = format!("Bearer {}", server.token("admin"));
+    let post = |path| call(&server, "POST", path, &[("authorization", &bearer)], "{}").0;
+    let stall = || {
+        let mut upload = TcpStream::connect(&server.admin).unwrap();
+        write!(upload, "POST /v1/policies HTTP/1.1\r\nhost: localhost\r\nauthorization: {bearer}\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n").unwrap();
+        // The server says to go on once it has given the upload a place.
+        upload.read_exact(&mut [0]).unwrap();
+        upload
+    };
+    let stalled = [stall(), stall(), stall(), stall()];
+    assert_eq!([post("/v1/policies"), post("/v1/policies/pause")], [503, 200]);
+    drop(stalled);
+    eventually("a place is free", || post("/v1/policies") == 400).await;
 }
 
 #[test]

@@ -116,7 +116,8 @@ async fn each_task_arrives_once_whichever_side_has_more_shards() {
 #[tokio::test(start_paused = true)]
 async fn a_wrong_count_or_cluster_is_refused_with_the_remedy() {
     let sender = sender(&MemoryLog::new(2).unwrap(), &[(2, 2)]);
-    let mistakes: [(fn(&mut evenkeel_replication::Config), &str); 4] = [
+    type Mistake = fn(&mut evenkeel_replication::Config);
+    let mistakes: [(Mistake, &str); 4] = [
         (|_| (), "the source has 2 shards, and not 1"),
         (|config| (config.shards, config.cluster_id) = (2, 7), "cluster 7 is not in"),
         (|config| (config.shards, config.source_cluster_id) = (2, 7), "the sender is cluster 1"),

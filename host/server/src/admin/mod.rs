@@ -108,6 +108,7 @@ impl Admin {
             routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route))
         };
         let routes = (router(api()).layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES)))
+            .layer(Extension(policies::UploadSlots::default()))
             .route_layer(from_fn_with_state(admin.clone(), access::require_token))
             .merge(router(open()))
             .fallback(dashboard::serve)

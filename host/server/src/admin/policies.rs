@@ -1,6 +1,7 @@
 //! `/v1/policies`: versions and their roles.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Path, Request};
@@ -13,11 +14,24 @@ use evenkeel_engine::{
     Scope, Settings, Stage, Status, Upload,
 };
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::{Admin, ApiError, Caller, Shared, audited, blocking};
 
 /// The largest component in base64, with room for the settings.
 pub(super) const MAX_BODY_BYTES: usize = MAX_COMPONENT_BYTES.div_ceil(3) * 4 + (1 << 20);
+
+/// Each holds its component in memory while it waits for its turn to compile.
+const MAX_UPLOADS: usize = 4;
+
+#[derive(Clone)]
+pub(super) struct UploadSlots(Arc<Semaphore>);
+
+impl Default for UploadSlots {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_UPLOADS)))
+    }
+}
 
 /// The body of `POST /v1/policies`, and without a component, of `POST /v1/policies/{hook}/configure`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -163,6 +177,14 @@ async fn receive(
         request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     announced.filter(|&length| length > MAX_BODY_BYTES as u64).map(too_large).map_or(Ok(()), Err)?;
 
+    let slot =
+        request.extensions().get::<UploadSlots>().and_then(|slots| slots.0.clone().try_acquire_owned().ok());
+    let slot = slot.ok_or_else(|| {
+        ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{MAX_UPLOADS} uploads are under way; try again when one has ended"),
+        )
+    })?;
     let revision = status(state.clone()).await?.revision;
     let body = Bytes::from_request(request, &()).await.map_err(|rejection| match rejection.status() {
         StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
@@ -172,6 +194,7 @@ async fn receive(
         _ => ApiError::bad_request(rejection.body_text()),
     })?;
     blocking(state, move |admin| {
+        let _slot = slot;
         let Json(request) = Json::<UploadRequest>::from_bytes(&body)?;
         let origin = Origin { by: Some(caller.name), revision: request.revision.or(Some(revision)) };
         Ok(changed(admin.engine.upload(request.into_upload(configured, origin)?)?))

@@ -20,10 +20,7 @@ fn worker(
         activity_poller_info,
         ..Default::default()
     };
-    list_workers_response::Info {
-        worker_heartbeat: Some(prost::Message::encode_to_vec(&beat).into()),
-        ..Default::default()
-    }
+    list_workers_response::Info { worker_heartbeat: Some(prost::Message::encode_to_vec(&beat).into()) }
 }
 
 #[tokio::test]
