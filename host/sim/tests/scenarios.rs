@@ -53,6 +53,13 @@ fn the_built_ins_meet_the_expectations_of_every_shipped_scenario() {
     }
 }
 
+/// On this seed, one tenant's lag is the first to pass five seconds at a tick.
+#[test]
+fn the_first_tenant_to_fall_behind_in_an_even_overload_is_not_listed() {
+    let policy = Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap()));
+    assert_eq!(compare(&shipped("even-overload"), policy, 1010..1011, true)[1].failures, [""; 0]);
+}
+
 #[test]
 fn a_seed_decides_the_outcome() {
     let throttle = Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap()));

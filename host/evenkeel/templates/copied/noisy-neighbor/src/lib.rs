@@ -49,10 +49,13 @@ impl Policy for NoisyNeighbor {
     fn decide(&self, seen: &Observation, _: &mut (), histories: &mut [History]) -> Vec<String> {
         let is_tenant =
             |namespace: &Namespace| namespace.pending > 0 || namespace.idle < self.settings.tenant_window;
+        // For all or for none: in an even overload, the first tenant to cross the line would stand out.
+        let is_source_behind = seen.namespaces.iter().any(|namespace| namespace.lag >= SOURCE_QUEUE_LAG);
         let mut tenants: Vec<_> = (seen.namespaces.iter().zip(histories))
             .filter(|(namespace, _)| is_tenant(namespace))
             .map(|(namespace, history)| Tenant {
-                backlog: backlog(namespace, seen.interval),
+                backlog: u64::from(namespace.pending)
+                    + if is_source_behind { at_source(namespace, seen.interval) } else { 0 },
                 namespace,
                 history,
             })
@@ -82,6 +85,7 @@ impl Policy for NoisyNeighbor {
 struct Tenant<'a> {
     namespace: &'a Namespace,
     history: &'a mut History,
+    /// Here and at the source.
     backlog: u64,
 }
 
@@ -120,7 +124,8 @@ impl NoisyNeighbor {
         let Tenant { namespace, history, backlog } = tenant;
         // A throttled namespace sends little. Only its lag shows what is left at the source.
         let is_starved = namespace.isolated && namespace.lag >= SOURCE_QUEUE_LAG;
-        if is_starved || *backlog > u64::from(self.settings.min_backlog) / DRAINED_DIVISOR {
+        let backlog = if namespace.lag >= SOURCE_QUEUE_LAG { *backlog } else { namespace.pending.into() };
+        if is_starved || backlog > u64::from(self.settings.min_backlog) / DRAINED_DIVISOR {
             history.calm_since = None;
             return true;
         }
@@ -133,14 +138,11 @@ impl NoisyNeighbor {
     }
 }
 
-/// The tasks pending here, plus an estimate of those queued at the source: arrival rate times lag.
-fn backlog(namespace: &Namespace, interval: Duration) -> u64 {
-    let mut at_source = 0;
-    if namespace.lag >= SOURCE_QUEUE_LAG {
-        let waited_there = namespace.lag.saturating_sub(namespace.oldest_pending_age);
-        at_source = u128::from(namespace.arrivals) * waited_there.as_millis() / interval.as_millis().max(1);
-    }
-    u64::from(namespace.pending) + at_source.min(u32::MAX.into()) as u64
+/// An estimate of the tasks queued at the source: arrival rate times lag.
+fn at_source(namespace: &Namespace, interval: Duration) -> u64 {
+    let waited_there = namespace.lag.saturating_sub(namespace.oldest_pending_age);
+    let tasks = u128::from(namespace.arrivals) * waited_there.as_millis() / interval.as_millis().max(1);
+    tasks.min(u32::MAX.into()) as u64
 }
 
 evenkeel_policy::export_throttle!(NoisyNeighbor);
