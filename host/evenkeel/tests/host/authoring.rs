@@ -18,7 +18,12 @@ fn with_shared_target(mut command: Command, directory: &Path) -> Command {
 /// Builds a project, and makes it the active policy of its hook.
 fn go_live(server: &Server, project: &Path, hook: &str) {
     let component = server.data.path().join("built.wasm");
-    succeed(with_shared_target(evenkeel(), project).args(["policy", "build", "-o"]).arg(&component));
+    let mut build = with_shared_target(evenkeel(), project);
+    succeed(build.args(["policy", "build", "-o"]).arg(&component).env("XDG_CACHE_HOME", project));
+    // A debug build takes a minute to compile Python, so the host gets the code that the build has cached.
+    for code in std::fs::read_dir(project.join("evenkeel")).unwrap().map(Result::unwrap) {
+        std::fs::copy(code.path(), server.data.path().join("compiled").join(code.file_name())).unwrap();
+    }
     succeed(server.command(&["policy", "upload"]).arg(&component));
     let digest = evenkeel::engine::Digest::of(&std::fs::read(component).unwrap());
     assert_eq!(server.json(&["policy", "status"])[hook]["active"]["digest"], digest.to_string());
@@ -49,7 +54,7 @@ fn each_new_rust_project_passes_its_tests_and_goes_live() {
     }
 }
 
-/// `policy new` writes the projects of `examples/`, as a test in `repository` shows.
+/// They are the projects of `examples/`, as a test in `repository` shows.
 async fn new_projects_go_live(language: &str) {
     let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
     let project = |hook| folder.path().join(hook);
