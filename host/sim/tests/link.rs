@@ -176,6 +176,11 @@ fn whatever_fails_every_task_is_finished_in_order_before_it_is_deleted() {
 }
 
 #[test]
+fn an_outage_ends_even_if_the_log_is_slow_to_read() {
+    run_with_faults(490);
+}
+
+#[test]
 fn a_15_minute_outage_sets_nothing_aside_and_a_poison_task_does_not_pass_for_one() {
     for tasks_per_second in [0, 1, 30] {
         let outage = 60 * SECOND..16 * 60 * SECOND;

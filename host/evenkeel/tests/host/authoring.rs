@@ -7,6 +7,9 @@ use evenkeel_testbed::{Server, repository, succeed};
 
 use crate::support::{BINARY, evenkeel, eventually, keep_busy, start_server};
 
+/// Two projects' copies of the SDK have one place in the target folder, so they must take turns.
+static SHARED_TARGET: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 /// The projects share their dependencies' builds.
 fn with_shared_target(mut command: Command, directory: &Path) -> Command {
     command
@@ -33,6 +36,7 @@ fn go_live(server: &Server, project: &Path, hook: &str) {
 #[ignore = "needs Rust's Wasm target"]
 fn each_new_rust_project_passes_its_tests_and_goes_live() {
     let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
+    let _turn = SHARED_TARGET.blocking_lock();
     let kinds = [
         ("poller", None),
         ("throttle", None),
@@ -90,7 +94,7 @@ async fn the_commands_of_the_tutorial_work() {
     assert!(script.contains("evenkeel policy new") && script.contains("evenkeel replay"));
 
     let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
-    let _load = keep_busy(&server, "worker").await;
+    let (_turn, _load) = (SHARED_TARGET.lock().await, keep_busy(&server, "worker").await);
     let path =
         format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = with_shared_target(evenkeel_testbed::evenkeel("bash".as_ref()), folder.path());

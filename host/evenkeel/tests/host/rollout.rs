@@ -41,10 +41,7 @@ async fn real_workers_notice_nothing_of_a_rollout_a_withdrawal_and_a_restart() {
         write(&server.data, "bomb.wasm", Guest::poller("bomb").after_ms(60_000, misdeed::PANIC).build());
     succeed(server.command(&["policy", "upload"]).arg(bomb));
     assert_eq!(poller(&server)["active"]["name"], "bomb");
-    eventually("the withdrawal", || {
-        server.metrics().contains("evenkeel_policy_last_withdrawal_timestamp_seconds{")
-    })
-    .await;
+    eventually("the withdrawal", || !server.metrics().contains("bomb")).await;
     assert_eq!(poller(&server)["active"], promoted);
 
     let server = server.restart();

@@ -16,8 +16,8 @@ use crate::{Ack, ApplyError, Batch, Config, PauseCause, Priority, StreamStatus, 
 
 /// An ack that has news goes out this soon after the last.
 pub(super) const PROGRESS_ACK: Duration = Duration::from_millis(50);
-/// A pause under which nothing is applied is lifted for one ack in this long, as only other tasks can tell
-/// an outage from poison.
+/// A pause under which nothing is applied is lifted this often, until a task arrives, as only other tasks can
+/// tell an outage from poison. A single ack could be over before a slow log has been read.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 /// A stream may hold this many times the memory that is still free, so one that is stuck leaves some.
 const MEMORY_SHARE: usize = 8;
@@ -43,7 +43,7 @@ struct Member {
     running: BTreeMap<WorkId, (Priority, Claimant)>,
     last_ack: Instant,
     has_news: bool,
-    /// When the stream last made progress, or had no pause.
+    /// When the stream last made progress, had no pause, or got tasks for a probe.
     last_probe: Instant,
 }
 
@@ -97,7 +97,11 @@ impl Intake {
         index: usize,
         batch: Batch,
     ) -> Result<(), ProtocolError> {
-        self.members[index].has_news = true;
+        let member = &mut self.members[index];
+        member.has_news = true;
+        if !batch.tasks.is_empty() && now >= member.last_probe + PROBE_EVERY {
+            member.last_probe = now;
+        }
         self.change(now, index, |stream| stream.handle_batch(now, wall, batch))
     }
 
@@ -179,8 +183,8 @@ impl Intake {
         if let Some(tiers) = &mut ack.tiers {
             let is_paused = is_outage || tiers.high.pause || tiers.low.pause;
             let is_probe = is_paused && now >= member.last_probe + PROBE_EVERY;
-            if is_probe || !is_paused {
-                (member.last_probe, member.has_news) = (now, is_probe);
+            if !is_paused {
+                member.last_probe = now;
             }
             for tier in [&mut tiers.high, &mut tiers.low] {
                 tier.pause = (tier.pause || is_outage) && !is_probe;
