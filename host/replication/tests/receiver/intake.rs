@@ -113,8 +113,8 @@ fn an_outage_pauses_the_sender_says_why_and_is_probed() {
         (status.lanes[0].paused, held_by.task, held_by.last_error.as_deref()),
         (Some(PauseCause::Outage), 1, Some("down"))
     );
-    assert_eq!(
-        [50, 15_000, 50].map(|millis| host.ack_after(millis).unwrap().tiers.unwrap().high.pause),
-        [true, false, true]
-    );
+    let is_paused = |host: &mut Host, millis| host.ack_after(millis).unwrap().tiers.unwrap().high.pause;
+    assert_eq!([50, 15_000, 1000].map(|millis| is_paused(&mut host, millis)), [true, false, false]);
+    host.send(0, high(&[100], 101));
+    assert!(is_paused(&mut host, 50));
 }
