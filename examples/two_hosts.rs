@@ -31,7 +31,7 @@ impl Cluster {
         directory: &std::path::Path,
     ) -> anyhow::Result<(Host, mpsc::Receiver<Task>)> {
         let (mut sending, mut receiving) = (sender::Config::default(), replication::Config::default());
-        (sending.cluster_id, sending.receivers) = (self.id, vec![Remote { cluster_id: peer.id, shards: 1 }]);
+        (sending.cluster_id, sending.receivers) = (self.id, vec![Remote::new(peer.id, 1)]);
         (receiving.cluster_id, receiving.source_cluster_id) = (self.id, peer.id);
 
         let log = SqliteLog::open(directory.join(format!("{}.db", self.id)), 1)

@@ -104,3 +104,21 @@ need_registry() {
         conda_forge "$tools/oras" oras
     fi
 }
+
+# Puts cargo-deny and cargo-machete on PATH.
+need_dependency_checkers() {
+    PATH="$PATH:$tools/deny/bin"
+    if command -v cargo-deny >/dev/null && command -v cargo-machete >/dev/null; then
+        return
+    elif command -v micromamba >/dev/null; then
+        conda_forge "$tools/deny" cargo-deny cargo-machete
+    else
+        cargo install --locked --root "$tools/deny" cargo-deny cargo-machete
+    fi
+}
+
+# Puts cargo-fuzz on PATH.
+need_cargo_fuzz() {
+    PATH="$PATH:$tools/fuzz/bin"
+    command -v cargo-fuzz >/dev/null || cargo install --locked --root "$tools/fuzz" cargo-fuzz
+}

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use evenkeel_benches::{is_benchmarking, release_binary};
+use evenkeel_benches::{cpu_time, is_benchmarking, release_binary};
 use evenkeel_testbed::{Peer, Process, Server, Stub, WORKFLOW_SERVICE, evenkeel, frame, free_address};
 use evenkeel_wire::workflow::{ActivityTask, PollRequest, PoolInfo, ScalingDecision, TaskQueue};
 use futures_util::future::join_all;
@@ -195,15 +195,6 @@ async fn start_nginx(stub: &str, directory: &Path) -> Option<(Process, String)> 
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Some((nginx, address.to_string()))
-}
-
-/// Of all the threads that the process has now.
-fn cpu_time(process: u32) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
-    let nanoseconds = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    };
-    Duration::from_nanos(threads.filter_map(nanoseconds).sum())
 }
 
 async fn measure_open_polls(binary: &Path) {

@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::{Budgets, Builtin, Hook};
+use crate::{Budgets, Builtin, Hook, Settings};
 
 /// Why an operation of the [`Engine`](crate::Engine) failed. The running policies are unchanged.
 #[derive(Debug, thiserror::Error)]
@@ -41,69 +41,139 @@ const BUILD: &str = "build it with `evenkeel policy build`";
 /// Why a policy was not accepted. Each message ends with the remedy.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Refusal {
+    /// The component is over the size limit.
     #[error(
         "the policy has {size} bytes, over the limit of {limit} bytes; build it for release, without debug information"
     )]
-    TooLarge { size: u64, limit: usize },
+    TooLarge {
+        /// In bytes.
+        size: u64,
+        /// In bytes.
+        limit: usize,
+    },
+    /// The host has trusted keys, and none of them signed it.
     #[error(
         "the component is not signed by a key that this host trusts, or was altered since; sign it with `evenkeel policy sign`"
     )]
     NotSigned,
+    /// Its compile ran out of time or memory.
     #[error("compiling the component {0}; make it smaller, or raise that limit under `policies`")]
     TooCostly(String),
+    /// The stage, the guards and the scope do not go together.
     #[error("{0}")]
     BadRollout(&'static str),
+    /// The canary would rule no fleet or stream.
     #[error("{0}")]
     EmptyCanary(String),
+    /// The bytes are not WebAssembly.
     #[error("the file is not WebAssembly; give the `.wasm` file that `evenkeel policy build` writes")]
     NotWasm,
+    /// They are a core module.
     #[error("the file is a core Wasm module and not a component; {BUILD}, which wraps it")]
     CoreModule,
+    /// The component does not validate.
     #[error("the component is not valid ({0}); it may be cut short, so copy it again or {BUILD}")]
     Invalid(String),
+    /// It exports no hook.
     #[error(
         "the component exports neither `evenkeel:policy/poller` nor `evenkeel:policy/throttle` (it exports {exports}); \
          call `export_poller!` or `export_throttle!`, or target the world `poller-policy` or `throttle-policy`"
     )]
-    WrongWorld { exports: String },
+    #[non_exhaustive]
+    WrongWorld {
+        /// The names that it does export.
+        exports: String,
+    },
+    /// It is for another major version of the WIT.
     #[error(
         "the component uses `{found}`, and this host supports evenkeel:policy@1; \
          rebuild it against this release's WIT, or upgrade the host"
     )]
-    WrongVersion { found: String },
+    #[non_exhaustive]
+    WrongVersion {
+        /// The interface, with its version.
+        found: String,
+    },
+    /// Its types are not those of the WIT.
     #[error("the component does not fit evenkeel:policy@1.0.0 ({0}); rebuild it against this release's WIT")]
     WrongTypes(String),
+    /// It has this import, which is not ours.
     #[error(
         "the component imports `{0}`, and a policy may import only `evenkeel:policy/host`; \
          {BUILD}, or have your toolchain stub out WASI"
     )]
     ForbiddenImport(String),
+    /// It lacks the hook that the upload names.
     #[error("the component has no {0} hook; name the hook that it exports, or none")]
     HookNotExported(Hook),
+    /// Its name or its memory layout is unfit.
     #[error("the policy's {0} must be 1 to 64 bytes with no control character; change it and rebuild")]
     BadDescription(&'static str),
+    /// The settings are neither TOML nor JSON.
     #[error("cannot read the settings: {0}\nwrite them as a TOML table or a JSON object")]
     UnreadableSettings(String),
-    #[error("`{policy}` refuses the settings: {reason}; correct them and try again")]
-    BadSettings { policy: String, reason: String },
+    /// The settings are too long, or nest too deep.
     #[error(
-        "a {what} budget of {asked} is over the limit of {limit}; ask for less, or raise the host's limit"
+        "the settings are over the limit of {} bytes as JSON, or more than {} deep; make them smaller",
+        Settings::MAX_BYTES,
+        Settings::MAX_DEPTH
     )]
-    BudgetTooLarge { what: &'static str, asked: u64, limit: u64 },
+    SettingsTooLarge,
+    /// The policy refuses its settings.
+    #[error("`{policy}` refuses the settings: {reason}; correct them and try again")]
+    #[non_exhaustive]
+    BadSettings {
+        /// Its name.
+        policy: String,
+        /// In its own words.
+        reason: String,
+    },
+    /// The upload asks for more than the host allows.
+    #[error("a budget of {asked} {what} is over the limit of {limit}; ask for less, or raise `{setting}`")]
+    #[non_exhaustive]
+    BudgetTooLarge {
+        /// The budget, with its unit.
+        what: &'static str,
+        /// In that unit.
+        asked: u64,
+        /// Likewise.
+        limit: u64,
+        /// The key that holds the limit.
+        setting: &'static str,
+    },
+    /// The policy faulted at its start or in its trial.
     #[error("the {hook} policy failed {stage}: it {fault}; {}", fault.remedy())]
-    Faulted { hook: Hook, stage: &'static str, fault: Fault },
+    #[non_exhaustive]
+    Faulted {
+        /// The hook that was tried.
+        hook: Hook,
+        /// When, in words.
+        stage: &'static str,
+        /// How.
+        fault: Fault,
+    },
+    /// It passes its trial only with larger budgets.
     #[error(
         "the {hook} policy {fault}. Its trial needs {} fuel and {} MiB, so raise its {} budget, with room to spare",
         needs.fuel, needs.memory_bytes.div_ceil(1 << 20), if matches!(fault, Fault::OutOfFuel { .. }) { "fuel" } else { "memory" }
     )]
-    OverBudget { hook: Hook, fault: Fault, needs: Budgets },
+    #[non_exhaustive]
+    OverBudget {
+        /// The hook that was tried.
+        hook: Hook,
+        /// What happened under the budgets that were asked for.
+        fault: Fault,
+        /// The most that a trial call used.
+        needs: Budgets,
+    },
+    /// Its answers depend on earlier calls.
     #[error(
         "the {0} policy gave two answers to one question; \
          keep state in the memory that the host passes in, and not in globals"
     )]
     Impure(Hook),
+    /// No built-in has this name.
     #[error("there is no built-in `{0}`; the built-ins are {names}", names = builtin_names())]
     UnknownBuiltin(String),
 }
@@ -115,12 +185,22 @@ fn builtin_names() -> String {
 /// How a call of a policy went wrong.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Fault {
+    /// It ran too long.
     #[error("used up its {budget} fuel")]
-    OutOfFuel { budget: u64 },
+    OutOfFuel {
+        /// For one call.
+        budget: u64,
+    },
+    /// It grew too large.
     #[error("needed {needed} bytes of memory and has {budget}")]
-    OutOfMemory { needed: u64, budget: u64 },
+    OutOfMemory {
+        /// In bytes.
+        needed: u64,
+        /// In bytes.
+        budget: u64,
+    },
+    /// It recursed too deep.
     #[error("overflowed its stack")]
     StackOverflow,
     /// With the policy's last log line, which holds the text of a Rust panic.

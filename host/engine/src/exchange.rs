@@ -19,6 +19,7 @@ const MAX_NAMES_SHOWN: usize = 8;
 /// A question, and its answer unless the policy faulted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
+#[non_exhaustive]
 pub enum Exchange {
     /// Of the poller hook.
     Poller(PollerQuestion, Option<PollerAnswer>),
@@ -50,6 +51,7 @@ pub struct Explanation {
 
 impl Exchange {
     /// The gist of the question.
+    #[doc(hidden)]
     pub fn situation(&self) -> String {
         match self {
             Self::Poller(PollerQuestion { seen, .. }, _) => {
@@ -71,6 +73,7 @@ impl Exchange {
     }
 
     /// The answer, in a few words.
+    #[doc(hidden)]
     pub fn answer(&self) -> String {
         match self {
             Self::Poller(question, Some(PollerAnswer { verdict, weight, .. })) => {
@@ -98,6 +101,7 @@ impl Exchange {
     }
 
     /// How `other`'s answer to the same observation departs from this one, if it has another effect.
+    #[doc(hidden)]
     pub fn disagreement(&self, other: &Self) -> Option<&'static str> {
         match (self, other) {
             (Self::Poller(question, Some(own)), Self::Poller(_, Some(other))) => {

@@ -38,15 +38,20 @@ pub enum Entry {
 /// All that it takes to run a version again.
 #[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "as in `Version`")]
 pub struct RecordedVersion {
+    /// The hook that it served.
     pub hook: Hook,
+    /// Its number there.
     pub number: u64,
+    /// The policy's name for itself.
     pub name: String,
+    /// The name of the shape of its memory.
     pub memory_layout: String,
     /// In JSON.
     pub settings: String,
+    /// What one call may use.
     pub budgets: Budgets,
+    /// The Wasm component.
     pub component: Vec<u8>,
 }
 

@@ -95,10 +95,24 @@ pub enum Pauser {
 
 /// Who asks for a change, and what they knew.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Origin {
     /// For the history.
     pub by: Option<String>,
     /// The [`Status::revision`](crate::Status::revision) that they saw. If the hook has changed since, the
     /// change is refused.
     pub revision: Option<u64>,
+}
+
+impl Origin {
+    /// A change that is to be made whatever has happened meanwhile.
+    pub fn by(name: impl Into<String>) -> Self {
+        Self { by: Some(name.into()), revision: None }
+    }
+
+    /// From somebody who saw this revision.
+    #[must_use]
+    pub fn revision(self, revision: impl Into<Option<u64>>) -> Self {
+        Self { revision: revision.into(), ..self }
+    }
 }

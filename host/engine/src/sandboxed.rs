@@ -32,6 +32,7 @@ impl Policy {
     }
 
     /// Of any call to what it has started.
+    #[doc(hidden)]
     pub fn first_fault(&self) -> Option<&Fault> {
         self.first_fault.get()
     }
@@ -60,6 +61,7 @@ impl Sandboxed {
     /// Asks a question again. Returns the new exchange, with the fuel that it used or its fault.
     ///
     /// If the memory was kept under another layout than this policy's, it gets empty memory.
+    #[doc(hidden)]
     pub fn ask_again(&self, exchange: &Exchange, memory_layout: &str) -> (Exchange, Result<u64, Fault>) {
         fn split<A>(result: Result<(A, u64), Fault>) -> (Option<A>, Result<u64, Fault>) {
             result.map_or_else(|fault| (None, Err(fault)), |(answer, fuel)| (Some(answer), Ok(fuel)))

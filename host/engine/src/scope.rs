@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 /// one with more of those in its namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Scope {
     /// Default `*`.
     pub namespace: String,

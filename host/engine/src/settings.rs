@@ -20,9 +20,9 @@ pub struct Settings(Map<String, Value>);
 
 impl Settings {
     /// The most that settings may take, as JSON.
-    pub const MAX_BYTES: usize = 64 << 10;
+    pub(crate) const MAX_BYTES: usize = 64 << 10;
     /// Stored settings sit some levels down in a JSON file, whose reader stops at 128.
-    const MAX_DEPTH: usize = 32;
+    pub(crate) const MAX_DEPTH: usize = 32;
 
     /// Whether there is no key.
     pub fn is_empty(&self) -> bool {
@@ -31,18 +31,11 @@ impl Settings {
 
     pub(crate) fn to_checked_json(&self) -> Result<String, Refusal> {
         let json = self.to_string();
-        if json.len() > Self::MAX_BYTES {
-            return Err(too_large());
-        }
-        if self.0.values().any(|value| depth(value) >= Self::MAX_DEPTH) {
-            return Err(Refusal::UnreadableSettings(format!("they nest more than {} deep", Self::MAX_DEPTH)));
+        if json.len() > Self::MAX_BYTES || self.0.values().any(|value| depth(value) >= Self::MAX_DEPTH) {
+            return Err(Refusal::SettingsTooLarge);
         }
         Ok(json)
     }
-}
-
-fn too_large() -> Refusal {
-    Refusal::UnreadableSettings(format!("they are over the limit of {} bytes", Settings::MAX_BYTES))
 }
 
 fn depth(value: &Value) -> usize {
@@ -60,11 +53,13 @@ impl FromStr for Settings {
     fn from_str(text: &str) -> Result<Self, Refusal> {
         // Comments and indentation are free, up to a point.
         if text.len() > 16 * Self::MAX_BYTES {
-            return Err(too_large());
+            return Err(Refusal::SettingsTooLarge);
         }
         let text = text.trim_start_matches('\u{feff}');
         let parsed = if text.trim_start().starts_with('{') {
             serde_json::from_str(text).map_err(|error| format!("JSON parse error: {error}"))
+        } else if text.trim_start().starts_with(['/', '`']) {
+            Err("they start with a `//` comment or a Markdown fence, which neither TOML nor JSON has".into())
         } else {
             toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())
         };
@@ -100,6 +95,7 @@ mod tests {
         let error =
             |text: &str| text.parse::<Settings>().and_then(|s| s.to_checked_json()).unwrap_err().to_string();
         assert!(error("a = 1\nb: 2").contains("line 2"));
+        assert!(error("// note\n{}").contains("comment"));
         assert!(error("{\n\"a\": 1,}").contains("line 2"));
         assert!(error(&format!("a = '{}'", "x".repeat(Settings::MAX_BYTES))).contains("65536 bytes"));
         assert!(error(&format!("{{\"a\": {}{}}}", "[".repeat(40), "]".repeat(40))).contains("32 deep"));

@@ -138,14 +138,22 @@ impl Upload {
     }
 
     pub(crate) fn budgets(&self, hook: Hook, options: &Options) -> Result<Budgets, Refusal> {
-        let within = |what, asked: Option<u64>, usual: u64, limit| match asked {
-            Some(asked) if asked > limit => Err(Refusal::BudgetTooLarge { what, asked, limit }),
+        let within = |what, setting, asked: Option<u64>, usual: u64, limit| match asked {
+            Some(asked) if asked > limit => Err(Refusal::BudgetTooLarge { what, asked, limit, setting }),
             _ => Ok(asked.unwrap_or(usual.min(limit))),
         };
         let usual = Budgets::default_for(hook);
+        let fuel_setting =
+            if hook == Hook::Poller { "policies.max_poller_fuel" } else { "policies.max_throttle_fuel" };
         Ok(Budgets {
-            fuel: within("fuel", self.fuel, usual.fuel, options.max_fuel[hook])?,
-            memory_bytes: within("memory", self.memory_bytes, usual.memory_bytes, options.max_memory_bytes)?,
+            fuel: within("fuel", fuel_setting, self.fuel, usual.fuel, options.max_fuel[hook])?,
+            memory_bytes: within(
+                "bytes of memory",
+                "policies.max_memory_mib",
+                self.memory_bytes,
+                usual.memory_bytes,
+                options.max_memory_bytes,
+            )?,
         })
     }
 

@@ -34,6 +34,7 @@ pub struct Version {
 /// One of the two decisions that a policy can make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Hook {
     /// Forward, withhold or replace a poller-scaling suggestion.
     Poller,
@@ -42,7 +43,8 @@ pub enum Hook {
 }
 
 impl Hook {
-    /// Both hooks.
+    /// Hidden, as its length is part of its type.
+    #[doc(hidden)]
     pub const ALL: [Self; 2] = [Self::Poller, Self::Throttle];
 
     /// The name in WIT, flags, JSON and metrics.
@@ -73,6 +75,7 @@ impl FromStr for Hook {
 
 /// A value for each hook.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct PerHook<T> {
     /// For [`Hook::Poller`].
     pub poller: T,

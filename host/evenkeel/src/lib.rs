@@ -41,7 +41,8 @@ pub use builder::{Builder, StartError};
 pub use evenkeel_server::admin::{Access, AdminOptions, Token};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{
-    ActivityConfig, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions, UpstreamTls,
+    ActivityConfig, ConfigError, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions,
+    UpstreamTls,
 };
 pub use host::Host;
 pub use {

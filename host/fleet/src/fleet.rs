@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use evenkeel_policy::hook::{MemoryEpoch, PollerHook, PollerMemory, PollerQuestion, Words, whole_millis};
 use evenkeel_policy::poller::{Backlog, Observation};
+use rustc_hash::FxBuildHasher;
 
 use crate::figures::Figures;
 use crate::guard::DepartureGuard;
@@ -25,7 +26,8 @@ pub(crate) struct Handover {
 pub(crate) struct Fleet {
     id: FleetId,
     created: Instant,
-    pools: HashMap<PoolId, Pool>,
+    /// The keys are our own, so no caller can make them collide.
+    pools: HashMap<PoolId, Pool, FxBuildHasher>,
     last_pool_id: u64,
     figures: Figures,
     memory: Words,
@@ -40,7 +42,7 @@ impl Fleet {
         Self {
             id,
             created: now,
-            pools: HashMap::new(),
+            pools: HashMap::default(),
             last_pool_id: 0,
             figures: Figures::default(),
             memory: Words::default(),

@@ -181,14 +181,16 @@ impl Register {
         hook: &Arc<dyn PollerHook>,
     ) -> Option<Place> {
         let Poll { worker, kind, deployment, .. } = poll;
-        let member = admit(&mut self.workers, &mut self.overflows, now, worker, config)?;
-        if let Some(known) =
-            member.pools.iter_mut().find(|pool| pool.kind == *kind && pool.deployment == *deployment)
+        // The usual case takes one lookup.
+        if let Some(member) = self.workers.get_mut(worker).filter(|_| worker.has_valid_names())
+            && let Some(known) =
+                member.pools.iter_mut().find(|pool| pool.kind == *kind && pool.deployment == *deployment)
         {
-            known.last_poll = now;
+            (member.last_seen, known.last_poll) = (now, now);
             return Some(known.place.clone());
         }
 
+        let member = admit(&mut self.workers, &mut self.overflows, now, worker, config)?;
         let Worker { namespace, queue, identity, instance_key } = worker.clone();
         let id = FleetId {
             namespace: namespace.clone(),

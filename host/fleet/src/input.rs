@@ -44,6 +44,7 @@ impl Worker {
     }
 
     /// Whether every name is within [`MAX_NAME_BYTES`].
+    #[doc(hidden)]
     pub fn has_valid_names(&self) -> bool {
         [&self.namespace, &self.queue, &self.identity, &self.instance_key]
             .iter()
@@ -155,6 +156,7 @@ impl Heartbeat {
 
 /// One pool in a [`Heartbeat`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PoolHeartbeat {
     /// A fixed pool ignores suggestions. Only a heartbeat tells the two apart.
     pub autoscaling: bool,
@@ -162,4 +164,11 @@ pub struct PoolHeartbeat {
     pub target: u32,
     /// How many tasks the worker can run at once, where that is fixed.
     pub slots: Option<u32>,
+}
+
+impl PoolHeartbeat {
+    /// The fields, in their order.
+    pub fn new(autoscaling: bool, target: u32, slots: Option<u32>) -> Self {
+        Self { autoscaling, target, slots }
+    }
 }

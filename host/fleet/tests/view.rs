@@ -66,7 +66,7 @@ impl Bench {
     }
 
     fn heartbeat(&self, name: &str, kind: PoolKind, autoscaling: bool, target: u32) {
-        let pool = PoolHeartbeat { autoscaling, target, slots: Some(7) };
+        let pool = PoolHeartbeat::new(autoscaling, target, Some(7));
         self.fleets.handle_heartbeat(self.now, &Heartbeat::new(worker(name)).pool(kind, pool));
     }
 }

@@ -46,6 +46,7 @@ pub struct QueueStats {
 
 /// Who set a queue's rate limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RateLimitSource {
     /// [`QueueConfig::rate_limit`].
     Config,

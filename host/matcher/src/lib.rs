@@ -24,25 +24,29 @@ pub use task::{PRIORITY_LEVELS, QueueId, Task, TaskKind};
 /// Why a call was refused. A refused task may still be delivered only after [`Error::Store`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     /// A name, a task or a queue's configuration is out of range.
     #[error("{0}")]
     Invalid(String),
+    /// This many adds, the limit, are waiting.
     #[error("{0} tasks are waiting to be stored or taken; add more slowly")]
     TooManyAdds(usize),
+    /// This many polls, the limit, are waiting.
     #[error("{0} polls are open already; lower the workers' maximum, or raise `matcher.max_polls`")]
     TooManyPolls(usize),
+    /// This many queues, the limit, are loaded.
     #[error("{0} queues are in use; use fewer, or raise `matcher.max_queues`")]
     TooManyQueues(usize),
     /// For a sticky queue, add the task to the normal one. A Nexus task is never stored.
     #[error("no worker is polling this queue; start one, or for a sticky queue use the normal one")]
     NoPoller,
+    /// Another matcher has loaded the queue from the same store.
     #[error("another host has taken over this queue; send its tasks and polls to one host")]
     OwnershipLost,
     /// The store failed. Its message has the cause.
     #[error("{0}")]
     Store(String),
+    /// [`Matcher::shutdown`] has been called.
     #[error("the matcher is shutting down; try again once it is back")]
     ShuttingDown,
 }

@@ -29,12 +29,16 @@ pub struct Capture {
 /// What a [`Capture`] keeps of one series.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names say it")]
 pub struct Aggregate {
+    /// The number of samples.
     pub count: u64,
+    /// Their sum.
     pub sum: f64,
+    /// The least.
     pub min: f64,
+    /// The greatest.
     pub max: f64,
+    /// The newest.
     pub last: f64,
     buckets: Box<[u64; BUCKETS]>,
 }

@@ -10,6 +10,7 @@ pub use cap::{MAX_SERIES_PER_METRIC, capped};
 pub use capture::{Aggregate, Capture};
 
 /// The one metric that several parts report, each under its own kinds.
+#[doc(hidden)]
 pub static BACKGROUND_TASKS: Metric =
     Metric::gauge("evenkeel_background_tasks", "Long-lived tasks that are alive.", &["kind"]);
 

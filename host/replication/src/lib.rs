@@ -22,6 +22,9 @@ pub use receiver::status::{HeldBy, Lane, LaneStatus, ListedNamespace, PauseCause
 #[cfg(feature = "sqlite")]
 pub use sqlite::{Journal, JournalEntry, SqliteDeadLetters};
 
+/// What stops a [`Receiver`].
+pub use tokio_util::sync::CancellationToken;
+
 /// Any error of a transport or a store. Its message has the cause.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -28,12 +28,31 @@ pub struct Schema {
 /// Why a database did not open. The file is unchanged.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages say it")]
 pub enum OpenError {
+    /// A later release has written it.
     #[error("the {name} {path} is in format {found}, and this release reads up to {known}; upgrade Evenkeel")]
-    NewerFormat { name: &'static str, path: PathBuf, found: u32, known: u32 },
+    #[non_exhaustive]
+    NewerFormat {
+        /// The kind of database.
+        name: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// Its format.
+        found: u32,
+        /// The newest that this release knows.
+        known: u32,
+    },
+    /// It is damaged, of another kind, or out of reach.
     #[error("cannot open the {name} {path}: {cause}; check the file, its permissions and the free space")]
-    Unusable { name: &'static str, path: PathBuf, cause: String },
+    #[non_exhaustive]
+    Unusable {
+        /// The kind of database.
+        name: &'static str,
+        /// The file.
+        path: PathBuf,
+        /// In SQLite's words.
+        cause: String,
+    },
 }
 
 /// A call that failed. The message names the file and the remedy.

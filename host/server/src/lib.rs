@@ -1,6 +1,6 @@
 //! Evenkeel on the network: the Temporal frontend, the gateway, replication and the admin API.
 //!
-//! Embedders reach all of this through `evenkeel::Host`.
+//! Embedders reach it through `evenkeel::Host`. Only what `evenkeel` re-exports is kept compatible.
 
 mod activities;
 pub mod admin;

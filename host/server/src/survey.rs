@@ -184,7 +184,8 @@ fn group(namespace: &str, beats: &[WorkerHeartbeat]) -> impl Iterator<Item = Sur
     let mut fleets = BTreeMap::new();
     for beat in beats.iter().filter(is_live) {
         let version = beat.deployment_version.as_ref().filter(|version| !version.deployment_name.is_empty());
-        let deployment = version.map(|version| format!("{}.{}", version.deployment_name, version.build_id));
+        let deployment =
+            version.map(|version| workers::deployment(&version.deployment_name, &version.build_id));
         for (kind, pollers, _) in workers::pools(beat)
             .filter(|(_, pollers, _)| pollers.target_pollers > 0 || pollers.current_pollers > 0)
         {

@@ -67,7 +67,12 @@ fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
         request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
     of_kind(worker)
         .target(request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers)))
-        .deployment(versioned.map(|options| format!("{}.{}", options.deployment_name, options.build_id)))
+        .deployment(versioned.map(|options| deployment(&options.deployment_name, &options.build_id)))
+}
+
+/// A deployment version, as a fleet's name has it.
+pub(crate) fn deployment(name: &str, build_id: &str) -> String {
+    format!("{name}.{build_id}")
 }
 
 /// The pools that a heartbeat reports.
@@ -90,7 +95,7 @@ pub(crate) fn record_heartbeat(fleets: &Fleets, now: Instant, namespace: &str, b
     }
     let heartbeat = pools(beat).fold(Heartbeat::new(worker), |heartbeat, (kind, pollers, slots)| {
         let (autoscaling, target) = (pollers.is_autoscaling, count(pollers.target_pollers));
-        heartbeat.pool(kind, PoolHeartbeat { autoscaling, target, slots: slots.and_then(total_slots) })
+        heartbeat.pool(kind, PoolHeartbeat::new(autoscaling, target, slots.and_then(total_slots)))
     });
     fleets.handle_heartbeat(now, &heartbeat);
 }

@@ -156,8 +156,7 @@ impl<W: Workload> Link<W> {
 
     /// The sender keeps only its log and its saved cursors.
     pub fn restart_sender(&mut self, mut config: sender::Config) {
-        config.receivers =
-            vec![Remote { cluster_id: self.receiver.cluster_id, shards: self.receiver.shards }];
+        config.receivers = vec![Remote::new(self.receiver.cluster_id, self.receiver.shards)];
         self.buffers =
             self.ends.iter().map(|_| ReadBuffer::new(config.buffer_bytes / self.ends.len())).collect();
         self.sender = Arc::new(config);

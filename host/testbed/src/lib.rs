@@ -1,5 +1,6 @@
 //! Real processes and stub peers on loopback, for tests and benchmarks. Everything here panics on failure.
 
+pub mod activities;
 mod delay;
 mod grpc;
 mod process;

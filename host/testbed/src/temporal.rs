@@ -28,10 +28,15 @@ pub fn python(script: &str) -> Command {
 pub struct Temporal {
     /// Its frontend.
     pub address: String,
-    process: Process,
+    /// The server.
+    pub process: Process,
 }
 
 impl Temporal {
+    /// The settings for one partition a queue.
+    pub const ONE_PARTITION: [&str; 2] =
+        ["matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"];
+
     /// Each setting is `KEY=VALUE` in Temporal's dynamic configuration.
     pub fn start(settings: &[&str]) -> Self {
         Self::start_on(None, settings)
@@ -63,10 +68,7 @@ impl Temporal {
 
     /// With one partition for each queue.
     pub fn with_one_partition(settings: &[&str]) -> Self {
-        Self::start(
-            &[&["matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"], settings]
-                .concat(),
-        )
+        Self::start(&[&Self::ONE_PARTITION, settings].concat())
     }
 
     /// The `temporal` command, talking to this address.

@@ -3,6 +3,7 @@
 //! A change publishes new [`Routes`] in one step. Calls in flight finish on the old ones.
 
 mod outlet;
+mod route;
 mod runnable;
 mod running;
 mod shadow;
@@ -27,11 +28,11 @@ use crate::sandbox::Instance;
 use crate::state::Candidate;
 use crate::{Exchange, Fault, Scope};
 pub(crate) use outlet::{Inlet, Outlet};
+use route::Key;
 pub(crate) use runnable::Runnable;
 use runnable::{MAX_INSTANCES, thread_index};
 pub(crate) use running::Running;
 pub(crate) use shadow::Job as ShadowJob;
-use subject::Key;
 pub(crate) use subject::Subject;
 
 #[derive(Clone)]

@@ -1,5 +1,6 @@
 //! A configured policy, and its warm instances.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -77,10 +78,15 @@ impl Runnable {
     }
 }
 
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static INDEX: Cell<usize> = Cell::new(THREADS.fetch_add(1, Relaxed)));
+
 /// A small number that stays with the thread, so that it keeps returning to the same instance.
 #[inline]
 pub(super) fn thread_index() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed));
-    INDEX.with(|index| *index)
+    INDEX.get()
+}
+
+pub(super) fn change_thread_index() {
+    INDEX.set(INDEX.get().wrapping_add(1));
 }

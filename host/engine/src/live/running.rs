@@ -10,6 +10,7 @@ use evenkeel_policy::hook::MemoryEpoch;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Runnable;
+use super::runnable::change_thread_index;
 use crate::health::{Health, MAX_FAULTS};
 use crate::sandbox::Instance;
 use crate::{Fault, Version};
@@ -120,6 +121,10 @@ impl Running {
     #[cold]
     fn claim_any(&self, own: usize, now: Instant) -> Option<MutexGuard<'_, Option<Instance>>> {
         let (before, from_own) = self.policy.slots.split_at(own);
+        if from_own[0].is_locked() {
+            // Or two busy threads would share this instance's cache lines for good.
+            change_thread_index();
+        }
         let in_turn = || from_own.iter().chain(before);
         let is_usable =
             |slot: &MutexGuard<'_, Option<Instance>>| slot.is_some() || self.health.lock().may_rebuild(now);

@@ -34,7 +34,7 @@ fn call(engine: &Engine, hook: Hook, now: Instant, triggered: bool) -> Option<Me
             let question = PollerQuestion { seen, memory: PollerMemory::default() };
             engine.poller_hook().decide(now, &mut |epoch| (asked = Some(epoch), question.clone()).1).is_some()
         }
-        Hook::Throttle => {
+        _ => {
             let mut question = ThrottleQuestion::default();
             question.seen.max_lanes = signal.into();
             engine

@@ -265,7 +265,7 @@ fn a_throttle_candidate_shadows_and_rules_streams() {
 #[test]
 fn a_change_that_did_not_see_the_last_one_is_a_conflict() {
     let engine = Engine::in_memory().unwrap();
-    let seen = |by: &str| Origin { by: Some(by.into()), revision: Some(0) };
+    let seen = |by: &str| Origin::by(by).revision(0);
     engine.upload(replacing(2).origin(seen("ana"))).unwrap();
     for late in [
         engine.upload(replacing(3).origin(seen("bo"))),

@@ -36,7 +36,7 @@ fn post<T: DeserializeOwned>(
     let choice = match namespace {
         Some(namespace) => DeadLetterChoice::Namespace(namespace),
         None if numbers.is_empty() => DeadLetterChoice::All,
-        None => DeadLetterChoice::Numbers(numbers),
+        None => DeadLetterChoice::Numbers(numbers.into_iter().collect()),
     };
     Client::connect(server)?.post(&format!("/v1/dead-letters/{action}"), &choice)
 }

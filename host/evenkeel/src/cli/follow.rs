@@ -136,7 +136,7 @@ impl Report for Follower {
 }
 
 fn origin() -> Origin {
-    Origin { by: Some("the followed file".into()), revision: None }
+    Origin::by("the followed file")
 }
 
 impl Follower {
@@ -270,9 +270,7 @@ fn take_up(
                 .settings(settings)
                 .fuel(fuel)
                 .memory_bytes(memory_bytes);
-            match engine
-                .upload(upload.source(source).origin(Origin { revision: Some(status.revision), ..origin() }))
-            {
+            match engine.upload(upload.source(source).origin(origin().revision(status.revision))) {
                 // A compile can run out of time or memory only because the machine was busy.
                 Err(Error::Refused(refusal)) if !matches!(refusal, Refusal::TooCostly(_)) => {
                     refusal.to_string()

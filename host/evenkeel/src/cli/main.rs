@@ -14,6 +14,7 @@ mod matcher;
 mod oci;
 mod output;
 mod policy;
+mod recorded_test;
 mod recording;
 mod replication;
 mod serve;

@@ -21,11 +21,20 @@ impl Output {
         writeln!(io::stdout(), "{}", text.trim_end()).map_err(|error| StdoutFailed(error).into())
     }
 
-    /// Commentary, which makes way for JSON on standard output.
+    /// A result that is followed by a verdict, which stands even if the reader has gone.
+    pub(crate) fn findings<T: Serialize>(
+        self,
+        value: &T,
+        as_text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        self.result(value, as_text).or_else(unless_closed_pipe)
+    }
+
+    /// Commentary, which makes way for JSON on standard output. The work goes on if the reader has gone.
     pub(crate) fn progress(self, line: &str) -> anyhow::Result<()> {
         let written =
             if self.json { writeln!(io::stderr(), "{line}") } else { writeln!(io::stdout(), "{line}") };
-        written.map_err(|error| StdoutFailed(error).into())
+        written.or_else(|error| unless_closed_pipe(StdoutFailed(error).into()))
     }
 
     pub(crate) fn error(self, error: &anyhow::Error) {
@@ -34,7 +43,7 @@ impl Output {
         let _ = writeln!(
             io::stderr(),
             "error: {}",
-            message.lines().map(printable).collect::<Vec<_>>().join("\n")
+            message.lines().map(|line| printable(&shortened(line))).collect::<Vec<_>>().join("\n")
         );
         if self.json {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!({ "error": message }));
@@ -64,8 +73,24 @@ pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<StdoutFailed>().is_some_and(|failed| failed.0.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Adds the nearest valid name to serde's "unknown field `x`, expected one of `a`, `b`".
+fn unless_closed_pipe(error: anyhow::Error) -> anyhow::Result<()> {
+    if is_closed_pipe(&error) { Ok(()) } else { Err(error) }
+}
+
+/// A parser's message quotes a line, however long.
+fn shortened(line: &str) -> String {
+    const MAX_CHARS: usize = 1000;
+    line.char_indices().nth(MAX_CHARS).map_or_else(|| line.into(), |(end, _)| format!("{} ...", &line[..end]))
+}
+
+/// Points out a character that cannot be seen, or adds the nearest valid name to serde's "unknown field `x`, expected one of `a`, `b`".
 pub(crate) fn with_suggestion(message: String) -> String {
+    if message.contains("parse error") && message.contains(['\u{a0}', '\u{200b}', '\u{202f}']) {
+        return format!(
+            "{}\nthat line has a no-break or zero-width space; type it again",
+            message.trim_end()
+        );
+    }
     let nearest = || {
         let (_, rest) =
             message.split_once("unknown field `").or_else(|| message.split_once("unknown variant `"))?;
@@ -122,6 +147,12 @@ pub(crate) fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_invisible_space_is_pointed_out() {
+        let error = toml::from_str::<toml::Table>("paused\u{a0}= false").unwrap_err();
+        assert!(super::with_suggestion(error.to_string()).ends_with("type it again"));
+    }
+
     #[test]
     fn a_table_keeps_names_as_text() {
         let table =

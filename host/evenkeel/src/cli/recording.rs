@@ -16,6 +16,7 @@ use crate::Reported;
 use crate::args::{Record, Replay};
 use crate::client::Client;
 use crate::output::{Output, printable, table};
+use crate::recorded_test::as_test;
 use crate::source::{self, Source, read_settings, refused};
 
 const MAX_SAMPLES: usize = 10;
@@ -165,12 +166,17 @@ pub(crate) fn replay(args: Replay, out: Output) -> anyhow::Result<()> {
         Ok(())
     })?;
     ensure!(
+        replayed.contents.decisions > 0 || replayed.contents.dropped.is_some(),
+        "{} is cut short or damaged before its first decision; copy it or record it again",
+        args.file.display()
+    );
+    ensure!(
         replayed.contents.decisions > 0,
         "{} holds no decision; record again while the hook is at work",
         args.file.display()
     );
     replayed.mean_fuel = total_fuel / (replayed.contents.decisions - replayed.faults).max(1);
-    out.result(&replayed, show)?;
+    out.findings(&replayed, show)?;
     ensure!(
         !replayed.differences.contains_key("only one faults") || replayed.faults == 0,
         Reported("the policy faulted on a recorded question; fix it".into())
@@ -208,40 +214,4 @@ fn export(path: &Path, wanted: u64, out: Output) -> anyhow::Result<()> {
         bail!("the recording has no decision {wanted}; give a number from 1 to {}", contents.decisions)
     };
     out.result(&serde_json::json!({ "test": test }), |_| test.clone())
-}
-
-fn as_test(
-    number: u64,
-    RecordedVersion { hook, settings, .. }: &RecordedVersion,
-    exchange: &Exchange,
-) -> anyhow::Result<String> {
-    let (question, check) = match exchange {
-        Exchange::Poller(question, answer) => {
-            let check = |verdict| {
-                format!("assert_eq!(answer.verdict, evenkeel_policy::poller::Verdict::{verdict:?});")
-            };
-            (serde_json::to_string(question)?, answer.map(|answer| check(answer.verdict)))
-        }
-        Exchange::Throttle(question, answer) => {
-            let check = |listed: &Vec<_>| {
-                format!("assert_eq!(answer.listed, {listed:?} as [&str; {}]);", listed.len())
-            };
-            (serde_json::to_string(question)?, answer.as_ref().map(|answer| check(&answer.listed)))
-        }
-    };
-    // Enough that no name in the question can end a raw string.
-    let fence = "#".repeat(
-        1 + [&question, settings]
-            .iter()
-            .flat_map(|text| text.split(|c| c != '#'))
-            .map(str::len)
-            .max()
-            .unwrap_or(0),
-    );
-    Ok(format!(
-        "/// {}\n#[test]\nfn recorded_decision_{number}() {{\n    let settings = r{fence}\"{settings}\"{fence};\n    let question = r{fence}\"{question}\"{fence};\n    \
-         let answer = evenkeel_policy::testing::replay_{hook}::<MyPolicy>(settings, question).unwrap();\n    {}\n}}",
-        printable(&exchange.situation()),
-        check.unwrap_or("// The recorded policy faulted here.\n    let _ = answer;".into())
-    ))
 }

@@ -5,26 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use evenkeel::engine::DirectoryStore;
 use evenkeel::matcher::store::SqliteStore;
 use evenkeel::replication::sender::SqliteLog;
 use evenkeel::replication::{Journal, SqliteDeadLetters};
-use evenkeel::{
-    Access, ActivityConfig, AdminOptions, Builder, GatewayConfig, Host, ListenerOptions, Token, engine,
-    fleet, matcher,
-};
+use evenkeel::{Access, Builder, Host, Token};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-use crate::args::{DEFAULT_ADMIN, Serve};
-use crate::config::{Config, ReplicationPlan};
+use crate::args::Serve;
+use crate::config::{Config, Plan, ReplicationPlan};
 use crate::data_dir::{self, DataDir};
-use crate::follow::{self, Follower};
+use crate::follow;
 use crate::output::Output;
 
 pub(crate) const JOURNAL: &str = "journal.db";
-const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
 
 pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     let (config, stopped) = (Config::for_serve(args)?, stop_signal()?);
@@ -61,80 +57,6 @@ pub(crate) struct Places {
     pub(crate) admin: SocketAddr,
     pub(crate) dashboard: String,
     pub(crate) data_dir: PathBuf,
-}
-
-/// The settings in the library's terms, checked.
-struct Plan {
-    listen: String,
-    admin: String,
-    data_dir: PathBuf,
-    listener: ListenerOptions,
-    admin_options: AdminOptions,
-    gateway: Option<GatewayConfig>,
-    fleets: fleet::FleetConfig,
-    matcher: matcher::Config,
-    activities: ActivityConfig,
-    replicate_from: Option<String>,
-    replication: ReplicationPlan,
-    engine: engine::Options,
-    follower: Option<Follower>,
-}
-
-impl Plan {
-    fn of(config: Config) -> anyhow::Result<Self> {
-        let (data_dir, mut admin_options) =
-            (data_dir::or_default(config.data_dir)?, config.access.resolve()?);
-        (admin_options.audit_log, admin_options.follows) = (
-            Some(data_dir.join("audit.log")),
-            config.policies.follow.as_ref().map(|path| path.display().to_string()),
-        );
-        let (mut engine, follower) = config.policies.resolve()?;
-        engine.cache = Some(data_dir.join("compiled"));
-        let plan = Self {
-            listen: config.listen.unwrap_or(DEFAULT_LISTEN.into()),
-            admin: config.admin.unwrap_or(DEFAULT_ADMIN.into()),
-            listener: config.listener.resolve()?,
-            gateway: (!config.upstream.is_empty())
-                .then(|| config.gateway.resolve(config.upstream))
-                .transpose()?,
-            fleets: config.fleet.resolve(config.observe),
-            matcher: config.matcher.resolve(),
-            activities: config.activities.resolve(data_dir.join("activities.db")),
-            replicate_from: config.replicate_from,
-            replication: config.replication.resolve()?,
-            data_dir,
-            admin_options,
-            engine,
-            follower,
-        };
-        plan.check().map(|()| plan)
-    }
-
-    fn check(&self) -> anyhow::Result<()> {
-        for address in [&self.listen, &self.admin] {
-            let is_address = address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-            ensure!(is_address, "`{address}` is not an address; write it as HOST:PORT");
-        }
-        let ReplicationPlan { receiver, sender, options, .. } = &self.replication;
-        self.matcher.check().map_err(|problem| anyhow!(problem))?;
-        self.activities.check()?;
-        self.listener.check()?;
-        self.admin_options.check(&self.admin)?;
-        if let Some(gateway) = &self.gateway {
-            let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(&self.listen)
-                .with_context(|| format!("cannot resolve `{}`", self.listen))?;
-            addresses.try_for_each(|address| gateway.check(address, &self.listener))?;
-        }
-        sender
-            .iter()
-            .try_for_each(|sender| sender.check(receiver.shards))
-            .map_err(|problem| anyhow!(problem))?;
-        self.replicate_from.iter().try_for_each(|source| {
-            Ok(receiver.check().map_err(|problem| anyhow!(problem)).map(|()| options.check(source))??)
-        })
-    }
 }
 
 pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {

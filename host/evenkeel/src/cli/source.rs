@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use evenkeel::engine::{
-    self, Builtin, MAX_COMPONENT_BYTES, Options, PerHook, Policy, Refusal, Settings, Upload,
-};
+use evenkeel::engine::{self, Builtin, MAX_COMPONENT_BYTES, Options, Policy, Refusal, Settings, Upload};
 
 use crate::args::Budget;
 use crate::oci::Reference;
@@ -78,8 +76,8 @@ pub(crate) fn refused(refusal: Refusal) -> anyhow::Error {
 /// Compiles with the user's cache, and with room for budgets that only some hosts allow.
 pub(crate) fn compile(component: &[u8]) -> anyhow::Result<Policy> {
     let mut options = Options::default();
-    (options.max_fuel, options.max_memory_bytes) =
-        (PerHook { poller: 1_000_000_000, throttle: 4_000_000_000 }, 1 << 30);
+    (options.max_fuel.poller, options.max_fuel.throttle) = (1_000_000_000, 4_000_000_000);
+    options.max_memory_bytes = 1 << 30;
     options.cache = crate::data_dir::user_directory("XDG_CACHE_HOME", ".cache");
     Policy::compile(component, options).map_err(|error| {
         if let engine::Error::Refused(refusal) = error { refused(refusal) } else { error.into() }

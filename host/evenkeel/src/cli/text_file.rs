@@ -41,7 +41,7 @@ pub(crate) fn read_key(path: &Path) -> anyhow::Result<Vec<u8>> {
 /// Writes a file so that nobody, such as a host that follows it, sees half of it.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let partial = path.with_added_extension("partial");
-    let written = if path.is_file() {
+    let written = if path.is_file() || !path.exists() {
         fs::write(&partial, content).and_then(|()| fs::rename(&partial, path))
     } else {
         fs::write(path, content)

@@ -7,7 +7,7 @@ use evenkeel_testbed::{Server, assert_fails, http, succeed};
 use evenkeel_wire::workflow::{HeartbeatRequest, PollerInfo, WorkerHeartbeat};
 use serde_json::Value;
 
-use crate::support::{Client, channel, evenkeel, eventually, start_server, write};
+use crate::support::{connect, evenkeel, eventually, start_server, write};
 
 fn call(server: &Server, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
@@ -153,7 +153,7 @@ async fn a_workers_name_stays_text_in_a_metric() {
         namespace: "default".into(),
         worker_heartbeat: vec![prost::Message::encode_to_vec(&beat).into()],
     };
-    Client::new(channel(&server.listen).await).record_worker_heartbeat(request).await.unwrap();
+    connect(&server.listen).await.record_worker_heartbeat(request).await.unwrap();
     let expected = r#"evenkeel_poller_target{namespace="default",queue="queue",pool="activity",identity="a\"} 9\nfake\\",worker="key"} 7"#;
     assert!(server.metrics().lines().any(|line| line == expected), "{}", server.metrics());
 }

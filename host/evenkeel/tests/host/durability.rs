@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
-use crate::support::{Client, channel, evenkeel, poll_request, start_request, start_server};
+use crate::support::{Client, connect, evenkeel, poll_request, start_request, start_server};
 
 #[derive(Default)]
 struct Ledger {
@@ -71,7 +71,7 @@ impl Ledger {
 
     /// Every acknowledged result is there before a worker comes, and every accepted task then gets its own.
     async fn assert_nothing_is_lost(&self, server: &Server) {
-        let client = Client::new(channel(&server.listen).await);
+        let client = connect(&server.listen).await;
         let check_results = async |ids: BTreeSet<String>| {
             for id in ids {
                 let activity = ActivityRef {
@@ -106,7 +106,7 @@ async fn sigkills_under_load_and_during_migrations_lose_no_task_and_no_result() 
     let (ledger, mut rng, mut server) = (Ledger::default(), fastrand::Rng::with_seed(4), start_server(&[]));
     let mut during_migration = 0;
     for kill in 0..kills {
-        let client = Client::new(channel(&server.listen).await);
+        let client = connect(&server.listen).await;
         let start = |mut client: Client| {
             let ledger = &ledger;
             async move {
@@ -150,7 +150,7 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let mut limited = Command::new("sh");
     limited.args(["-c", "trap '' XFSZ; ulimit -f 4096; exec \"$0\" \"$@\""]).arg(evenkeel().get_program());
     let (ledger, full) = (Ledger::default(), Server::start_with(limited, tempfile::tempdir().unwrap(), &[]));
-    let mut client = Client::new(channel(&full.listen).await);
+    let mut client = connect(&full.listen).await;
     let refusal = loop {
         if let Err(refusal) = ledger.start_one(&mut client, 50_000).await {
             break refusal;
@@ -186,16 +186,15 @@ async fn a_queues_configuration_outlasts_a_kill_and_can_be_watched() {
         set_fairness_weight_overrides: [("big".into(), 3.0)].into(),
         ..Default::default()
     };
-    Client::new(channel(&server.listen).await).update_task_queue_config(update).await.unwrap();
+    connect(&server.listen).await.update_task_queue_config(update).await.unwrap();
     let server = server.kill_and_restart(&["--set=matcher.config_poll_timeout=100ms"]);
-    let token = std::fs::read_to_string(server.data.path().join("admin-token")).unwrap();
+    let token = server.token("admin");
     let watch = |after: u64| {
         let url = format!(
             "http://{}/v1/matcher/config?namespace=default&queue=a%26b&type=activity&after={after}",
             server.admin
         );
-        let mut response =
-            http().get(url).header("authorization", format!("Bearer {}", token.trim())).call().unwrap();
+        let mut response = http().get(url).header("authorization", format!("Bearer {token}")).call().unwrap();
         (
             response.status().as_u16(),
             response.body_mut().read_to_string().unwrap().contains(r#""weights":{"big":3.0}"#),

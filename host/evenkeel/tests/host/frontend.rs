@@ -118,6 +118,23 @@ async fn heartbeats_mark_fixed_pools_and_their_targets_go_with_the_worker() {
 }
 
 #[tokio::test]
+async fn a_heartbeat_request_that_would_be_much_work_is_refused() {
+    let (_host, mut client) = start().await;
+    for (name_bytes, heartbeats, code) in
+        [(1000, 1000, Code::Ok), (1001, 1, Code::InvalidArgument), (1, 1001, Code::InvalidArgument)]
+    {
+        let request = HeartbeatRequest {
+            namespace: "n".repeat(name_bytes),
+            worker_heartbeat: vec![Default::default(); heartbeats],
+        };
+        assert_eq!(
+            client.record_worker_heartbeat(request).await.map_or_else(|status| status.code(), |_| Code::Ok),
+            code
+        );
+    }
+}
+
+#[tokio::test]
 async fn refusals_use_the_codes_and_words_that_sdks_know() {
     let (host, mut client) = start().await;
     let no_deadline = poll_request("w", 5, 70).into_inner();

@@ -1,16 +1,13 @@
-//! The binary as a child process, and small gRPC requests.
+//! The binary as a child process, and a load for it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use evenkeel_testbed::Server;
-use evenkeel_wire::workflow::workflow_service_client::WorkflowServiceClient;
-use evenkeel_wire::workflow::{ActivityType, PollRequest, PoolInfo, StartRequest, TaskQueue};
+pub(crate) use evenkeel_testbed::activities::{Client, channel, connect, poll_request, start_request};
 use serde_json::Value;
 use tokio::task::JoinSet;
-use tonic::Request;
-use tonic::transport::Channel;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_evenkeel");
 
@@ -34,40 +31,6 @@ pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         .unwrap_or_else(|_| panic!("never happened: {what}"));
 }
 
-pub(crate) type Client = WorkflowServiceClient<Channel>;
-
-pub(crate) async fn channel(address: impl std::fmt::Display) -> Channel {
-    Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()
-}
-
-fn queue() -> Option<TaskQueue> {
-    Some(TaskQueue { name: "queue".into(), ..TaskQueue::default() })
-}
-
-pub(crate) fn start_request(id: &str) -> StartRequest {
-    StartRequest {
-        namespace: "default".into(),
-        activity_id: id.into(),
-        activity_type: Some(ActivityType { name: "work".into() }),
-        task_queue: queue(),
-        start_to_close_timeout: Duration::from_secs(60).try_into().ok(),
-        ..StartRequest::default()
-    }
-}
-
-pub(crate) fn poll_request(worker: &str, target_pollers: i32, deadline_seconds: u64) -> Request<PollRequest> {
-    let mut request = Request::new(PollRequest {
-        namespace: "default".into(),
-        task_queue: queue(),
-        identity: "1@host".into(),
-        worker_instance_key: worker.into(),
-        poller_pool_info: Some(PoolInfo { target_pollers }),
-        ..PollRequest::default()
-    });
-    request.set_timeout(Duration::from_secs(deadline_seconds));
-    request
-}
-
 /// Posts to the admin API with the host's own token, and returns the status and the body.
 pub(crate) fn post(server: &Server, path: &str, body: &Value) -> (u16, Value) {
     let request = evenkeel_testbed::http()
@@ -89,7 +52,7 @@ pub(crate) fn write(directory: impl AsRef<Path>, name: &str, contents: impl AsRe
 
 /// Keeps tasks going to a large worker and a small one of this identity, until the result is dropped.
 pub(crate) async fn keep_busy(server: &Server, identity: &str) -> JoinSet<()> {
-    let (mut client, identity) = (Client::new(channel(&server.listen).await), identity.to_owned());
+    let (mut client, identity) = (connect(&server.listen).await, identity.to_owned());
     let mut load = JoinSet::new();
     load.spawn(async move {
         for (task, (worker, target)) in [("large", 40), ("small", 2)].into_iter().cycle().enumerate() {

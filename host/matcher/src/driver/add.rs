@@ -13,6 +13,7 @@ use crate::{Error, QueueId, Task, TaskKind};
 
 /// What became of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Added {
     /// A waiting poll took it, and it was never stored.
     Taken,

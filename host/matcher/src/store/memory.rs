@@ -63,7 +63,10 @@ impl Store for MemoryStore {
         let is_owned = |backlog: &&mut Backlog| backlog.lease.range == write.expected_range;
         let backlog = backlogs.get_mut(backlog).filter(is_owned).ok_or(StoreError::Conflict)?;
         let added: usize = write.tasks.iter().map(|(_, task)| size(task)).sum();
-        if *task_bytes + added > self.max_bytes {
+        let finished = |through: Position| Position { level: through.level, ..Position::default() }..=through;
+        let freed = write.delete_through.iter().flat_map(|&through| backlog.tasks.range(finished(through)));
+        // Or steady adds would keep a full store from ever deleting.
+        if *task_bytes + added > self.max_bytes.saturating_add(freed.map(|(_, task)| size(task)).sum()) {
             return Err(StoreError::Failed(
                 "the in-memory store is full; add workers, or use one on disk".into(),
             ));
@@ -73,9 +76,11 @@ impl Store for MemoryStore {
             (Lease { range: write.range, metadata: write.metadata }, write.keep_until);
         backlog.tasks.extend(write.tasks);
         for through in write.delete_through {
-            let level = Position { level: through.level, ..Position::default() }..=through;
-            *task_bytes -=
-                backlog.tasks.extract_if(level, |_, _| true).map(|(_, task)| size(&task)).sum::<usize>();
+            *task_bytes -= backlog
+                .tasks
+                .extract_if(finished(through), |_, _| true)
+                .map(|(_, task)| size(&task))
+                .sum::<usize>();
         }
         Ok(())
     }
@@ -120,5 +125,35 @@ impl Store for MemoryStore {
         }
         configs.insert(queue.clone(), (version, config));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TaskKind;
+
+    #[tokio::test]
+    async fn a_full_store_takes_a_write_that_frees_as_much_as_it_adds() {
+        let (task, at) = (Bytes::from("task"), |id| Position { id, ..Position::default() });
+        let (store, queue) =
+            (MemoryStore::with_capacity(size(&task)), QueueId::new("default", "orders", TaskKind::Activity));
+        let backlog = BacklogId { queue, partition: 0, format: Format::Priority };
+        let range = store.acquire(&backlog).await.unwrap().range;
+        let add = |id, delete_through| {
+            store.write(
+                &backlog,
+                Write {
+                    expected_range: range,
+                    range,
+                    tasks: vec![(at(id), task.clone())],
+                    delete_through,
+                    ..Write::default()
+                },
+            )
+        };
+        add(1, Vec::new()).await.unwrap();
+        assert!(add(2, Vec::new()).await.is_err());
+        add(2, vec![at(1)]).await.unwrap();
     }
 }

@@ -1,5 +1,6 @@
 //! Tasks that were set aside, and what an operator can do with them.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -24,6 +25,7 @@ pub trait DeadLetters: Send + Sync + 'static {
 
 /// A task that was set aside.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct DeadLetter {
     /// Positive, rising, and never used again.
     pub number: i64,
@@ -37,6 +39,13 @@ pub struct DeadLetter {
     pub at: SystemTime,
 }
 
+impl DeadLetter {
+    /// For a store to return. The arguments are the fields, in their order.
+    pub fn new(number: i64, stream: StreamId, task: Task, reason: impl Into<String>, at: SystemTime) -> Self {
+        Self { number, stream, task, reason: reason.into(), at }
+    }
+}
+
 /// Which dead letters to act on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,7 +54,7 @@ pub enum DeadLetterChoice {
     /// Every one.
     All,
     /// Those with these numbers.
-    Numbers(Vec<i64>),
+    Numbers(BTreeSet<i64>),
     /// Those of the namespace with this id or name.
     Namespace(String),
 }

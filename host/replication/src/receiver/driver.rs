@@ -87,6 +87,7 @@ impl Receiver {
     }
 
     /// This cluster's id and its number of shards.
+    #[doc(hidden)]
     pub fn cluster(&self) -> (u32, u32) {
         (self.shared.config.cluster_id, self.shared.config.shards)
     }

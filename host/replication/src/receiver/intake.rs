@@ -16,6 +16,8 @@ use crate::{Ack, ApplyError, Batch, Config, PauseCause, Priority, StreamStatus, 
 
 /// An ack that has news goes out this soon after the last.
 pub(super) const PROGRESS_ACK: Duration = Duration::from_millis(50);
+/// And at once when it would free this much of the lanes' window at the sender, which is about twice as large.
+const PROMPT_ACK_TASKS: usize = 120;
 /// A pause under which nothing is applied is lifted this often, until a task arrives, as only other tasks can
 /// tell an outage from poison. A single ack could be over before a slow log has been read.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
@@ -237,7 +239,10 @@ impl Intake {
     }
 
     fn ack_due(&self, index: usize) -> Instant {
-        let Member { last_ack, has_news, .. } = self.members[index];
+        let Member { last_ack, has_news, ref stream, .. } = self.members[index];
+        if stream.unacked_on_lanes() >= PROMPT_ACK_TASKS {
+            return last_ack;
+        }
         last_ack + if has_news { PROGRESS_ACK.min(self.config.tick) } else { self.config.tick }
     }
 

@@ -47,6 +47,7 @@ pub struct ListedNamespace {
 /// One of a stream's lanes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Lane {
     /// The shared HIGH lane, which is also the one lane of a single-stack stream.
     High,

@@ -25,6 +25,8 @@ pub struct Stream {
     /// Of the policy, for the log.
     digest: String,
     last_work_id: u64,
+    /// The tasks of isolated lanes that have finished since the last ack.
+    unacked_on_lanes: usize,
     /// The parts of the status that are not derived.
     totals: StreamStatus,
 }
@@ -40,6 +42,7 @@ impl Stream {
             throttle: Throttle::new(now),
             digest: String::new(),
             last_work_id: 0,
+            unacked_on_lanes: 0,
             totals: StreamStatus { id, ..StreamStatus::default() },
         }
     }
@@ -50,6 +53,10 @@ impl Stream {
 
     pub(super) fn has_room(&self) -> bool {
         self.runs.len() < self.config.max_pending_tasks
+    }
+
+    pub(super) fn unacked_on_lanes(&self) -> usize {
+        self.unacked_on_lanes
     }
 
     pub(super) fn pending_bytes(&self) -> usize {
@@ -127,6 +134,7 @@ impl Stream {
         let entry = self.runs.finish(now, id)?;
         let Work { task, step, .. } = &entry.work;
         self.trackers.finish(&entry.lane, task.id);
+        self.unacked_on_lanes += usize::from(matches!(entry.lane, Lane::Isolated(_)));
         tenants.handle_finished(now, &task.namespace_id, id, took, *step == Step::Apply);
         match step {
             Step::Apply => self.totals.applied += 1,
@@ -158,6 +166,7 @@ impl Stream {
 
     /// An ack, if one can be sent yet. Drops the lanes that have retired and drained.
     pub fn ack(&mut self, now: Instant) -> Option<Ack> {
+        self.unacked_on_lanes = 0;
         for namespace in self.trackers.drop_drained_lanes() {
             self.log_lane(&namespace, "dropped");
         }

@@ -38,7 +38,8 @@ impl ReadBuffer {
             });
         }
         let tasks = self.tasks.range(self.tasks.partition_point(|task| task.id < read.from)..);
-        let Ok(page) = read.page(tasks.cloned().map(Ok::<_, Infallible>), self.end);
+        let Ok(page) =
+            read.page(tasks.filter(|task| read.wants(task)).cloned().map(Ok::<_, Infallible>), self.end);
         Ok(page)
     }
 

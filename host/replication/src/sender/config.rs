@@ -28,11 +28,19 @@ pub struct Config {
 /// A receiving cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Remote {
     /// Its initial failover version.
     pub cluster_id: u32,
     /// This count and the log's must divide one another.
     pub shards: u32,
+}
+
+impl Remote {
+    /// The cluster with this initial failover version and number of shards.
+    pub fn new(cluster_id: u32, shards: u32) -> Self {
+        Self { cluster_id, shards }
+    }
 }
 
 /// One stream, as its sender names it.

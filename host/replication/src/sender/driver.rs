@@ -108,6 +108,7 @@ impl Sender {
     }
 
     /// This cluster's id, and the log's number of shards.
+    #[doc(hidden)]
     pub fn cluster(&self) -> (u32, u32) {
         (self.config.cluster_id, self.log.shards())
     }

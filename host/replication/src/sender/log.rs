@@ -64,6 +64,10 @@ pub struct Page {
 }
 
 impl Read {
+    pub(crate) fn wants(&self, task: &Task) -> bool {
+        self.namespace_id.as_deref().is_none_or(|wanted| wanted == task.namespace_id)
+    }
+
     /// Makes a page of the tasks from [`Read::from`] up to `end`, which are in order.
     pub(crate) fn page<E>(
         &self,
@@ -73,7 +77,7 @@ impl Read {
         let (mut page, mut bytes) = (Page { tasks: Vec::new(), end }, 0);
         for task in tasks {
             let task = task?;
-            if self.namespace_id.as_deref().is_some_and(|wanted| wanted != task.namespace_id) {
+            if !self.wants(&task) {
                 continue;
             } else if page.tasks.len() >= self.max_tasks || bytes > self.max_bytes {
                 page.end = task.id;

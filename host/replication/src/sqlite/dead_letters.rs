@@ -57,7 +57,20 @@ impl DeadLetters for SqliteDeadLetters {
                     ],
                 )?;
             }
-            Ok(has_room)
+            // A letter that comes again needs no room.
+            let mut known = database.prepare_cached(
+                "SELECT 1 FROM letters WHERE (source_cluster, source_shard, task_id, namespace_id, workflow_id, run_id) = (?, ?, ?, ?, ?, ?)",
+            )?;
+            let Task { id, namespace_id, workflow_id, run_id, .. } = &task;
+            Ok(has_room
+                || known.exists((
+                    stream.source_cluster,
+                    stream.source_shard,
+                    id,
+                    namespace_id,
+                    workflow_id,
+                    run_id,
+                ))?)
         };
         let is_kept: bool = self.0.call(put).await?;
         Ok(is_kept
@@ -124,6 +137,7 @@ mod tests {
                 .to_string()
                 .contains("is full")
         );
+        letters.put(StreamId::default(), &task(-1), "again").await.unwrap();
         letters.remove(vec![listed[0].number]).await.unwrap();
         letters.put(StreamId::default(), &task(-2), "").await.unwrap();
     }

@@ -102,6 +102,20 @@ fn progress_is_acked_every_50_ms_and_silence_every_tick() {
 }
 
 #[test]
+fn progress_that_frees_half_of_the_lane_window_is_acked_at_once() {
+    let mut host = Host::new(|_| ());
+    for batch in [low(&[], 1), high(&[], 1), high(&Vec::from_iter(1..=240), 241).on_lane("a")] {
+        host.send(0, batch);
+    }
+    assert!(host.ack_after(50).is_some());
+    let lane_acked_after = |count| {
+        host.apply(count);
+        host.ack_after(0).map(|ack| ack.lanes["a"].id)
+    };
+    assert_eq!([119, 1, 119, 1].map(lane_acked_after), [None, Some(121), None, Some(241)]);
+}
+
+#[test]
 fn an_outage_pauses_the_sender_says_why_and_is_probed() {
     let mut host = Host::new(|_| ());
     host.send(0, low(&[], 99));

@@ -38,13 +38,13 @@ impl Applier for Recorder {
 #[async_trait]
 impl DeadLetters for Recorder {
     async fn put(&self, stream: StreamId, task: &Task, reason: &str) -> Result<(), BoxError> {
-        self.letters.lock().push(DeadLetter {
-            number: task.id,
+        self.letters.lock().push(DeadLetter::new(
+            task.id,
             stream,
-            task: task.clone(),
-            reason: reason.into(),
-            at: std::time::SystemTime::now(),
-        });
+            task.clone(),
+            reason,
+            std::time::SystemTime::now(),
+        ));
         Ok(())
     }
 
@@ -68,7 +68,8 @@ impl DeadLetters for Recorder {
 
 fn sender(log: &MemoryLog, receivers: &[(u32, u32)]) -> Arc<Sender> {
     let mut config = Config::default();
-    config.receivers = receivers.iter().map(|&(cluster_id, shards)| Remote { cluster_id, shards }).collect();
+    config.receivers =
+        receivers.iter().map(|&(cluster_id, shards)| Remote::new(cluster_id, shards)).collect();
     Arc::new(Sender::start(config, log.clone()).unwrap())
 }
 
@@ -185,7 +186,7 @@ async fn dead_letters_let_the_ack_pass_and_can_be_retried_or_purged() {
 
     let retried = receiver.retry_dead_letters(&DeadLetterChoice::All).await.unwrap();
     assert_eq!((retried.applied, retried.failed, retried.last_error.as_deref()), (0, 3, Some("broken")));
-    assert_eq!(receiver.purge_dead_letters(&DeadLetterChoice::Numbers(vec![3, 99])).await.unwrap(), 1);
+    assert_eq!(receiver.purge_dead_letters(&DeadLetterChoice::Numbers([3, 99].into())).await.unwrap(), 1);
     recorder.is_mended.store(true, SeqCst);
     assert_eq!(
         receiver.retry_dead_letters(&DeadLetterChoice::Namespace("x".into())).await.unwrap().applied,

@@ -31,6 +31,9 @@ pub(super) const SCHEMA: Schema = Schema {
         CREATE TABLE inputs (row INTEGER PRIMARY KEY, input BLOB NOT NULL) STRICT;"],
 };
 
+/// The first byte of `progress`, so that a later release can read old rows as they are: SQL cannot rewrite them.
+const PROGRESS_FORMAT: u8 = 1;
+
 pub(super) struct Table<'a>(pub(super) &'a Connection);
 
 impl Table<'_> {
@@ -112,13 +115,15 @@ fn micros(due: SystemTime) -> i64 {
 }
 
 fn progress(run: &Run) -> Vec<u8> {
-    postcard::to_allocvec(&run.progress).expect("times after 1970 always encode")
+    postcard::to_extend(&run.progress, vec![PROGRESS_FORMAT]).expect("times after 1970 always encode")
 }
 
 fn run(row: &Row) -> Result<Run> {
     let decode = || -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
         let request = StartRequest::decode(row.get_ref(2)?.as_blob()?)?;
-        let progress = postcard::from_bytes(row.get_ref(3)?.as_blob()?).map_err(|error| error.to_string())?;
+        let progress =
+            row.get_ref(3)?.as_blob()?.strip_prefix(&[PROGRESS_FORMAT]).ok_or("its format is unknown")?;
+        let progress = postcard::from_bytes(progress).map_err(|error| error.to_string())?;
         Ok(Run::new(row.get(0)?, Uuid::from_bytes(row.get(1)?), request, progress)?)
     };
     decode().map_err(|error| rusqlite::Error::FromSqlConversionFailure(3, Type::Blob, error))

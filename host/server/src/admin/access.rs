@@ -21,6 +21,7 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src '
 /// What a token allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Access {
     /// Every `GET`.
     ReadOnly,
@@ -88,6 +89,7 @@ impl AdminOptions {
     }
 
     /// For the admin port.
+    #[doc(hidden)]
     pub fn listener_options(&self) -> ListenerOptions {
         ListenerOptions { tls: self.tls.clone(), ..ListenerOptions::default() }
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod body;
 mod dashboard;
 mod decisions;
 mod matcher;
@@ -11,8 +12,8 @@ mod replication;
 
 use std::sync::Arc;
 
+use axum::extract::State;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
@@ -68,12 +69,12 @@ fn api() -> Routes {
     vec![
         ("/v1/host", get(host)),
         ("/v1/audit", get(async |State(admin): Shared| Json(admin.audit.recent()))),
-        ("/v1/policies", get(policies::status).post(policies::upload)),
+        ("/v1/policies", get(policies::status).post(policies::upload).layer(body::LARGE)),
         ("/v1/policies/history", get(policies::history)),
         ("/v1/policies/explain", get(decisions::explain)),
         ("/v1/policies/pause", post(policies::pause)),
         ("/v1/policies/resume", post(policies::resume)),
-        ("/v1/policies/{hook}/configure", post(policies::configure)),
+        ("/v1/policies/{hook}/configure", post(policies::configure).layer(body::LARGE)),
         ("/v1/policies/{hook}/promote", post(policies::promote)),
         ("/v1/policies/{hook}/rollback", post(policies::rollback)),
         ("/v1/policies/{hook}/unbind", post(policies::unbind)),
@@ -83,7 +84,7 @@ fn api() -> Routes {
         ("/v1/matcher", get(matcher::status).post(matcher::change)),
         ("/v1/matcher/config", get(matcher::watch_config)),
         ("/v1/replication", get(replication::status)),
-        ("/v1/replication/tasks", post(replication::append)),
+        ("/v1/replication/tasks", post(replication::append).layer(body::LARGE)),
         ("/v1/dead-letters", get(replication::dead_letters)),
         ("/v1/dead-letters/retry", post(replication::retry)),
         ("/v1/dead-letters/purge", post(replication::purge)),
@@ -107,7 +108,7 @@ impl Admin {
         let router = |routes: Routes| {
             routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route))
         };
-        let routes = (router(api()).layer(DefaultBodyLimit::max(policies::MAX_BODY_BYTES)))
+        let routes = (router(api()).layer(body::USUAL))
             .layer(Extension(policies::UploadSlots::default()))
             .route_layer(from_fn_with_state(admin.clone(), access::require_token))
             .merge(router(open()))
@@ -198,7 +199,10 @@ impl ApiError {
 
 impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
-        Self::bad_request(rejection.body_text())
+        match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => Self::new(rejection.status(), body::TOO_LARGE),
+            _ => Self::bad_request(rejection.body_text()),
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! `/v1/policies`: versions and their roles.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -16,10 +15,7 @@ use evenkeel_engine::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::{Admin, ApiError, Caller, Shared, audited, blocking};
-
-/// The largest component in base64, with room for the settings.
-pub(super) const MAX_BODY_BYTES: usize = MAX_COMPONENT_BYTES.div_ceil(3) * 4 + (1 << 20);
+use super::{Admin, ApiError, Caller, Shared, audited, blocking, body};
 
 /// Each holds its component in memory while it waits for its turn to compile.
 const MAX_UPLOADS: usize = 4;
@@ -46,6 +42,7 @@ pub struct UploadRequest {
     /// By default, every hook that the component exports.
     pub hook: Option<Hook>,
     /// By default, none.
+    #[serde(deserialize_with = "body::settings")]
     pub settings: Option<Settings>,
     /// For each call.
     pub fuel: Option<u64>,
@@ -88,15 +85,7 @@ impl UploadRequest {
                     "this changes the settings of what runs; leave out `component`, `builtin` and `hook`",
                 ));
             }
-            (Some(text), None, _) => {
-                // `base64` wraps its lines unless told not to.
-                let component = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
-                Upload::new(Cow::Owned(
-                    component.map_err(|error| {
-                        ApiError::bad_request(format!("`component` is not base64: {error}"))
-                    })?,
-                ))
-            }
+            (Some(text), None, _) => Upload::new(body::from_base64("component", &text)?),
             (None, Some(name), _) => Upload::new(name.parse::<Builtin>().map_err(Error::from)?.component()),
             _ => return Err(ApiError::bad_request("give either `component` or `builtin`")),
         };
@@ -175,7 +164,7 @@ async fn receive(
     };
     let announced =
         request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    announced.filter(|&length| length > MAX_BODY_BYTES as u64).map(too_large).map_or(Ok(()), Err)?;
+    announced.filter(|&length| length > body::MAX_LARGE_BYTES as u64).map(too_large).map_or(Ok(()), Err)?;
 
     let slot =
         request.extensions().get::<UploadSlots>().and_then(|slots| slots.0.clone().try_acquire_owned().ok());
@@ -196,7 +185,7 @@ async fn receive(
     blocking(state, move |admin| {
         let _slot = slot;
         let Json(request) = Json::<UploadRequest>::from_bytes(&body)?;
-        let origin = Origin { by: Some(caller.name), revision: request.revision.or(Some(revision)) };
+        let origin = Origin::by(caller.name).revision(request.revision.unwrap_or(revision));
         Ok(changed(admin.engine.upload(request.into_upload(configured, origin)?)?))
     })
     .await
@@ -213,7 +202,7 @@ async fn act(
     let ChangeRequest { scope, revision } = request.unwrap_or_default();
     let action = action(scope);
     blocking(state, move |admin| {
-        Ok(changed(admin.engine.act(action, &Origin { by: Some(caller.name), revision })?))
+        Ok(changed(admin.engine.act(action, &Origin::by(caller.name).revision(revision))?))
     })
     .await
 }
@@ -231,7 +220,7 @@ pub(super) async fn rollback(state: Shared, caller: Caller, name: Path<String>, 
 pub(super) async fn unbind(state: Shared, caller: Caller, name: Path<String>, body: Bytes) -> Changed {
     match refuse_if_following(&state).and(hook(name))? {
         Hook::Poller => act(state, caller, &body, Action::Unbind).await,
-        Hook::Throttle => Err(ApiError::new(StatusCode::NOT_FOUND, "only the poller hook has bindings")),
+        _ => Err(ApiError::new(StatusCode::NOT_FOUND, "only the poller hook has bindings")),
     }
 }
 

@@ -14,7 +14,7 @@ use evenkeel_replication::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, ApiError, Shared, audited, blocking};
+use super::{Admin, ApiError, Shared, audited, blocking, body};
 
 /// The body of `GET /v1/replication`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,9 +59,7 @@ impl From<Task> for TaskView {
 
 impl TaskView {
     fn into_task(self) -> Result<Task, ApiError> {
-        let payload = BASE64_STANDARD.decode(self.payload.replace(['\r', '\n'], ""));
-        let payload =
-            payload.map_err(|error| ApiError::bad_request(format!("a `payload` is not base64: {error}")))?;
+        let payload = body::from_base64("payload", &self.payload)?;
         let mut task = Task::new(0, self.namespace_id, self.workflow_id, self.run_id).carrying(payload);
         (task.task_type, task.priority, task.created) = (self.task_type, self.priority, self.created);
         task.check().map(|()| task).map_err(ApiError::bad_request)
@@ -112,12 +110,12 @@ pub(super) async fn status(state: Shared) -> Result<Json<ReplicationStatus>, Api
 
 pub(super) async fn append(
     State(admin): Shared,
-    tasks: Result<Json<Vec<TaskView>>, JsonRejection>,
+    tasks: Result<Json<body::List<TaskView>>, JsonRejection>,
 ) -> Result<Response, ApiError> {
     let sender = admin.sender.as_ref().ok_or_else(|| {
         ApiError::new(StatusCode::NOT_FOUND, "this host sends no replication; set `replication.receivers`")
     })?;
-    let tasks = tasks?.0.into_iter().map(TaskView::into_task).collect::<Result<_, _>>()?;
+    let tasks = tasks?.0.0.into_iter().map(TaskView::into_task).collect::<Result<_, _>>()?;
     let places = sender.log().append(tasks).await.map_err(unavailable)?;
     Ok(audited(
         format!("appended {} tasks", places.len()),
@@ -129,7 +127,7 @@ pub(super) async fn dead_letters(
     State(admin): Shared,
     query: Result<Query<After>, QueryRejection>,
 ) -> Result<Json<Vec<DeadLetterView>>, ApiError> {
-    let view = |DeadLetter { number, stream, task, reason, at }| DeadLetterView {
+    let view = |DeadLetter { number, stream, task, reason, at, .. }| DeadLetterView {
         number,
         stream,
         task: task.into(),

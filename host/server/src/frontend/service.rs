@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenkeel_fleet::MAX_NAME_BYTES;
 use evenkeel_matcher::Dispatch;
 use evenkeel_runtime::now;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowService;
@@ -10,12 +11,14 @@ use prost::Message;
 use tonic::{Request, Response, Status};
 
 use super::{Frontend, Refusal, queues};
-use crate::activities::check_queue;
+use crate::activities::{check_queue, refuse_if};
 use crate::{grpc_timeout, workers};
 
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
 const MAX_OUTCOME_WAIT: Duration = Duration::from_secs(60);
+/// In one request, which has one for each worker of a process.
+const MAX_HEARTBEATS: usize = 1000;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -98,6 +101,11 @@ impl WorkflowService for Frontend {
 
     async fn record_worker_heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<Empty> {
         let HeartbeatRequest { namespace, worker_heartbeat } = request.get_ref();
+        refuse_if(namespace.len() > MAX_NAME_BYTES, "the namespace is over 1000 bytes; shorten it")?;
+        refuse_if(
+            worker_heartbeat.len() > MAX_HEARTBEATS,
+            "a request has over 1000 heartbeats; send them in several",
+        )?;
         for bytes in worker_heartbeat {
             let beat = WorkerHeartbeat::decode(bytes.clone())
                 .map_err(|_| Status::invalid_argument("a heartbeat does not decode"))?;

@@ -86,6 +86,13 @@ impl GatewayConfig {
         }
     }
 
+    fn parsed_credential_headers(&self) -> Result<Vec<HeaderName>, ConfigError> {
+        let refusal = |name| {
+            ConfigError(format!("`{name}` is not the name of a header; correct `gateway.credential_headers`"))
+        };
+        self.credential_headers.iter().map(|name| name.parse().map_err(|_| refusal(name))).collect()
+    }
+
     fn has_identity(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.identity.is_some())
     }
@@ -112,6 +119,7 @@ impl GatewayConfig {
         } else if self.drain_delay > self.drain_timeout {
             "`gateway.drain_delay` must be at most `gateway.drain_timeout`".into()
         } else {
+            self.parsed_credential_headers()?;
             return Target::parse_all(&self.upstream, self.tls.as_ref()).map(drop);
         };
         Err(ConfigError(problem))
@@ -142,12 +150,9 @@ impl Gateway {
     /// Checks the configuration, also against the port that it will serve, and loads the TLS files.
     pub fn new(config: GatewayConfig, listener: &Listener, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
         config.check(listener.address(), &listener.options)?;
-        let header = |name: &String| {
-            name.parse().map_err(|_| ConfigError(format!("`{name}` is not the name of a header")))
-        };
         Ok(Self {
             upstreams: Upstreams::new(Target::parse_all(&config.upstream, config.tls.as_ref())?, &config),
-            credential_headers: config.credential_headers.iter().map(header).collect::<Result<_, _>>()?,
+            credential_headers: config.parsed_credential_headers()?,
             trust: Mutex::default(),
             budget: Budget::root(config.max_total_bytes),
             counters: Counters::default(),

@@ -11,6 +11,8 @@ use prost_types::Timestamp;
 
 /// Temporal's unspecified task type, under which an embedder's own bytes travel.
 const OWN_TYPE: i32 = 0;
+/// An empty task is two bytes on the wire, and a hundred times that once decoded.
+const MAX_BATCH_TASKS: usize = 100_000;
 
 /// A frame that is no batch, or no ack. The stream must be closed.
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +23,8 @@ pub enum DecodeError {
     Empty,
     #[error("the receiver sent a frame with no ack")]
     NoAck,
+    #[error("the sender sent over {MAX_BATCH_TASKS} tasks in one batch")]
+    TooManyTasks,
     #[error("the sender used the unknown priority {0}")]
     Priority(i32),
     #[error("the sender sent a malformed task: {0}")]
@@ -30,6 +34,9 @@ pub enum DecodeError {
 /// The payload of a task of one of Temporal's types is its whole message, byte for byte.
 pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
     let wire = frame.messages.ok_or(DecodeError::Empty)?;
+    if wire.replication_tasks.len() > MAX_BATCH_TASKS {
+        return Err(DecodeError::TooManyTasks);
+    }
     let mut batch = Batch::default();
     batch.priority = priority(wire.priority)?;
     batch.tasks = wire.replication_tasks.into_iter().map(decode_task).collect::<Result<_, _>>()?;
@@ -83,9 +90,13 @@ fn priority(number: i32) -> Result<Option<Priority>, DecodeError> {
     })
 }
 
-/// A time outside protobuf's own range of years 1 to 9999 is no time.
+/// A time outside the years 1970 to 9999 cannot be shown, and is no time.
 fn time(wire: Option<Timestamp>) -> Option<SystemTime> {
-    wire.filter(|time| (-62_135_596_800..=253_402_300_799).contains(&time.seconds))?.try_into().ok()
+    wire.filter(|time| {
+        (0..=253_402_300_799).contains(&time.seconds) && (0..1_000_000_000).contains(&time.nanos)
+    })?
+    .try_into()
+    .ok()
 }
 
 /// An ack for the wire.
@@ -181,4 +192,26 @@ fn encode_priority(priority: Option<Priority>) -> i32 {
         Some(Priority::High) => wire::Priority::High,
         Some(Priority::Low) => wire::Priority::Low,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_cannot_be_shown_is_no_time() {
+        let is_kept = |(seconds, nanos)| time(Some(Timestamp { seconds, nanos })).is_some();
+        assert!([(0, 0), (253_402_300_799, 999_999_999)].into_iter().all(is_kept));
+        assert!(![(-1, 0), (0, -1), (253_402_300_799, 2_000_000_000)].into_iter().any(is_kept));
+    }
+
+    #[test]
+    fn a_batch_of_too_many_tasks_is_refused() {
+        let decode = |count| {
+            let batch = wire::Batch { replication_tasks: vec![Bytes::new(); count], ..Default::default() };
+            decode_batch(BatchFrame { messages: Some(batch) })
+        };
+        assert!(decode(MAX_BATCH_TASKS).is_ok());
+        assert!(matches!(decode(MAX_BATCH_TASKS + 1), Err(DecodeError::TooManyTasks)));
+    }
 }

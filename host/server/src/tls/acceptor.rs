@@ -66,7 +66,7 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     pub(crate) fn load(tls: ListenerTls) -> Result<Self, ConfigError> {
         if tls.client_ca.is_none() && !tls.allowed_subjects.is_empty() {
-            return Err(ConfigError("`listener.tls.allowed_subjects` needs `listener.tls.client_ca`".into()));
+            return Err(ConfigError("`tls.allowed_subjects` needs `tls.client_ca`".into()));
         }
         let paths = tls.identity.paths().into_iter().chain(tls.client_ca.clone()).collect();
         let allowed_subjects = tls.allowed_subjects.clone();
@@ -102,7 +102,7 @@ impl Acceptor {
         let names = subject_names(&certificate);
         let is_allowed = |pattern: &Pattern| names.iter().any(|name| pattern.matches(name));
         if !self.allowed_subjects.is_empty() && !self.allowed_subjects.iter().any(is_allowed) {
-            return self.refuse(peer, format!("none of {names:?} is in `listener.tls.allowed_subjects`"));
+            return self.refuse(peer, format!("none of {names:?} is in `tls.allowed_subjects`"));
         }
         Some((stream, certificate))
     }

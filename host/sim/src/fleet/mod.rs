@@ -196,11 +196,11 @@ impl<'a> Run<'a> {
                 .for_each(|ticket| drop(self.queue.cancel(now, ticket))),
             WorkerEvent::Heartbeat => {
                 let autoscaler = member.autoscaler.as_ref().filter(|_| member.model.sdk != Sdk::Old)?;
-                let pool = PoolHeartbeat {
-                    autoscaling: autoscaler.is_autoscaling(),
-                    target: autoscaler.target(),
-                    slots: Some(member.model.slots.0),
-                };
+                let pool = PoolHeartbeat::new(
+                    autoscaler.is_autoscaling(),
+                    autoscaler.target(),
+                    Some(member.model.slots.0),
+                );
                 self.fleets.handle_heartbeat(
                     now,
                     &Heartbeat::new(member.poll.worker.clone()).pool(PoolKind::Activity, pool),

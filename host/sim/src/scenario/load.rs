@@ -47,10 +47,14 @@ impl Load {
             .map(move |start| (start, lasts.map_or(end, |lasts| end.min(start + lasts.0))))
     }
 
+    /// A period counts as at least one task, as it is that much work.
     pub(super) fn tasks_within(&self, end: Duration) -> f64 {
-        self.periods(end)
-            .map(|(start, stop)| f64::from(self.tasks) + self.rate.0 * (stop - start).as_secs_f64())
-            .sum()
+        let Some(span) = end.checked_sub(self.from.0).filter(|span| !span.is_zero()) else { return 0.0 };
+        let every = self.every.map_or(span, |every| every.0);
+        let (periods, lasts) =
+            (span.div_duration_f64(every).ceil(), self.lasts.map_or(every, |lasts| lasts.0).as_secs_f64());
+        let last = lasts.min(span.as_secs_f64() - (periods - 1.0) * every.as_secs_f64());
+        (periods * f64::from(self.tasks) + self.rate.0 * ((periods - 1.0) * lasts + last)).max(periods)
     }
 
     /// Each arrival's time and its number of tasks, in order.
@@ -70,5 +74,30 @@ impl Load {
                 .zip([tasks].into_iter().chain(std::iter::repeat(1)))
                 .filter(|(_, count)| *count > 0)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_count_of_tasks_is_that_of_the_periods() {
+        for timing in [
+            "",
+            "from = '3s'",
+            "from = '1m'",
+            "lasts = '2s'",
+            "every = '3s'",
+            "from = '1s'\nevery = '4s'\nlasts = '2s'",
+        ] {
+            let (load, end) = (
+                toml::from_str::<Load>(&format!("rate = 10\ntasks = 7\n{timing}")).unwrap(),
+                Duration::from_secs(10),
+            );
+            let walked: f64 =
+                load.periods(end).map(|(start, stop)| 7.0 + 10.0 * (stop - start).as_secs_f64()).sum();
+            assert_eq!(load.tasks_within(end), walked, "{timing}");
+        }
     }
 }

@@ -18,6 +18,7 @@ use values::{Checked, Limit, Span, require};
 pub(crate) use workers::{Queue, Sdk, Worker};
 
 const MAX_MEMBERS: usize = 2000;
+const MAX_LOADS: usize = 10_000;
 const MAX_TASKS: f64 = 5e6;
 
 macro_rules! shipped {
@@ -115,6 +116,12 @@ impl FromStr for Scenario {
             members.map(|count| count as usize).sum::<usize>() <= MAX_MEMBERS,
             format!("a scenario has at most {MAX_MEMBERS} workers or namespaces; use fewer"),
         )?;
+        let tenants_loads =
+            file.namespace.iter().map(|group| group.0.count.0 as usize * group.0.loads().count());
+        require(
+            loads.len() + tenants_loads.sum::<usize>() <= MAX_LOADS,
+            format!("a scenario has at most {MAX_LOADS} loads over all of its namespaces; use fewer"),
+        )?;
         let cast = match (&file.worker[..], &file.namespace[..]) {
             ([_, ..], []) => {
                 require(!loads.is_empty(), "the workers have no tasks; add a [[load]] with a `rate`")?;
@@ -166,6 +173,17 @@ impl FromStr for Scenario {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn loads_that_would_be_too_much_work_are_refused() {
+        for (load, times, expected) in
+            [("{ rate = 0.001 },", 6, "10000 loads"), ("{ rate = 0.01, every = '100ms' }", 1, "the limit is")]
+        {
+            let text =
+                format!("duration = '24h'\n[[namespace]]\ncount = 2000\nload = [{}]", load.repeat(times));
+            assert!(text.parse::<Scenario>().unwrap_err().contains(expected));
+        }
+    }
 
     #[test]
     fn a_mistake_gets_its_line_and_what_is_valid() {

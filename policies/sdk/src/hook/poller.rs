@@ -69,7 +69,7 @@ impl<P: Policy> PollerHook for Native<P> {
 
 /// The one path from bytes to a typed policy and back, natively and in the sandbox.
 #[inline]
-pub(crate) fn call<P: Policy>(policy: &P, question: &PollerQuestion, discarded: &mut bool) -> PollerAnswer {
+pub fn call<P: Policy>(policy: &P, question: &PollerQuestion, discarded: &mut bool) -> PollerAnswer {
     let mut fleet = read(question.memory.fleet, discarded);
     let mut pool = read(question.memory.pool, discarded);
     let decision = policy.decide(&question.seen, &mut fleet, &mut pool);

@@ -88,8 +88,8 @@ pub(crate) enum Policy {
         #[arg(long, short)]
         namespace: Option<String>,
         /// Show at most this many
-        #[arg(long, default_value_t = 20)]
-        limit: usize,
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=1000))]
+        limit: u16,
         #[command(flatten)]
         server: Server,
     },

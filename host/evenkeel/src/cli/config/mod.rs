@@ -1,5 +1,6 @@
 //! The settings of `serve`: a TOML file, then the environment, then `--set`, then the flags.
 
+mod plan;
 mod policies;
 mod replication;
 mod sections;
@@ -13,6 +14,7 @@ use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
 use crate::text_file;
+pub(crate) use plan::Plan;
 use policies::{Access, Log, Policies};
 use replication::Replication;
 pub(crate) use replication::Resolved as ReplicationPlan;
@@ -141,6 +143,18 @@ mod tests {
         assert_eq!(
             (matcher.idle_timeout.as_secs(), matcher.max_polls, matcher.long_poll_timeout.as_secs()),
             (90, 7, 60)
+        );
+    }
+
+    #[test]
+    fn values_are_checked_whatever_the_hosts_roles() {
+        let check = |flags: &[&str]| {
+            Plan::of(load("data_dir = 'data'", flags).unwrap()).err().map(|error| error.to_string())
+        };
+        assert_eq!(check(&["--set=replication.cluster_id=1"]), None);
+        assert!(check(&["--set=replication.shards=16385"]).unwrap().contains("shards"));
+        assert!(
+            check(&["--upstream=a:1", "--set=gateway.credential_headers=['a b']"]).unwrap().contains("`a b`")
         );
     }
 

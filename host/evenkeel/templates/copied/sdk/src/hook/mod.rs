@@ -11,7 +11,8 @@ use std::time::Duration;
 
 pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};
-pub(crate) use {poller::call as call_poller, throttle::call as call_throttle};
+#[doc(hidden)]
+pub use {poller::call as call_poller, throttle::call as call_throttle};
 
 /// Stands for a run of policy versions that share their memory.
 ///
@@ -26,12 +27,14 @@ pub struct MemoryEpoch(pub u64);
 pub struct Native<P>(pub P);
 
 /// A duration as the whole milliseconds that cross into the sandbox, saturating after 49 days.
+#[doc(hidden)]
 #[inline]
 pub fn millis(duration: Duration) -> u32 {
     u32::try_from(duration.as_millis()).unwrap_or(u32::MAX)
 }
 
 /// A duration as a policy in the sandbox would see it, so that a native policy sees the same.
+#[doc(hidden)]
 #[inline]
 pub fn whole_millis(duration: Duration) -> Duration {
     Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)

@@ -72,11 +72,7 @@ impl<P: Policy> ThrottleHook for Native<P> {
 }
 
 /// The one path from bytes to a typed policy and back, natively and in the sandbox.
-pub(crate) fn call<P: Policy>(
-    policy: &P,
-    question: &ThrottleQuestion,
-    discarded: &mut bool,
-) -> ThrottleAnswer {
+pub fn call<P: Policy>(policy: &P, question: &ThrottleQuestion, discarded: &mut bool) -> ThrottleAnswer {
     let ThrottleQuestion { seen, memory: kept } = question;
     let mut stream = read(Some(&kept.stream), discarded);
     let mut namespaces: Vec<_> =

@@ -1,0 +1,100 @@
+//! What one decision costs, and how that scales with threads and namespaces.
+
+use std::hint::black_box;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use evenkeel_benches::{Bare, Goal, Row, Traffic, Unit, fleet_hook, side_by_side};
+use evenkeel_engine::Engine;
+use evenkeel_fair_share::FairShare;
+use evenkeel_policy::hook::{Native, ThrottleQuestion};
+use evenkeel_policy::throttle::{Namespace, StreamId};
+
+pub(crate) fn beside_bare_wasmtime() {
+    let (engine, mut bare, traffic) =
+        (Engine::in_memory().unwrap(), Bare::start().unwrap(), Traffic::steered_with("{}"));
+    let (hook, native, mut now) =
+        (fleet_hook(&engine, "orders"), Native::<FairShare>::poller("{}").unwrap(), Instant::now());
+    let [decision, poll, bare, native] = side_by_side(
+        Traffic::POLLS,
+        [
+            &mut || traffic.ask(&*hook, &mut now),
+            &mut || traffic.serve(engine.poller_hook()),
+            &mut || bare.ask(&traffic),
+            &mut || traffic.ask(&native, &mut Instant::now()),
+        ],
+    );
+    for (work, beside, figures, goal) in [
+        (
+            "a `fair-share` decision in the engine",
+            "a bare wasmtime call",
+            [decision, bare],
+            Goal::AtMost(1.15),
+        ),
+        ("the same", "the policy as native code", [decision, native], Goal::None),
+        ("a whole poll: fleet view, decision and guard", "a bare wasmtime call", [poll, bare], Goal::None),
+    ] {
+        Row { work, beside, figures, unit: Unit::Seconds, goal }.print();
+    }
+}
+
+pub(crate) fn on_two_threads() {
+    /// So that starting a thread is a small part of its time.
+    const PASSES: usize = 20;
+    let engine = Engine::in_memory().unwrap();
+    let mut fleets = ["orders", "refunds"]
+        .map(|queue| (fleet_hook(&engine, queue), Traffic::steered_with("{}"), Instant::now()));
+    let fleets = std::cell::RefCell::new(&mut fleets);
+    let run = |threads| {
+        let mut fleets = fleets.borrow_mut();
+        thread::scope(|scope| {
+            for (hook, traffic, now) in &mut fleets[..threads] {
+                scope.spawn(move || {
+                    // The two fleets' clocks must not share a cache line.
+                    let mut own = *now;
+                    (0..PASSES).for_each(|_| traffic.ask(&**hook, &mut own));
+                    *now = own;
+                });
+            }
+        });
+    };
+    let [two, one] = side_by_side(PASSES * Traffic::POLLS, [&mut || run(2), &mut || run(1)]);
+    let (work, figures) = ("decisions for two fleets on two threads", [2.0 / two, 1.0 / one]);
+    Row { work, beside: "one thread", figures, unit: Unit::PerSecond, goal: Goal::AtLeast(1.8) }.print();
+}
+
+pub(crate) fn over_more_namespaces() {
+    const TICKS: usize = 10;
+    let engine = Engine::in_memory().unwrap();
+    let ticks = |namespaces| {
+        let (hook, mut question) =
+            (engine.throttle_hook().for_stream(StreamId::default()).unwrap(), one_flood_among(namespaces));
+        let first = hook.decide(Instant::now(), &mut |_| question.clone()).unwrap();
+        assert_eq!(first.listed, [question.seen.namespaces[0].id.clone()]);
+        question.memory = first.memory;
+        move || {
+            (0..TICKS).for_each(|_| {
+                drop(black_box(hook.decide(Instant::now(), &mut |_| question.clone()).unwrap()))
+            })
+        }
+    };
+    let (work, figures) = (
+        "a throttle decision over 1,000 namespaces",
+        side_by_side(TICKS, [&mut ticks(1000), &mut ticks(100)]),
+    );
+    Row { work, beside: "over 100", figures, unit: Unit::Seconds, goal: Goal::AtMost(11.0) }.print();
+}
+
+fn one_flood_among(namespaces: usize) -> ThrottleQuestion {
+    let (mut question, mut rng) = (ThrottleQuestion::default(), fastrand::Rng::with_seed(1));
+    let namespace = |number| {
+        let mut seen = Namespace::new(format!("{number:036}"));
+        seen.name = Some(format!("tenant-{number:04}"));
+        seen.pending = if number == 0 { 5000 } else { rng.u32(..20) };
+        (seen.arrivals, seen.oldest_pending_age) = (seen.pending, Duration::from_millis(seen.pending.into()));
+        seen
+    };
+    question.seen.namespaces = (0..namespaces).map(namespace).collect();
+    (question.seen.max_lanes, question.seen.interval) = (100, Duration::from_secs(1));
+    question
+}

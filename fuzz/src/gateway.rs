@@ -1,0 +1,58 @@
+//! The gateway's framing, and its edit of a poll response, against prost's decoder.
+
+#[path = "../../host/server/src/gateway/fields.rs"]
+mod fields;
+#[path = "../../host/server/src/gateway/message.rs"]
+mod message;
+#[path = "../../host/server/src/gateway/scaling.rs"]
+mod scaling;
+
+use ::http::HeaderMap;
+use bytes::Bytes;
+use evenkeel_wire::workflow::ActivityTask;
+use prost::Message;
+
+use fields::Fields;
+use scaling::{MAX_GROWTH_BYTES, TaskResponse};
+
+const DECISION_FIELD: u32 = 18;
+const INFLATE_LIMIT: usize = 1 << 16;
+
+/// The first byte is the new suggestion. The rest is tried as a framed body, and as a bare message.
+pub fn check(input: &[u8]) {
+    let Some((&delta, body)) = input.split_first() else { return };
+    let suggestion = (delta != 0).then_some(i32::from(delta as i8));
+    let headers = HeaderMap::from_iter([("grpc-encoding".parse().unwrap(), "gzip".parse().unwrap())]);
+    if let Ok((message, rest)) = message::unframe(&Bytes::copy_from_slice(body), &headers, INFLATE_LIMIT) {
+        assert!(message.len() <= INFLATE_LIMIT.max(body.len()) && body.ends_with(&rest));
+        check_edit(&message, suggestion);
+    }
+    check_edit(body, suggestion);
+}
+
+fn check_edit(message: &[u8], suggestion: Option<i32>) {
+    let Ok(Some(response)) = TaskResponse::parse(message, DECISION_FIELD) else { return };
+    let framed = message::frame(message.len(), |out| response.write_with(suggestion, out), b"rest");
+    let (edited, rest) = message::unframe(&framed, &HeaderMap::new(), usize::MAX).unwrap();
+    assert!(rest == "rest" && edited.len() <= message.len() + MAX_GROWTH_BYTES);
+    assert_eq!(other_fields(&edited), other_fields(message));
+
+    if let Ok(before) = ActivityTask::decode(message) {
+        let delta = |task: &ActivityTask| {
+            task.poller_scaling_decision.map(|decision| decision.poll_request_delta_suggestion)
+        };
+        assert!(!before.task_token.is_empty());
+        assert_eq!(
+            (delta(&before).unwrap_or(0), delta(&ActivityTask::decode(edited).unwrap())),
+            (response.proposed, suggestion)
+        );
+    }
+}
+
+fn other_fields(message: &[u8]) -> Vec<&[u8]> {
+    Fields(message)
+        .map(Result::unwrap)
+        .filter(|field| field.number != DECISION_FIELD)
+        .map(|field| field.raw)
+        .collect()
+}

@@ -1,0 +1,31 @@
+//! What each fuzz target checks. A parser that is private to its crate is included by path.
+#![allow(dead_code, unused_imports, reason = "only the parsers of the included modules are called")]
+
+pub mod configuration;
+pub mod gateway;
+pub mod recording;
+pub mod replication;
+pub mod scenario;
+
+#[path = "../../host/evenkeel/src/cli/args/mod.rs"]
+mod args;
+#[path = "../../host/evenkeel/src/cli/config/mod.rs"]
+mod config;
+#[path = "../../host/evenkeel/src/cli/data_dir.rs"]
+mod data_dir;
+#[path = "../../host/evenkeel/src/cli/follow.rs"]
+mod follow;
+#[path = "../../host/evenkeel/src/cli/http.rs"]
+mod http;
+#[path = "../../host/evenkeel/src/cli/oci.rs"]
+mod oci;
+#[path = "../../host/evenkeel/src/cli/output.rs"]
+mod output;
+#[path = "../../host/evenkeel/src/cli/source.rs"]
+mod source;
+#[path = "../../host/evenkeel/src/cli/text_file.rs"]
+mod text_file;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct CheckFailed(String);

@@ -1,0 +1,28 @@
+//! Recordings, and all that `replay` does with a decision.
+
+use std::sync::LazyLock;
+
+use evenkeel::engine::recording::{self, Entry};
+use evenkeel::engine::{Builtin, Exchange, Hook, Options, Policy, Sandboxed, Upload};
+
+const HEADER: &[u8] = b"evenkeel recording\n\x01";
+
+static POLICIES: LazyLock<[Sandboxed; 2]> = LazyLock::new(|| {
+    let policy = Policy::compile(Builtin::PassThrough.component(), Options::default()).unwrap();
+    Hook::ALL.map(|hook| policy.start(hook, &Upload::default()).unwrap())
+});
+
+/// The input is tried as the frames of a file, and as one entry under a true length and checksum.
+pub fn check(input: &[u8]) {
+    let head = [input.len() as u32, crc32fast::hash(input)].map(u32::to_le_bytes);
+    for file in [[HEADER, input].concat(), [HEADER, head.as_flattened(), input].concat()] {
+        for entry in recording::read(&file[..]).unwrap() {
+            let Entry::Decision(_, recorded) = entry else { continue };
+            let policy = &POLICIES[usize::from(matches!(recorded, Exchange::Throttle(..)))];
+            let (again, _) = policy.ask_again(&recorded, "pass-through");
+            assert!(!recorded.situation().is_empty() && !recorded.answer().is_empty());
+            assert_eq!(recorded.disagreement(&recorded), None);
+            recorded.disagreement(&again);
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Scenario files. One that is accepted, and is small, is also run.
+
+use std::time::Duration;
+
+use evenkeel_sim::{Options, Scenario};
+
+const LONGEST_RUN: Duration = Duration::from_secs(3);
+
+/// The input is the file.
+pub fn check(input: &[u8]) {
+    let Some(scenario) = str::from_utf8(input).ok().and_then(|text| text.parse::<Scenario>().ok()) else {
+        return;
+    };
+    let is_in_number = |byte: &u8| byte.is_ascii_digit() || *byte == b'_';
+    let has_large_number = input.windows(3).any(|bytes| {
+        bytes.iter().all(is_in_number) || is_in_number(&bytes[0]) && b"eExo".contains(&bytes[1])
+    });
+    if scenario.duration() <= LONGEST_RUN && !has_large_number {
+        let comparison =
+            scenario.compare(&[], &Options { seeds: 1..2, guard: true, progress: &|_| () }).unwrap();
+        evenkeel_sim::page::html(1, [("name", &scenario.description[..], &comparison)]);
+    }
+}

@@ -1,0 +1,91 @@
+//! The settings as a whole.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
+use evenkeel::{ActivityConfig, AdminOptions, GatewayConfig, ListenerOptions, engine, fleet, matcher};
+
+use super::{Config, ReplicationPlan};
+use crate::args::DEFAULT_ADMIN;
+use crate::data_dir;
+use crate::follow::Follower;
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
+
+/// The settings in the library's terms, checked.
+pub(crate) struct Plan {
+    pub(crate) listen: String,
+    pub(crate) admin: String,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) listener: ListenerOptions,
+    pub(crate) admin_options: AdminOptions,
+    pub(crate) gateway: Option<GatewayConfig>,
+    pub(crate) fleets: fleet::FleetConfig,
+    pub(crate) matcher: matcher::Config,
+    pub(crate) activities: ActivityConfig,
+    pub(crate) replicate_from: Option<String>,
+    pub(crate) replication: ReplicationPlan,
+    pub(crate) engine: engine::Options,
+    pub(crate) follower: Option<Follower>,
+}
+
+impl Plan {
+    pub(crate) fn of(config: Config) -> anyhow::Result<Self> {
+        let (data_dir, mut admin_options) =
+            (data_dir::or_default(config.data_dir)?, config.access.resolve()?);
+        (admin_options.audit_log, admin_options.follows) = (
+            Some(data_dir.join("audit.log")),
+            config.policies.follow.as_ref().map(|path| path.display().to_string()),
+        );
+        let (mut engine, follower) = config.policies.resolve()?;
+        engine.cache = Some(data_dir.join("compiled"));
+        let plan = Self {
+            listen: config.listen.unwrap_or(DEFAULT_LISTEN.into()),
+            admin: config.admin.unwrap_or(DEFAULT_ADMIN.into()),
+            listener: config.listener.resolve()?,
+            gateway: (!config.upstream.is_empty())
+                .then(|| config.gateway.resolve(config.upstream))
+                .transpose()?,
+            fleets: config.fleet.resolve(config.observe),
+            matcher: config.matcher.resolve(),
+            activities: config.activities.resolve(data_dir.join("activities.db")),
+            replicate_from: config.replicate_from,
+            replication: config.replication.resolve()?,
+            data_dir,
+            admin_options,
+            engine,
+            follower,
+        };
+        plan.check().map(|()| plan)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        for address in [&self.listen, &self.admin] {
+            let is_address = address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+            ensure!(is_address, "`{address}` is not an address; write it as HOST:PORT");
+        }
+        let ReplicationPlan { receiver, sender, options, .. } = &self.replication;
+        self.matcher.check().map_err(|problem| anyhow!(problem))?;
+        self.activities.check()?;
+        self.listener.check()?;
+        self.admin_options.check(&self.admin)?;
+        if let Some(gateway) = &self.gateway {
+            let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(&self.listen)
+                .with_context(|| format!("cannot resolve `{}`", self.listen))?;
+            addresses.try_for_each(|address| gateway.check(address, &self.listener))?;
+        }
+        sender
+            .iter()
+            .try_for_each(|sender| sender.check(receiver.shards))
+            .map_err(|problem| anyhow!(problem))?;
+        let mut receiver = receiver.clone();
+        match &self.replicate_from {
+            Some(source) => options.check(source)?,
+            // With no source, its id may be anything.
+            None => receiver.source_cluster_id = receiver.cluster_id % 2 + 1,
+        }
+        receiver.check().map_err(|problem| anyhow!(problem))
+    }
+}

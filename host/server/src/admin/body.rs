@@ -1,0 +1,92 @@
+//! Request bodies, bounded before they are parsed: a value in memory can be a hundred times its JSON.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use axum::extract::DefaultBodyLimit;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use evenkeel_engine::{MAX_COMPONENT_BYTES, Settings};
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::ApiError;
+
+/// For a route that takes no component and no tasks.
+const MAX_USUAL_BYTES: usize = 1 << 20;
+/// The largest component in base64, with room for the settings.
+pub(super) const MAX_LARGE_BYTES: usize = MAX_COMPONENT_BYTES.div_ceil(3) * 4 + MAX_USUAL_BYTES;
+const MAX_ITEMS: usize = 10_000;
+
+pub(super) const USUAL: DefaultBodyLimit = DefaultBodyLimit::max(MAX_USUAL_BYTES);
+pub(super) const LARGE: DefaultBodyLimit = DefaultBodyLimit::max(MAX_LARGE_BYTES);
+pub(super) const TOO_LARGE: &str =
+    "the body is over the limit of 1 MiB, or 43 MiB for tasks; send less at once";
+
+/// Line breaks are dropped, as `base64` wraps its lines unless told not to.
+pub(super) fn from_base64(field: &str, text: &str) -> Result<Vec<u8>, ApiError> {
+    let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+    bytes.map_err(|error| ApiError::bad_request(format!("`{field}` is not base64: {error}")))
+}
+
+pub(super) fn settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Settings>, D::Error> {
+    match <&RawValue>::deserialize(deserializer)?.get() {
+        json if json.len() > MAX_USUAL_BYTES => {
+            Err(Error::custom(evenkeel_engine::Refusal::SettingsTooLarge))
+        }
+        json => serde_json::from_str(json).map_err(Error::custom),
+    }
+}
+
+/// A list that is refused at its first item past the limit.
+pub(super) struct List<T>(pub(super) Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Items<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<List<T>, A::Error> {
+                let mut list = Vec::new();
+                while let Some(item) = items.next_element()? {
+                    if list.len() == MAX_ITEMS {
+                        return Err(Error::custom(format!(
+                            "the list has over {MAX_ITEMS} items; send fewer at once"
+                        )));
+                    }
+                    list.push(item);
+                }
+                Ok(List(list))
+            }
+        }
+
+        deserializer.deserialize_seq(Items(PhantomData))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admin::UploadRequest;
+
+    #[test]
+    fn long_lists_and_large_settings_are_refused_before_they_are_built() {
+        let zeros = |count| format!("[{}]", vec!["0"; count].join(","));
+        assert!(serde_json::from_str::<List<u8>>(&zeros(MAX_ITEMS)).is_ok());
+        assert!(
+            serde_json::from_str::<List<u8>>(&zeros(MAX_ITEMS + 1))
+                .is_err_and(|error| error.to_string().contains("fewer"))
+        );
+        let upload = |count| {
+            serde_json::from_str::<UploadRequest>(&format!(r#"{{"settings": {{"a": {}}}}}"#, zeros(count)))
+        };
+        assert!(upload(3).is_ok_and(|request| request.settings == "a = [0, 0, 0]".parse().ok()));
+        assert!(upload(MAX_USUAL_BYTES).is_err_and(|error| error.to_string().contains("over the limit")));
+    }
+}
