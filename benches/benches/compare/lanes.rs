@@ -1,6 +1,7 @@
 //! Replication over gRPC with every namespace in a lane of its own. The applier takes no time, and the log is
 //! in memory, so that only the stream is measured.
 
+use std::process;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use evenkeel::Host;
 use evenkeel::engine::Upload;
 use evenkeel::replication::sender::{self, MemoryLog, TaskLog};
 use evenkeel::replication::{Applier, ApplyError, Config, Task};
-use evenkeel_benches::{Goal, Row, Unit, medians};
+use evenkeel_benches::{Goal, Row, Unit, cpu_time, medians};
 use evenkeel_pass_through::PassThrough;
 use evenkeel_policy::hook::Native;
 use evenkeel_policy::throttle::StreamId;
@@ -25,20 +26,24 @@ const APPEND_AT_ONCE: usize = 1000;
 #[tokio::main]
 pub(crate) async fn compare() {
     let (with_lanes, without) = (Link::start(true).await, Link::start(false).await);
-    let mut rounds = [[0.0; 2]; ROUNDS];
+    let mut rounds = [[0.0; 4]; ROUNDS];
     for round in &mut rounds {
-        *round = [with_lanes.tasks_per_second().await, without.tasks_per_second().await];
+        let (ours, other) = (with_lanes.measure().await, without.measure().await);
+        *round = [ours.0, other.0, ours.1, other.1];
         assert_eq!([with_lanes.lanes(), without.lanes()], [NAMESPACES, 0]);
     }
-    let work = "replicated tasks over gRPC, with 100 lanes and a Wasm policy";
-    Row {
-        work,
-        beside: "one lane, no policy",
-        figures: medians(&rounds),
-        unit: Unit::PerSecond,
-        goal: Goal::AtLeast(0.8),
+    let [rate, plain_rate, cpu, plain_cpu] = medians(&rounds);
+    for (work, figures, unit, goal) in [
+        (
+            "replicated tasks over gRPC, with 100 lanes and a Wasm policy",
+            [rate, plain_rate],
+            Unit::PerSecond,
+            Goal::AtLeast(0.8),
+        ),
+        ("CPU for one of them, on both hosts", [cpu, plain_cpu], Unit::Seconds, Goal::None),
+    ] {
+        Row { work, beside: "one lane, no policy", figures, unit, goal }.print();
     }
-    .print();
     for Link { source, receiver, .. } in [with_lanes, without] {
         tokio::join!(source.shutdown(), receiver.shutdown());
     }
@@ -84,12 +89,13 @@ impl Link {
             .upload(Upload::new(Guest::throttle("everybody").listing_everybody().build()))
             .await
             .unwrap();
-        link.tasks_per_second().await;
+        link.measure().await;
         link
     }
 
-    async fn tasks_per_second(&self) -> f64 {
-        let (began, mut appended) = (Instant::now(), 0);
+    /// Tasks a second, and seconds of CPU a task.
+    async fn measure(&self) -> (f64, f64) {
+        let (began, cpu, mut appended) = (Instant::now(), cpu_time(process::id()), 0);
         while began.elapsed() < ROUND {
             self.room.acquire_many(APPEND_AT_ONCE as u32).await.unwrap().forget();
             let task = |number: usize| {
@@ -104,7 +110,8 @@ impl Link {
                 .len();
         }
         drop(self.room.acquire_many(BACKLOG as u32).await);
-        appended as f64 / began.elapsed().as_secs_f64()
+        let cpu = cpu_time(process::id()).saturating_sub(cpu);
+        (appended as f64 / began.elapsed().as_secs_f64(), cpu.as_secs_f64() / appended as f64)
     }
 
     fn lanes(&self) -> usize {
