@@ -3,6 +3,7 @@
 mod admin;
 mod authoring;
 mod cli;
+mod compatibility;
 mod dashboard;
 mod distribution;
 mod durability;

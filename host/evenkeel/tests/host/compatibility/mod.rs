@@ -1,0 +1,171 @@
+//! What each release wrote and offered must keep working. A folder under `tests/releases` never changes.
+
+mod surface;
+mod write;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+
+use evenkeel_testbed::activities::{Client, connect, poll_request};
+use evenkeel_testbed::{Server, repository, succeed};
+use evenkeel_wire::workflow::{ActivityRef, CompleteRequest, DescribeActivityRequest, outcome};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{evenkeel, eventually, start_server};
+
+const HOOKS: [&str; 2] = ["poller", "throttle"];
+/// Their results are in `expected.json`.
+const REPORTS: [&[&str]; 4] = [&["policy", "status"], &["policy", "history"], &["journal"], &["dlq", "list"]];
+const REPORTED_ROUTES: [&str; 2] =
+    ["/v1/audit", "/v1/matcher/config?namespace=default&queue=queue&type=activity"];
+
+fn releases() -> impl Iterator<Item = std::path::PathBuf> {
+    let folders = fs::read_dir(repository().join("host/evenkeel/tests/releases")).unwrap();
+    BTreeSet::from_iter(folders.map(|folder| folder.unwrap().path())).into_iter()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_releases_data_directory_opens_whole() {
+    for release in releases() {
+        check_data(&release).await;
+    }
+}
+
+#[test]
+fn every_releases_components_recordings_and_files_are_taken() {
+    releases().for_each(|release| check_files(&release));
+}
+
+/// With `EVENKEEL_RELEASE_FOLDER`, this is how a new release gets its folder.
+#[tokio::test(flavor = "multi_thread")]
+async fn what_this_build_writes_passes_the_same_checks() {
+    let folder = write::release(&releases().last().unwrap()).await;
+    check_data(folder.path()).await;
+    if let Some(kept) = std::env::var_os("EVENKEEL_RELEASE_FOLDER") {
+        copy(folder.path(), &repository().join(kept));
+    }
+}
+
+fn check_files(release: &Path) {
+    let folder = copy_of(release);
+    let run = |args: &[&str]| -> Value {
+        serde_json::from_str(&succeed(evenkeel().current_dir(&folder).args(args).arg("--json"))).unwrap()
+    };
+    for (hook, builtin) in HOOKS.into_iter().zip(["builtin:fair-share", "builtin:noisy-neighbor"]) {
+        let [component, recording, settings, scenario] =
+            [".wasm", ".recording", "-settings.toml", "-scenario.toml"].map(|end| format!("{hook}{end}"));
+        run(&["policy", "inspect", builtin, "--settings", &settings]);
+        run(&["simulate", &scenario, "--seeds=1", "--policy", &component, "--settings", &settings]);
+        let replayed = run(&["replay", &recording]);
+        assert!(replayed["decisions"].as_u64() > Some(0) && replayed["dropped"] == 0, "{replayed}");
+        assert_eq!(replayed["identical"], replayed["decisions"]);
+    }
+    let identity = rcgen::generate_simple_self_signed(["temporal".into()]).unwrap();
+    fs::write(folder.path().join("tls.crt"), identity.cert.pem()).unwrap();
+    fs::write(folder.path().join("tls.key"), identity.signing_key.serialize_pem()).unwrap();
+    assert_eq!(run(&["config", "check", "--config=gateway.toml"])["valid"], true);
+
+    let (offered, now) = (fs::read_to_string(release.join("surface.txt")).unwrap(), surface::list());
+    let gone = Vec::from_iter(offered.lines().filter(|line| !now.contains(*line)));
+    assert!(gone.is_empty(), "{release:?} had {gone:?}");
+}
+
+async fn check_data(release: &Path) {
+    let (folder, silent_source) = (copy_of(release), TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = serve(folder.path(), copy_of(&release.join("data")), &silent_source, &[]);
+    let expected = serde_json::from_slice(&fs::read(release.join("expected.json")).unwrap()).unwrap();
+    assert_has(&reports(&server), &expected, "");
+    check_activities(&mut connect(&server.listen).await, fs::read(release.join("task-token.bin")).unwrap())
+        .await;
+
+    // The saved cursors say what the receiver still lacks.
+    let receiver = start_server(&["--replicate-from", &server.listen]);
+    let is_done = || server.json(&["replication", "status"])["sending"][0]["saved"] == 4;
+    eventually("the rest of the log is sent", is_done).await;
+    let journal = receiver.json(&["journal"]);
+    assert_has(&journal, &json!([{ "task": { "id": 3, "workflow_id": "unsent", "payload": "aGk=" } }]), "");
+
+    // Each stored component is found by its digest, and has its signature.
+    let rolled_back = server.json(&["policy", "rollback", "--hook=poller"]);
+    assert_has(&rolled_back, &json!([{ "change": "rolled_back", "active": { "number": 1 } }]), "");
+}
+
+async fn check_activities(client: &mut Client, running: Vec<u8>) {
+    let done = ActivityRef { namespace: "default".into(), activity_id: "done".into(), run_id: String::new() };
+    let outcome = client.poll_activity_execution(done).await.unwrap().into_inner().outcome.unwrap();
+    assert_eq!(outcome.value, Some(outcome::Value::Result("its result".into())));
+
+    let failed = DescribeActivityRequest {
+        namespace: "default".into(),
+        activity_id: "backing-off".into(),
+        ..Default::default()
+    };
+    let info = client.describe_activity_execution(failed).await.unwrap().into_inner().info.unwrap();
+    assert!(info.attempt == 2 && info.next_attempt_schedule_time.is_some());
+
+    client
+        .respond_activity_task_completed(CompleteRequest { task_token: running.into(), result: None })
+        .await
+        .unwrap();
+
+    for id in write::WAITING {
+        let task = client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap().into_inner();
+        assert_eq!((&task.activity_id[..], task.input), (id, Some(id.into())));
+    }
+}
+
+/// With the release's configuration.
+fn serve(folder: &Path, data: TempDir, source: &TcpListener, more: &[&str]) -> Server {
+    let (mut command, source) = (evenkeel(), source.local_addr().unwrap().to_string());
+    command.current_dir(folder);
+    Server::start_with(
+        command,
+        data,
+        &[&["--config=evenkeel.toml", "--replicate-from", &source], more].concat(),
+    )
+}
+
+fn reports(server: &Server) -> Value {
+    let get = |route: &str| -> Value {
+        let request = evenkeel_testbed::http().get(format!("http://{}{route}", server.admin));
+        let mut response = request.header("authorization", "Bearer a-token-for-tests").call().unwrap();
+        assert_eq!(response.status(), 200, "{route}");
+        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
+    };
+    let commands = REPORTS.map(|command| (command.join(" "), server.json(command)));
+    Value::from_iter(commands.into_iter().chain(REPORTED_ROUTES.map(|route| (route.into(), get(route)))))
+}
+
+/// A later release may add keys.
+fn assert_has(found: &Value, expected: &Value, path: &str) {
+    match expected {
+        Value::Object(entries) => {
+            entries.iter().for_each(|(key, value)| assert_has(&found[key], value, &format!("{path}/{key}")))
+        }
+        Value::Array(items) => {
+            assert_eq!(found.as_array().map(Vec::len), Some(items.len()), "{path}: {found}");
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| assert_has(&found[index], item, &format!("{path}/{index}")));
+        }
+        _ => assert_eq!(found, expected, "{path}"),
+    }
+}
+
+fn copy_of(folder: &Path) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    copy(folder, directory.path());
+    directory
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { fs::copy(from, to).map(drop).unwrap() }
+    }
+}
