@@ -1,7 +1,5 @@
 //! The gateway's framing, and its edit of a poll response, against prost's decoder.
 
-#[path = "../../host/server/src/gateway/fields.rs"]
-mod fields;
 #[path = "../../host/server/src/gateway/message.rs"]
 mod message;
 #[path = "../../host/server/src/gateway/scaling.rs"]
@@ -12,7 +10,7 @@ use bytes::Bytes;
 use evenkeel_wire::workflow::ActivityTask;
 use prost::Message;
 
-use fields::Fields;
+use crate::fields::Fields;
 use scaling::{MAX_GROWTH_BYTES, TaskResponse};
 
 const DECISION_FIELD: u32 = 18;

@@ -13,6 +13,8 @@ mod args;
 mod config;
 #[path = "../../host/evenkeel/src/cli/data_dir.rs"]
 mod data_dir;
+#[path = "../../host/server/src/fields.rs"]
+mod fields;
 #[path = "../../host/evenkeel/src/cli/follow.rs"]
 mod follow;
 #[path = "../../host/evenkeel/src/cli/http.rs"]

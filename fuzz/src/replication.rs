@@ -8,8 +8,8 @@ use evenkeel::replication::logic::{Cursors, Intake, Next, Outflow};
 use evenkeel::replication::sender::{Page, ReceiverId};
 use evenkeel::replication::{Batch, Task};
 use evenkeel_runtime::Clock;
-use evenkeel_server::replication::codec::{decode_ack, decode_batch, encode_ack, encode_batch};
-use evenkeel_wire::admin::{AckFrame, BatchFrame};
+use evenkeel_server::replication::codec::{RawFrame, decode_ack, decode_batch, encode_ack, encode_batch};
+use evenkeel_wire::admin::AckFrame;
 use prost::Message;
 
 const LOG_END: i64 = 100;
@@ -18,7 +18,7 @@ const BETWEEN_FRAMES: Duration = Duration::from_secs(1);
 /// A tilde separates frames. Each is tried as a batch and as an ack.
 pub fn check(input: &[u8]) {
     let frames = || input.split(|&byte| byte == b'~').chain([input]);
-    receive(frames().filter_map(|frame| decode_batch(BatchFrame::decode(frame).ok()?).ok()));
+    receive(frames().filter_map(|frame| RawFrame::decode(frame).ok()?.into_batch().ok()));
     send(frames().filter_map(|frame| AckFrame::decode(frame).ok()));
 }
 

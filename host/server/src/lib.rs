@@ -5,6 +5,7 @@
 mod activities;
 pub mod admin;
 mod dial;
+mod fields;
 mod frontend;
 mod gateway;
 mod grpc_timeout;

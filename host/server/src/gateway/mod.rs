@@ -6,7 +6,6 @@
 mod budget;
 mod call;
 mod connection;
-mod fields;
 mod message;
 mod metrics;
 mod observe;

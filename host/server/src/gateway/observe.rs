@@ -14,11 +14,11 @@ use tonic::Code;
 use super::Gateway;
 use super::budget::Reservation;
 use super::connection::Client;
-use super::fields::Fields;
 use super::message::{self, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, Unread};
 use super::relay::Body;
 use super::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use super::trust::Caller;
+use crate::fields::Fields;
 use crate::workers;
 
 /// An empty heartbeat is two bytes on the wire, and a hundred times that once decoded.

@@ -4,7 +4,7 @@
 
 use prost::encoding;
 
-use super::fields::{Field, Fields, Malformed, Value};
+use crate::fields::{Field, Fields, Malformed, Value};
 
 const TASK_TOKEN: u32 = 1;
 /// Inside the decision.

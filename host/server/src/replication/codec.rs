@@ -9,10 +9,13 @@ use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame, Blob, LaneState, 
 use prost::Message;
 use prost_types::Timestamp;
 
+use crate::fields::Fields;
+
 /// Temporal's unspecified task type, under which an embedder's own bytes travel.
 const OWN_TYPE: i32 = 0;
 /// An empty task is two bytes on the wire, and a hundred times that once decoded.
 const MAX_BATCH_TASKS: usize = 100_000;
+const TASKS_FIELD: u32 = 1;
 
 /// A frame that is no batch, or no ack. The stream must be closed.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +26,8 @@ pub enum DecodeError {
     Empty,
     #[error("the receiver sent a frame with no ack")]
     NoAck,
+    #[error("the sender sent a malformed batch")]
+    Malformed,
     #[error("the sender sent over {MAX_BATCH_TASKS} tasks in one batch")]
     TooManyTasks,
     #[error("the sender used the unknown priority {0}")]
@@ -31,12 +36,33 @@ pub enum DecodeError {
     Task(#[from] prost::DecodeError),
 }
 
+/// A [`BatchFrame`] whose batch is still bytes, so that its tasks can be counted before any takes memory.
+#[derive(Message)]
+pub struct RawFrame {
+    #[prost(bytes = "bytes", optional, tag = 1)]
+    batch: Option<Bytes>,
+}
+
+impl RawFrame {
+    /// As [`decode_batch`], unless it has too many tasks.
+    pub fn into_batch(self) -> Result<Batch, DecodeError> {
+        let batch = self.batch.ok_or(DecodeError::Empty)?;
+        // `Fields` stops at a group, which prost would skip, so what cannot be counted is not decoded.
+        let mut tasks = 0;
+        for field in Fields(&batch) {
+            tasks += usize::from(field.map_err(|_| DecodeError::Malformed)?.number == TASKS_FIELD);
+            if tasks > MAX_BATCH_TASKS {
+                return Err(DecodeError::TooManyTasks);
+            }
+        }
+        let batch = wire::Batch::decode(batch).map_err(|_| DecodeError::Malformed)?;
+        decode_batch(BatchFrame { messages: Some(batch) })
+    }
+}
+
 /// The payload of a task of one of Temporal's types is its whole message, byte for byte.
 pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
     let wire = frame.messages.ok_or(DecodeError::Empty)?;
-    if wire.replication_tasks.len() > MAX_BATCH_TASKS {
-        return Err(DecodeError::TooManyTasks);
-    }
     let mut batch = Batch::default();
     batch.priority = priority(wire.priority)?;
     batch.tasks = wire.replication_tasks.into_iter().map(decode_task).collect::<Result<_, _>>()?;
@@ -209,9 +235,10 @@ mod tests {
     fn a_batch_of_too_many_tasks_is_refused() {
         let decode = |count| {
             let batch = wire::Batch { replication_tasks: vec![Bytes::new(); count], ..Default::default() };
-            decode_batch(BatchFrame { messages: Some(batch) })
+            let frame = BatchFrame { messages: Some(batch) }.encode_to_vec();
+            RawFrame::decode(&frame[..]).unwrap().into_batch()
         };
-        assert!(decode(MAX_BATCH_TASKS).is_ok());
+        assert_eq!(decode(MAX_BATCH_TASKS).unwrap().tasks.len(), MAX_BATCH_TASKS);
         assert!(matches!(decode(MAX_BATCH_TASKS + 1), Err(DecodeError::TooManyTasks)));
     }
 }

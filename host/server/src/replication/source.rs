@@ -11,14 +11,20 @@ use evenkeel_replication::{Acks, Batches, BoxError, Source};
 use evenkeel_wire::admin::admin_service_client::AdminServiceClient;
 use evenkeel_wire::admin::{AckFrame, DescribeClusterRequest};
 use futures_util::{Stream, StreamExt};
+use http::uri::PathAndQuery;
+use tonic::client::Grpc;
 use tonic::transport::Channel;
 use tonic::{Request, Status};
+use tonic_prost::ProstCodec;
 
-use super::{MAX_MESSAGE_BYTES, STREAM_KEYS, codec};
+use super::codec::{self, RawFrame};
+use super::{MAX_MESSAGE_BYTES, STREAM_KEYS};
 use crate::dial::{self, Target};
 use crate::tls::Connector;
 use crate::{ConfigError, UpstreamTls};
 
+const STREAM_PATH: &str =
+    "/temporal.server.api.adminservice.v1.AdminService/StreamWorkflowReplicationMessages";
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A stream that is not being read fills its window. This leaves the others room.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
@@ -65,11 +71,13 @@ impl Source for GrpcSource {
         ]) {
             request.metadata_mut().insert(key, value.into());
         }
-        let mut client =
-            AdminServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let frames =
-            client.stream_workflow_replication_messages(request).await.map_err(explain)?.into_inner();
-        Ok(frames.map(|frame| Ok(codec::decode_batch(frame.map_err(explain)?)?)).boxed())
+        // Not the generated client, which would decode a batch of any number of tasks.
+        let mut client = Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        client.ready().await?;
+        let (path, codec) =
+            (PathAndQuery::from_static(STREAM_PATH), ProstCodec::<AckFrame, RawFrame>::default());
+        let frames = client.streaming(request, path, codec).await.map_err(explain)?.into_inner();
+        Ok(frames.map(|frame| Ok(frame.map_err(explain)?.into_batch()?)).boxed())
     }
 
     async fn shards(&self) -> Option<u32> {
