@@ -21,7 +21,7 @@ const MAX_ITEMS: usize = 10_000;
 pub(super) const USUAL: DefaultBodyLimit = DefaultBodyLimit::max(MAX_USUAL_BYTES);
 pub(super) const LARGE: DefaultBodyLimit = DefaultBodyLimit::max(MAX_LARGE_BYTES);
 pub(super) const TOO_LARGE: &str =
-    "the body is over the limit of 1 MiB, or 43 MiB for tasks; send less at once";
+    "the body is over the limit of 1 MiB, or 43 MiB for a policy or tasks; send less at once";
 
 /// Line breaks are dropped, as `base64` wraps its lines unless told not to.
 pub(super) fn from_base64(field: &str, text: &str) -> Result<Vec<u8>, ApiError> {

@@ -150,7 +150,8 @@ impl FromStr for Scenario {
         require(
             tasks <= MAX_TASKS,
             format!(
-                "the load comes to {tasks:.0} tasks, and the limit is {MAX_TASKS}; lower a rate or `duration`"
+                "the load comes to {tasks:.0} tasks, and the limit is {MAX_TASKS}; lower a rate or \
+                 `duration`, or raise an `every`, as each period counts as a task"
             ),
         )?;
 

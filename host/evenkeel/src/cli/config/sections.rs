@@ -84,7 +84,7 @@ pub(crate) struct Listener {
     #[serde(with = "humantime_serde")]
     ping_interval: Option<Duration>,
     #[serde(with = "humantime_serde")]
-    max_connection_age: Option<Duration>,
+    pub(crate) max_connection_age: Option<Duration>,
     tls: Option<ListenerTls>,
 }
 

@@ -5,6 +5,7 @@ mod load;
 mod worker;
 
 use std::io::IsTerminal;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -65,15 +66,8 @@ struct Phase {
 
 pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
     let (stopped, directory) = (stop_signal()?, tempfile::tempdir()?);
-    let any_port = || Some("127.0.0.1:0".into());
-    let config = Config {
-        listen: any_port(),
-        admin: any_port(),
-        data_dir: Some(directory.path().into()),
-        ..Config::default()
-    };
     let flood = Flood::prepare(directory.path()).await?;
-    let server = Server::start(config, |builder| flood.receive(builder)).await?;
+    let server = Server::start(config(directory.path()), |builder| flood.receive(builder)).await?;
     let admin = Client::new(&server.places.admin.to_string(), Some(server.token.clone()), None)?;
     let mut stage =
         Stage { server: &server, flood: &flood, admin, out, began: Instant::now(), actors: JoinSet::new() };
@@ -85,6 +79,19 @@ pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
     server.stop().await;
     flood.stop().await;
     result
+}
+
+fn config(directory: &Path) -> Config {
+    let any_port = || Some("127.0.0.1:0".into());
+    let mut config = Config {
+        listen: any_port(),
+        admin: any_port(),
+        data_dir: Some(directory.into()),
+        ..Config::default()
+    };
+    // A call that meets a reconnect is cancelled. The SDKs repeat it, but here any failure ends the demo.
+    config.listener.max_connection_age = Some(Duration::ZERO);
+    config
 }
 
 struct Stage<'a> {
@@ -308,4 +315,14 @@ fn show_report(report: &Report) -> String {
             rows
         )
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_demo_that_stays_never_asks_its_workers_to_reconnect() {
+        assert_eq!(config(Path::new("unused")).listener.resolve().unwrap().max_connection_age, None);
+    }
 }
