@@ -27,7 +27,8 @@ const PULL_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) struct Reference {
     registry: String,
     repository: String,
-    tag: String,
+    /// None only beside a digest.
+    tag: Option<String>,
     digest: Option<Digest>,
 }
 
@@ -37,14 +38,17 @@ impl FromStr for Reference {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
         let (registry, path) = name.split_once('/').unwrap_or_default();
-        let (repository, tag) = path.split_once(':').unwrap_or((path, "latest"));
+        let (repository, tag) = match path.split_once(':') {
+            Some((repository, tag)) => (repository, Some(tag)),
+            None => (path, digest.is_none().then_some("latest")),
+        };
         let is_word = |part: &str, extra: &str| {
             !part.is_empty()
                 && part != ".."
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
         };
         let is_valid = is_word(registry, ".-:[]")
-            && is_word(tag, "._-")
+            && tag.is_none_or(|tag| is_word(tag, "._-"))
             && repository.split('/').all(|part| is_word(part, "._-"));
         ensure!(
             is_valid,
@@ -54,13 +58,19 @@ impl FromStr for Reference {
             .map(|digest| Digest::try_from(digest.to_owned()))
             .transpose()
             .map_err(|problem| anyhow!(problem))?;
-        Ok(Self { registry: registry.into(), repository: repository.into(), tag: tag.into(), digest })
+        Ok(Self {
+            registry: registry.into(),
+            repository: repository.into(),
+            tag: tag.map(Into::into),
+            digest,
+        })
     }
 }
 
 impl fmt::Display for Reference {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "oci://{}/{}:{}", self.registry, self.repository, self.tag)?;
+        write!(out, "oci://{}/{}", self.registry, self.repository)?;
+        self.tag.iter().try_for_each(|tag| write!(out, ":{tag}"))?;
         self.digest.iter().try_for_each(|digest| write!(out, "@{digest}"))
     }
 }
@@ -93,7 +103,10 @@ impl Reference {
         let resolve = || {
             let mut session = Session::open(self)?;
             let bytes = session.get(
-                &format!("manifests/{}", self.digest.map_or(self.tag.clone(), String::from)),
+                &format!(
+                    "manifests/{}",
+                    self.digest.map(String::from).or(self.tag.clone()).unwrap_or_default()
+                ),
                 MAX_JSON_BYTES,
             )?;
             ensure!(
@@ -252,7 +265,10 @@ mod tests {
     #[test]
     fn a_reference_has_a_registry_and_nothing_that_could_change_a_url() {
         let pinned = format!("example.com/a/b:v1@{}", Digest::of(b""));
-        for (text, expected) in [("localhost:5000/a", "localhost:5000/a:latest"), (&pinned, &pinned)] {
+        let untagged = pinned.replace(":v1", "");
+        for (text, expected) in
+            [("localhost:5000/a", "localhost:5000/a:latest"), (&pinned, &pinned), (&untagged, &untagged)]
+        {
             assert_eq!(text.parse::<Reference>().unwrap().to_string(), format!("oci://{expected}"));
         }
         for text in ["", "policy:v1", "host/../a", "host/a?b", "host/a:", "host/a@md5:0", "user@host/a"] {

@@ -1,4 +1,4 @@
-//! Request bodies, bounded before they are parsed: a value in memory can be a hundred times its JSON.
+//! Request bodies, bounded before they are parsed: a value in memory can be hundreds of times its JSON.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -17,6 +17,8 @@ const MAX_USUAL_BYTES: usize = 1 << 20;
 /// The largest component in base64, with room for the settings.
 pub(super) const MAX_LARGE_BYTES: usize = MAX_COMPONENT_BYTES.div_ceil(3) * 4 + MAX_USUAL_BYTES;
 const MAX_ITEMS: usize = 10_000;
+/// A tree's size follows its punctuation. With more, even compact settings are over the engine's limit.
+const MAX_SETTINGS_PUNCTUATION: usize = 64 << 10;
 
 pub(super) const USUAL: DefaultBodyLimit = DefaultBodyLimit::max(MAX_USUAL_BYTES);
 pub(super) const LARGE: DefaultBodyLimit = DefaultBodyLimit::max(MAX_LARGE_BYTES);
@@ -30,12 +32,12 @@ pub(super) fn from_base64(field: &str, text: &str) -> Result<Vec<u8>, ApiError> 
 }
 
 pub(super) fn settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Settings>, D::Error> {
-    match <&RawValue>::deserialize(deserializer)?.get() {
-        json if json.len() > MAX_USUAL_BYTES => {
-            Err(Error::custom(evenkeel_engine::Refusal::SettingsTooLarge))
-        }
-        json => serde_json::from_str(json).map_err(Error::custom),
+    let json = <&RawValue>::deserialize(deserializer)?.get();
+    let punctuation = || json.bytes().filter(|byte| b"{}[],:\"".contains(byte)).count();
+    if json.len() > MAX_USUAL_BYTES || punctuation() > MAX_SETTINGS_PUNCTUATION {
+        return Err(Error::custom(evenkeel_engine::Refusal::SettingsTooLarge));
     }
+    serde_json::from_str(json).map_err(Error::custom)
 }
 
 /// A list that is refused at its first item past the limit.
@@ -87,6 +89,9 @@ mod tests {
             serde_json::from_str::<UploadRequest>(&format!(r#"{{"settings": {{"a": {}}}}}"#, zeros(count)))
         };
         assert!(upload(3).is_ok_and(|request| request.settings == "a = [0, 0, 0]".parse().ok()));
-        assert!(upload(MAX_USUAL_BYTES).is_err_and(|error| error.to_string().contains("over the limit")));
+        assert!(upload(MAX_SETTINGS_PUNCTUATION / 2).is_ok());
+        for count in [MAX_SETTINGS_PUNCTUATION, MAX_USUAL_BYTES] {
+            assert!(upload(count).is_err_and(|error| error.to_string().contains("over the limit")));
+        }
     }
 }

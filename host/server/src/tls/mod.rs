@@ -38,7 +38,9 @@ impl Identity {
 
     fn mismatch(&self, error: rustls::Error) -> ConfigError {
         let (cert, key) = (self.cert.display(), self.key.display());
-        ConfigError(format!("cannot use {cert} with {key}: {error}; give a certificate and its own key"))
+        ConfigError(format!(
+            "cannot use {cert} with {key}: {error}; give an X.509 v3 certificate and its own key"
+        ))
     }
 
     fn paths(&self) -> [PathBuf; 2] {

@@ -166,7 +166,7 @@ async fn a_bad_file_is_named_at_the_start() {
     let authority = Authority::new();
     let (one, other) = (authority.issue("one"), authority.issue("other"));
     for (identity, expected) in [
-        (Identity { key: other.key, ..one.clone() }, "a certificate and its own key"),
+        (Identity { key: other.key, ..one.clone() }, "certificate and its own key"),
         (Identity { key: one.cert.clone(), ..one.clone() }, "an unencrypted private key"),
         (Identity { cert: one.key.clone(), ..one.clone() }, "does not hold a certificate"),
         (Identity { cert: "missing.pem".into(), ..one }, "cannot read missing.pem"),
