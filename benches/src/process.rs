@@ -56,7 +56,7 @@ pub fn cpu_time(process: u32) -> Duration {
 
 /// Builds the `evenkeel` binary for release, and returns its path.
 pub fn release_binary() -> PathBuf {
-    // With a benchmark, and so with the same features, so that no dependency is built twice.
+    // With a benchmark's features, so that wasmtime is not built twice.
     let targets = ["--package=evenkeel", "--package=evenkeel-benches", "--bin=evenkeel", "--bench=compare"];
     let built = Command::new(env!("CARGO")).args(["build", "--release", "--locked"]).args(targets).status();
     assert!(built.is_ok_and(|status| status.success()), "cannot build the binary");

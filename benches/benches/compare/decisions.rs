@@ -41,26 +41,40 @@ pub(crate) fn beside_bare_wasmtime() {
 pub(crate) fn on_two_threads() {
     /// So that starting a thread is a small part of its time.
     const PASSES: usize = 20;
-    let engine = Engine::in_memory().unwrap();
-    let mut fleets = ["orders", "refunds"]
-        .map(|queue| (fleet_hook(&engine, queue), Traffic::steered_with("{}"), Instant::now()));
-    let fleets = std::cell::RefCell::new(&mut fleets);
-    let run = |threads| {
-        let mut fleets = fleets.borrow_mut();
-        thread::scope(|scope| {
-            for (hook, traffic, now) in &mut fleets[..threads] {
-                scope.spawn(move || {
-                    // The two fleets' clocks must not share a cache line.
-                    let mut own = *now;
-                    (0..PASSES).for_each(|_| traffic.ask(&**hook, &mut own));
-                    *now = own;
-                });
-            }
-        });
+    let (engine, other_engine) = (Engine::in_memory().unwrap(), Engine::in_memory().unwrap());
+    let on_a_thread_each = |fleets: &[(&Engine, &str)]| {
+        let mut fleets =
+            Vec::from_iter(fleets.iter().map(|(engine, queue)| {
+                (fleet_hook(engine, queue), Traffic::steered_with("{}"), Instant::now())
+            }));
+        move || {
+            thread::scope(|scope| {
+                for (hook, traffic, now) in &mut fleets {
+                    scope.spawn(move || {
+                        // The two fleets' clocks must not share a cache line.
+                        let mut own = *now;
+                        (0..PASSES).for_each(|_| traffic.ask(&**hook, &mut own));
+                        *now = own;
+                    });
+                }
+            });
+        }
     };
-    let [two, one] = side_by_side(PASSES * Traffic::POLLS, [&mut || run(2), &mut || run(1)]);
-    let (work, figures) = ("decisions for two fleets on two threads", [2.0 / two, 1.0 / one]);
-    Row { work, beside: "one thread", figures, unit: Unit::PerSecond, goal: Goal::AtLeast(1.8) }.print();
+    let [two, one, apart] = side_by_side(
+        PASSES * Traffic::POLLS,
+        [
+            &mut on_a_thread_each(&[(&engine, "orders"), (&engine, "refunds")]),
+            &mut on_a_thread_each(&[(&engine, "orders")]),
+            // What the machine allows: its two cores may be halves of one.
+            &mut on_a_thread_each(&[(&engine, "orders"), (&other_engine, "refunds")]),
+        ],
+    );
+    for (work, beside, other, goal) in [
+        ("decisions for two fleets on two threads", "one thread", 1.0 / one, Goal::AtLeast(1.8)),
+        ("the same", "two engines that share nothing", 2.0 / apart, Goal::None),
+    ] {
+        Row { work, beside, figures: [2.0 / two, other], unit: Unit::PerSecond, goal }.print();
+    }
 }
 
 pub(crate) fn over_more_namespaces() {
