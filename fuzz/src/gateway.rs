@@ -10,7 +10,7 @@ use bytes::Bytes;
 use evenkeel_wire::workflow::ActivityTask;
 use prost::Message;
 
-use crate::fields::Fields;
+use crate::temporal::fields::Fields;
 use scaling::{MAX_GROWTH_BYTES, TaskResponse};
 
 const DECISION_FIELD: u32 = 18;

@@ -13,8 +13,6 @@ mod args;
 mod config;
 #[path = "../../host/evenkeel/src/cli/data_dir.rs"]
 mod data_dir;
-#[path = "../../host/server/src/fields.rs"]
-mod fields;
 #[path = "../../host/evenkeel/src/cli/follow.rs"]
 mod follow;
 #[path = "../../host/evenkeel/src/cli/http.rs"]
@@ -31,3 +29,8 @@ mod text_file;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct CheckFailed(String);
+
+#[path = "../../host/server/src/temporal"]
+mod temporal {
+    pub(crate) mod fields;
+}

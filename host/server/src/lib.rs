@@ -2,26 +2,21 @@
 //!
 //! Embedders reach it through `evenkeel::Host`. Only what `evenkeel` re-exports is kept compatible.
 
-mod activities;
 pub mod admin;
-mod dial;
-mod fields;
-mod frontend;
+mod embedded;
 mod gateway;
-mod grpc_timeout;
-mod listener;
+mod net;
 pub mod replication;
-pub mod survey;
 mod tasks;
-mod tls;
-mod workers;
+mod temporal;
 
-pub use activities::{Activities, ActivityConfig};
-pub use frontend::Frontend;
+pub use embedded::activities::{Activities, ActivityConfig};
+pub use embedded::frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig};
-pub use listener::{Listener, ListenerOptions};
+pub use net::listener::{Listener, ListenerOptions};
+pub use net::tls::{Identity, ListenerTls, UpstreamTls};
 pub use replication::ReplicationOptions;
-pub use tls::{Identity, ListenerTls, UpstreamTls};
+pub use temporal::survey;
 
 /// A setting, an address or a TLS file that cannot be used. The message names it, and the remedy.
 #[derive(Debug, thiserror::Error)]

@@ -17,7 +17,7 @@ use super::budget::Budget;
 use super::{
     CONNECTION_WINDOW_BYTES, Gateway, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES, call,
 };
-use crate::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_STREAMS};
+use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_STREAMS};
 
 /// What the calls of one connection share.
 pub(super) struct Client {

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::dial::Target;
+use crate::net::dial::Target;
 use crate::tasks::Tasks;
 use crate::{ConfigError, Listener, ListenerOptions, UpstreamTls};
 use budget::Budget;

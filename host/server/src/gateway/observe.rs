@@ -18,8 +18,8 @@ use super::message::{self, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, Unread};
 use super::relay::Body;
 use super::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use super::trust::Caller;
-use crate::fields::Fields;
-use crate::workers;
+use crate::temporal::fields::Fields;
+use crate::temporal::workers;
 
 /// An empty heartbeat is two bytes on the wire, and a hundred times that once decoded.
 const MAX_REQUEST_FIELDS: usize = 1000;

@@ -4,7 +4,7 @@
 
 use prost::encoding;
 
-use crate::fields::{Field, Fields, Malformed, Value};
+use crate::temporal::fields::{Field, Fields, Malformed, Value};
 
 const TASK_TOKEN: u32 = 1;
 /// Inside the decision.

@@ -22,10 +22,10 @@ use super::connection::until_dead;
 use super::{
     CONNECTION_WINDOW_BYTES, GatewayConfig, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES,
 };
-use crate::dial::{CONNECT_TIMEOUT, PING_INTERVAL, Target};
-use crate::grpc_timeout;
-use crate::listener::MAX_STREAMS;
+use crate::net::dial::{CONNECT_TIMEOUT, PING_INTERVAL, Target};
+use crate::net::listener::MAX_STREAMS;
 use crate::tasks::Tasks;
+use crate::temporal::grpc_timeout;
 
 /// To one address. More than the configured number are opened only if upstream caps its streams.
 pub(super) const MAX_LINKS: usize = 64;

@@ -9,7 +9,7 @@ use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame, Blob, LaneState, 
 use prost::Message;
 use prost_types::Timestamp;
 
-use crate::fields::Fields;
+use crate::temporal::fields::Fields;
 
 /// Temporal's unspecified task type, under which an embedder's own bytes travel.
 const OWN_TYPE: i32 = 0;

@@ -5,7 +5,7 @@ mod names;
 mod service;
 mod source;
 
-use crate::dial::Target;
+use crate::net::dial::Target;
 use crate::{ConfigError, UpstreamTls};
 pub use names::SourceNames;
 pub use service::ReplicationService;

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tonic::Code;
 
 use super::GrpcSource;
-use crate::survey::Survey;
+use crate::temporal::survey::Survey;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
 const RETRY_EVERY: Duration = Duration::from_secs(5);

@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use super::{ReplicationOptions, STREAM_KEYS, codec};
-use crate::dial::explain;
+use crate::net::dial::explain;
 
 /// The part of Temporal's `AdminService` that replication uses.
 pub struct ReplicationService {

@@ -19,8 +19,8 @@ use tonic_prost::ProstCodec;
 
 use super::codec::{self, RawFrame};
 use super::{MAX_MESSAGE_BYTES, STREAM_KEYS};
-use crate::dial::{self, Target};
-use crate::tls::Connector;
+use crate::net::dial::{self, Target};
+use crate::net::tls::Connector;
 use crate::{ConfigError, UpstreamTls};
 
 const STREAM_PATH: &str =

@@ -14,8 +14,8 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use crate::ConfigError;
+use crate::net::tls::{Acceptor, ListenerTls};
 use crate::tasks::Tasks;
-use crate::tls::{Acceptor, ListenerTls};
 use linger::Linger;
 
 /// Further connections wait in the kernel's queue.

@@ -10,7 +10,7 @@ use evenkeel_wire::workflow::*;
 use tonic::Status;
 
 use super::Refusal;
-use crate::activities::{check_queue, refuse_if};
+use crate::embedded::activities::{check_queue, refuse_if};
 
 /// What Temporal shows for a poller that asked for no limit.
 const UNLIMITED_POLLER: f64 = 100_000.0;

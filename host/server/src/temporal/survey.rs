@@ -12,8 +12,9 @@ use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use crate::dial::{Target, explain};
-use crate::{ConfigError, UpstreamTls, workers};
+use crate::net::dial::{Target, explain};
+use crate::temporal::workers;
+use crate::{ConfigError, UpstreamTls};
 
 const PAGE_SIZE: i32 = 500;
 /// Of one listing. More is an error, as a ranking of some of the workers would mislead.

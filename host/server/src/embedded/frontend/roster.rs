@@ -11,7 +11,7 @@ use evenkeel_wire::workflow::{ListWorkersRequest, ListWorkersResponse, ListedWor
 use prost::Message;
 use tonic::Status;
 
-use crate::activities::refuse_if;
+use crate::embedded::activities::refuse_if;
 
 /// Further workers are served, and not listed.
 const MAX_BYTES: usize = 64 << 20;

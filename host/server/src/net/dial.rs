@@ -13,7 +13,7 @@ use tokio_util::either::Either;
 use tonic::transport::Endpoint;
 
 use crate::ConfigError;
-use crate::tls::{Connector, UpstreamTls};
+use crate::net::tls::{Connector, UpstreamTls};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Temporal refuses pings that are less than 10 s apart.

@@ -1,0 +1,5 @@
+//! Listeners, dialling and TLS.
+
+pub(crate) mod dial;
+pub(crate) mod listener;
+pub(crate) mod tls;
