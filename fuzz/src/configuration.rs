@@ -5,9 +5,11 @@ use std::sync::LazyLock;
 use evenkeel::engine::Settings;
 use tempfile::{NamedTempFile, TempPath};
 
+use crate::args;
 use crate::config::Config;
-use crate::output::with_suggestion;
-use crate::{args, follow, text_file};
+use crate::distribution::follow;
+use crate::support::output::with_suggestion;
+use crate::support::text_file;
 
 static FILE: LazyLock<TempPath> = LazyLock::new(|| NamedTempFile::new().unwrap().into_temp_path());
 

@@ -11,20 +11,10 @@ pub mod scenario;
 mod args;
 #[path = "../../host/evenkeel/src/cli/config/mod.rs"]
 mod config;
-#[path = "../../host/evenkeel/src/cli/data_dir.rs"]
-mod data_dir;
-#[path = "../../host/evenkeel/src/cli/follow.rs"]
-mod follow;
-#[path = "../../host/evenkeel/src/cli/http.rs"]
-mod http;
-#[path = "../../host/evenkeel/src/cli/oci.rs"]
-mod oci;
-#[path = "../../host/evenkeel/src/cli/output.rs"]
-mod output;
-#[path = "../../host/evenkeel/src/cli/source.rs"]
-mod source;
-#[path = "../../host/evenkeel/src/cli/text_file.rs"]
-mod text_file;
+#[path = "../../host/evenkeel/src/cli/distribution/mod.rs"]
+mod distribution;
+#[path = "../../host/evenkeel/src/cli/support/mod.rs"]
+mod support;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

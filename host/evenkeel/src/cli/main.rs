@@ -1,31 +1,19 @@
 //! The `evenkeel` command.
 
 mod args;
-mod client;
+mod commands;
 mod config;
-mod data_dir;
-mod dead_letters;
-mod demo;
-mod fleet;
-mod follow;
-mod http;
-mod journal;
-mod matcher;
-mod oci;
-mod output;
-mod policy;
-mod recorded_test;
-mod recording;
-mod replication;
-mod serve;
-mod simulate;
-mod source;
-mod text_file;
+mod distribution;
+mod support;
 
 use std::process::ExitCode;
 
 use args::{Args, Command, ConfigCommand};
 use clap::{CommandFactory, Parser};
+use commands::{
+    dead_letters, demo, fleet, journal, matcher, policy, recording, replication, serve, simulate,
+};
+use support::output;
 
 /// "The policy or the check failed", as opposed to "the command could not run".
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
-use crate::text_file;
+use crate::support::text_file;
 pub(crate) use plan::Plan;
 use policies::{Access, Log, Policies};
 use replication::Replication;

@@ -7,8 +7,8 @@ use evenkeel::{ActivityConfig, AdminOptions, GatewayConfig, ListenerOptions, eng
 
 use super::{Config, ReplicationPlan};
 use crate::args::DEFAULT_ADMIN;
-use crate::data_dir;
-use crate::follow::Follower;
+use crate::distribution::follow::Follower;
+use crate::support::data_dir;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
 

@@ -11,8 +11,8 @@ use evenkeel::{AdminOptions, Token};
 use serde::Deserialize;
 
 use super::sections::ListenerTls;
-use crate::follow::Follower;
-use crate::{data_dir, text_file};
+use crate::distribution::follow::Follower;
+use crate::support::{data_dir, text_file};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

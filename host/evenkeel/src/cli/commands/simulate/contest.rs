@@ -9,8 +9,8 @@ use evenkeel_sim::{self as sim, Comparison, Contender, Row, Scenario};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::CheckFailed;
-use crate::output::{grid, printable};
-use crate::source::{self, refused};
+use crate::distribution::source::{self, refused};
+use crate::support::output::{grid, printable};
 
 const SHOW_PROGRESS_AFTER: Duration = Duration::from_millis(700);
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use ureq::http::{Response, StatusCode, Uri};
 use ureq::{Agent, Body};
 
-use crate::http;
+use crate::support::http;
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const LAYER: &str = "application/wasm";

@@ -3,7 +3,7 @@
 use evenkeel::engine::Exchange;
 use evenkeel::engine::recording::RecordedVersion;
 
-use crate::output::printable;
+use crate::support::output::printable;
 
 pub(crate) fn as_test(
     number: u64,

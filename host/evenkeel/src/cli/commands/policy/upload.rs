@@ -8,10 +8,10 @@ use evenkeel_server::admin::UploadRequest;
 use super::show;
 use crate::CheckFailed;
 use crate::args::{Budget, Rollout};
-use crate::client::Client;
-use crate::output::Output;
-use crate::simulate::{self, Entrant};
-use crate::source::Source;
+use crate::commands::simulate::{self, Entrant};
+use crate::distribution::source::Source;
+use crate::support::client::Client;
+use crate::support::output::Output;
 
 const CHECK_SEEDS: u64 = 5;
 

@@ -10,9 +10,9 @@ use evenkeel::policy::poller::PoolKind;
 use evenkeel_server::survey::{Survey, SurveyedFleet};
 
 use crate::args::Fleet;
-use crate::client::Client;
 use crate::config::Config;
-use crate::output::{Output, printable, table};
+use crate::support::client::Client;
+use crate::support::output::{Output, printable, table};
 
 const HOST_REFRESH: Duration = Duration::from_secs(1);
 /// Heartbeats are a minute apart by default, and a listing is not cheap.

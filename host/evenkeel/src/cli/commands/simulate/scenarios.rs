@@ -6,8 +6,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use evenkeel_sim::{SHIPPED, Scenario};
 
 use super::contest::{Entrant, hook_of};
-use crate::output::nearest;
-use crate::text_file;
+use crate::support::output::nearest;
+use crate::support::text_file;
 
 /// Stands for every shipped scenario that fits.
 const ALL_SHIPPED: &str = "shipped";

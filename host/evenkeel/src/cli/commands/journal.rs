@@ -7,9 +7,10 @@ use evenkeel::replication::{Journal, JournalEntry};
 use evenkeel_server::admin::TaskView;
 use serde::Serialize;
 
-use crate::output::{Output, table};
-use crate::serve::JOURNAL;
-use crate::{args, data_dir};
+use crate::args;
+use crate::commands::serve::JOURNAL;
+use crate::support::data_dir;
+use crate::support::output::{Output, table};
 
 #[derive(Serialize)]
 struct Entry {

@@ -17,9 +17,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::args::Budget;
-use crate::output::with_suggestion;
-use crate::source::Source;
-use crate::text_file;
+use crate::distribution::source::Source;
+use crate::support::output::with_suggestion;
+use crate::support::text_file;
 
 /// The file is cheap to read, and may hold a pause.
 const READ_EVERY: Duration = Duration::from_secs(1);

@@ -14,10 +14,10 @@ use serde::Serialize;
 
 use crate::Reported;
 use crate::args::{Record, Replay};
-use crate::client::Client;
-use crate::output::{Output, printable, table};
-use crate::recorded_test::as_test;
-use crate::source::{self, Source, read_settings, refused};
+use crate::commands::recorded_test::as_test;
+use crate::distribution::source::{self, Source, read_settings, refused};
+use crate::support::client::Client;
+use crate::support::output::{Output, printable, table};
 
 const MAX_SAMPLES: usize = 10;
 /// Versions that are started at once. Past that, they are started again when they are needed.

@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Response, StatusCode, Uri};
 use ureq::{Agent, Body, BodyReader};
 
+use crate::CheckFailed;
 use crate::args::Server;
-use crate::{CheckFailed, data_dir, http};
+use crate::support::{data_dir, http};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A large component takes tens of seconds to compile.

@@ -11,7 +11,7 @@ use evenkeel_sim::quantile;
 use tokio::time::sleep;
 
 use super::SAMPLE_EVERY;
-use crate::output::Output;
+use crate::support::output::Output;
 
 pub(super) const INTRODUCTION: &str = "\nA second host replicates to this one, which can apply 400 tasks a second. Twenty quiet tenants\n\
                                        send 100 a second between them. Then another floods it with 1,500 a second.";

@@ -68,7 +68,7 @@ pub(crate) fn token_from_environment() -> Option<String> {
 pub(crate) fn stored_token(path: &Path) -> anyhow::Result<Option<String>> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        _ => crate::text_file::read(path).map(trimmed),
+        _ => crate::support::text_file::read(path).map(trimmed),
     }
 }
 

@@ -10,9 +10,11 @@ use serde::Serialize;
 
 use super::new::WIT;
 use super::{rust, show};
+use crate::CheckFailed;
 use crate::args::Budget;
-use crate::output::Output;
-use crate::{CheckFailed, source, text_file};
+use crate::distribution::source;
+use crate::support::output::Output;
+use crate::support::text_file;
 
 #[derive(Serialize)]
 struct Built {

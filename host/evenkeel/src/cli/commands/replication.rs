@@ -4,8 +4,8 @@ use evenkeel::replication::{HeldBy, Lane, LaneStatus, StreamStatus, sender};
 use evenkeel_server::admin::ReplicationStatus;
 
 use crate::args::Replication;
-use crate::client::Client;
-use crate::output::{Output, printable, table};
+use crate::support::client::Client;
+use crate::support::output::{Output, printable, table};
 
 pub(crate) fn run(Replication::Status(server): Replication, out: Output) -> anyhow::Result<()> {
     out.result(&Client::connect(server)?.get("/v1/replication")?, |ReplicationStatus { receiving, sending }| {

@@ -21,10 +21,10 @@ use tokio::time::{Instant, sleep};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::args::Demo;
-use crate::client::Client;
+use crate::commands::serve::{Server, stop_signal};
 use crate::config::Config;
-use crate::output::{Output, table};
-use crate::serve::{Server, stop_signal};
+use crate::support::client::Client;
+use crate::support::output::{Output, table};
 use flood::Flood;
 
 const NAMESPACE: &str = "default";

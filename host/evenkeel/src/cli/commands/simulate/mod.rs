@@ -10,10 +10,11 @@ use evenkeel::engine::{Builtin, Hook};
 use evenkeel_sim::{self as sim, Row};
 use serde::Serialize;
 
+use crate::Reported;
 use crate::args::Simulate;
-use crate::output::{Output, printable};
-use crate::source::{Source, read_settings};
-use crate::{Reported, text_file};
+use crate::distribution::source::{Source, read_settings};
+use crate::support::output::{Output, printable};
+use crate::support::text_file;
 pub(crate) use contest::{Entrant, compare, table};
 pub(crate) use scenarios::load_scenarios;
 

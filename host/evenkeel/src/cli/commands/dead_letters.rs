@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 
 use crate::CheckFailed;
 use crate::args::{Dlq, Letters, Page};
-use crate::client::Client;
-use crate::output::{Output, table};
+use crate::support::client::Client;
+use crate::support::output::{Output, table};
 
 pub(crate) fn run(command: Dlq, out: Output) -> anyhow::Result<()> {
     match command {

@@ -16,9 +16,9 @@ use tokio::task::JoinSet;
 
 use crate::args::Serve;
 use crate::config::{Config, Plan, ReplicationPlan};
-use crate::data_dir::{self, DataDir};
-use crate::follow;
-use crate::output::Output;
+use crate::distribution::follow;
+use crate::support::data_dir::{self, DataDir};
+use crate::support::output::Output;
 
 pub(crate) const JOURNAL: &str = "journal.db";
 

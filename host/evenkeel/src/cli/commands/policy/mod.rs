@@ -11,9 +11,9 @@ use evenkeel::engine::{HistoryEntry, Scope};
 use evenkeel_server::admin::ChangeRequest;
 
 use crate::args::{Candidate, Patterns, Policy, Server};
-use crate::client::Client;
-use crate::output::Output;
-use crate::source::{self, Source, read_settings};
+use crate::distribution::source::{self, Source, read_settings};
+use crate::support::client::Client;
+use crate::support::output::Output;
 
 pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
     let change = |server: Server, path: &str, scope, revision| {

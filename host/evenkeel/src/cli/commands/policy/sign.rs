@@ -8,9 +8,9 @@ use evenkeel::engine::Digest;
 use evenkeel::engine::signing::SecretKey;
 use serde_json::json;
 
-use crate::output::Output;
-use crate::source::{read_component, refused};
-use crate::text_file;
+use crate::distribution::source::{read_component, refused};
+use crate::support::output::Output;
+use crate::support::text_file;
 
 pub(super) fn keygen(path: &Path, out: Output) -> anyhow::Result<()> {
     let ((secret, public), public_path) = (SecretKey::generate(), path.with_added_extension("pub"));

@@ -9,11 +9,11 @@ use include_dir::{Dir, DirEntry, include_dir};
 use serde_json::json;
 
 use crate::args::Language;
-use crate::output::Output;
-use crate::source::refused;
+use crate::distribution::source::refused;
+use crate::support::output::Output;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
-pub(super) const WIT: &str = include_str!("../../../templates/copied/sdk/wit/policy.wit");
+pub(super) const WIT: &str = include_str!("../../../../templates/copied/sdk/wit/policy.wit");
 const MAX_NAME_BYTES: usize = 60;
 /// Cargo or the project itself has a use for these.
 const RESERVED: [&str; 14] = [

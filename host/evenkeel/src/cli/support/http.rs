@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 
-use crate::text_file;
+use crate::support::text_file;
 
 /// Trusts the CAs in this file, or with none, the system's.
 pub(crate) fn tls(ca: Option<&Path>) -> anyhow::Result<TlsConfig> {

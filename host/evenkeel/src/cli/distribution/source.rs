@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use evenkeel::engine::{self, Builtin, MAX_COMPONENT_BYTES, Options, Policy, Refusal, Settings, Upload};
 
+use crate::CheckFailed;
 use crate::args::Budget;
-use crate::oci::Reference;
-use crate::{CheckFailed, text_file};
+use crate::distribution::oci::Reference;
+use crate::support::text_file;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
@@ -78,7 +79,7 @@ pub(crate) fn compile(component: &[u8]) -> anyhow::Result<Policy> {
     let mut options = Options::default();
     (options.max_fuel.poller, options.max_fuel.throttle) = (1_000_000_000, 4_000_000_000);
     options.max_memory_bytes = 1 << 30;
-    options.cache = crate::data_dir::user_directory("XDG_CACHE_HOME", ".cache");
+    options.cache = crate::support::data_dir::user_directory("XDG_CACHE_HOME", ".cache");
     Policy::compile(component, options).map_err(|error| {
         if let engine::Error::Refused(refusal) = error { refused(refusal) } else { error.into() }
     })

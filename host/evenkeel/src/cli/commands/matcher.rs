@@ -4,8 +4,8 @@ use evenkeel::matcher::MatcherStatus;
 use evenkeel_server::admin::MatcherChange;
 
 use crate::args::Matcher;
-use crate::client::Client;
-use crate::output::{Output, table};
+use crate::support::client::Client;
+use crate::support::output::{Output, table};
 
 pub(crate) fn run(command: Matcher, out: Output) -> anyhow::Result<()> {
     let (status, note): (MatcherStatus, _) = match command {

@@ -7,7 +7,7 @@ use evenkeel::engine::{
 use evenkeel_server::admin::AuditEntry;
 use humantime::format_rfc3339_seconds;
 
-use crate::output::{printable, table};
+use crate::support::output::{printable, table};
 
 fn short(digest: Digest) -> String {
     format!("{digest:.19}")

@@ -1,0 +1,13 @@
+//! One module for each command.
+
+pub(crate) mod dead_letters;
+pub(crate) mod demo;
+pub(crate) mod fleet;
+pub(crate) mod journal;
+pub(crate) mod matcher;
+pub(crate) mod policy;
+pub(crate) mod recorded_test;
+pub(crate) mod recording;
+pub(crate) mod replication;
+pub(crate) mod serve;
+pub(crate) mod simulate;
