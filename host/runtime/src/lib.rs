@@ -2,16 +2,16 @@
 //! compatibility.
 
 mod clock;
-mod scope;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
+mod task_group;
 mod waiters;
 
 use std::collections::HashMap;
 use std::hash::Hash;
 
 pub use clock::{Clock, from_micros, now, sleep_until, to_micros};
-pub use scope::{Census, Scope};
+pub use task_group::{Spawner, TaskFailure, TaskGroup};
 pub use waiters::{Waiter, Waiters};
 
 /// Gives back the memory of a map that was once much fuller, at an amortised cost of O(1) a removal.

@@ -7,7 +7,6 @@ mod embedded;
 mod gateway;
 mod net;
 pub mod replication;
-mod tasks;
 mod temporal;
 
 pub use embedded::activities::{Activities, ActivityConfig};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_runtime::{Scope, shrink_if_sparse, sleep_until};
+use evenkeel_runtime::{TaskGroup, shrink_if_sparse, sleep_until};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::sleep;
 
@@ -18,10 +18,10 @@ pub(super) const TASK_KIND: &str = "queue";
 const TICK_EVERY: Duration = Duration::from_secs(60);
 const RETRY_MIGRATION_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(context: Arc<Context>, shared: Arc<Shared>, scope: Scope) {
+pub(super) async fn run(context: Arc<Context>, shared: Arc<Shared>, tasks: TaskGroup) {
     let mut partitions = Vec::new();
     let serve = async {
-        load(&context, &shared, &scope, &mut partitions).await?;
+        load(&context, &shared, &tasks, &mut partitions).await?;
         shared.phase.send_replace(Phase::Open);
         tokio::select! {
             result = look_after(&context, &shared, &mut partitions) => result,
@@ -47,7 +47,7 @@ pub(super) async fn run(context: Arc<Context>, shared: Arc<Shared>, scope: Scope
 async fn load(
     context: &Context,
     shared: &Arc<Shared>,
-    scope: &Scope,
+    tasks: &TaskGroup,
     partitions: &mut Vec<Partition>,
 ) -> Result<(), Error> {
     let id = &shared.id;
@@ -68,7 +68,7 @@ async fn load(
         queue.set_config(config);
         queue.set_partitions(count, format(shared, *context.fairness.borrow()));
     });
-    partitions.extend((0..count).map(|number| Partition::new(scope, shared, &context.store, number)));
+    partitions.extend((0..count).map(|number| Partition::new(tasks, shared, &context.store, number)));
     try_join_all(partitions.iter_mut().map(Partition::load)).await?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_runtime::{Scope, sleep_until};
+use evenkeel_runtime::{TaskGroup, sleep_until};
 use tokio::sync::{Mutex, Notify, OnceCell, watch};
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ pub(super) fn task_kind(format: Format) -> &'static str {
 
 pub(super) struct Manager {
     work: Arc<Work>,
-    scope: Scope,
+    tasks: TaskGroup,
     stopped: OnceCell<()>,
 }
 
@@ -38,8 +38,13 @@ struct Work {
 }
 
 impl Manager {
-    /// Starts to take ownership of a backlog, in a child of the partition's scope.
-    pub(super) fn start(partition: &Scope, shared: Arc<Shared>, store: Arc<dyn Store>, side: Side) -> Self {
+    /// Starts to take ownership of a backlog, in a child of the partition's task group.
+    pub(super) fn start(
+        partition: &TaskGroup,
+        shared: Arc<Shared>,
+        store: Arc<dyn Store>,
+        side: Side,
+    ) -> Self {
         let id =
             BacklogId { queue: shared.id.clone(), partition: side.partition as u32, format: side.format };
         let work = Arc::new(Work {
@@ -50,9 +55,9 @@ impl Manager {
             turn: Mutex::new(()),
             initialised: watch::Sender::new(None),
         });
-        let scope = partition.child();
-        scope.spawn(task_kind(side.format), work.clone().run());
-        Self { work, scope, stopped: OnceCell::new() }
+        let tasks = partition.child();
+        tasks.spawn(task_kind(side.format), work.clone().run());
+        Self { work, tasks, stopped: OnceCell::new() }
     }
 
     pub(super) async fn initialised(&self) -> Result<(), StoreError> {
@@ -92,7 +97,7 @@ impl Manager {
                 if timeout(FINAL_SAVE_TIMEOUT, self.work.save_news()).await.is_err() {
                     tracing::warn!(queue = ?self.work.id.queue.name, "the store did not answer a backlog's final save");
                 }
-                self.scope.close().await;
+                self.tasks.close().await;
                 self.work.shared.update(|queue, _| queue.detach(self.work.side));
             })
             .await;

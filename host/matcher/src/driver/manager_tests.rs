@@ -1,4 +1,4 @@
-//! Every way for a manager to stop. Its partition's scope stays live throughout, so only the manager's own
+//! Every way for a manager to stop. Its partition's task group stays live throughout, so only the manager's own
 //! cancellation can end its task: without it, each of these hangs until its deadline.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -18,7 +18,7 @@ const REPEATS: usize = 20;
 const DEADLINE: Duration = Duration::from_secs(20);
 
 struct Rig {
-    partition: Scope,
+    partition: TaskGroup,
     shared: Arc<Shared>,
     store: FaultyStore,
     side: Side,
@@ -33,7 +33,7 @@ impl Rig {
         queue.set_partitions(1, if is_draining { format.other() } else { format });
         let (shared, store) = (Arc::new(Shared::new(id, queue)), FaultyStore::new(MemoryStore::default()));
         Self {
-            partition: Scope::default(),
+            partition: TaskGroup::default(),
             shared,
             store,
             side: Side { partition: 0, format },
@@ -57,7 +57,7 @@ impl Rig {
     }
 
     fn alive(&self) -> usize {
-        self.partition.census().count(task_kind(self.side.format))
+        self.partition.count(task_kind(self.side.format))
     }
 
     async fn assert_stops(&self, manager: &Manager, expected_writes: usize) {
@@ -156,7 +156,7 @@ async fn cancelling_the_partition_ends_a_manager_that_was_never_stopped() {
     on_every_side(async |rig| {
         let manager = rig.running(Fault::None).await;
         rig.partition.close().await;
-        manager.scope.join().await;
+        manager.tasks.join().await;
         assert_eq!(rig.alive(), 0);
     })
     .await;

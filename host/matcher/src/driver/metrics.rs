@@ -54,7 +54,7 @@ static OPEN_POLLS: Metric = Metric::gauge("evenkeel_open_polls", "Polls waiting 
 impl Report for Matcher {
     fn report(&self, sink: &mut dyn Sink) {
         for kind in [SWEEPER, lifecycle::TASK_KIND].into_iter().chain(Format::ALL.map(task_kind)) {
-            sink.sample(&BACKGROUND_TASKS, &[kind], self.scope.census().count(kind) as f64);
+            sink.sample(&BACKGROUND_TASKS, &[kind], self.tasks.count(kind) as f64);
         }
         let mut managers = [[0; 2]; 2];
         for shared in self.all_loaded() {

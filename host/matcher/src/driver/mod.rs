@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_fleet::Fleets;
-use evenkeel_runtime::{Clock, Scope, Waiters, now};
+use evenkeel_runtime::{Clock, TaskGroup, Waiters, now};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 pub struct Matcher {
     context: Arc<Context>,
     fleets: Arc<Fleets>,
-    scope: Scope,
+    tasks: TaskGroup,
     config_watchers: Waiters<QueueId>,
     /// Woken when a Nexus queue may have a poll for a task that waits.
     nexus_adders: Waiters<QueueId>,
@@ -68,8 +68,8 @@ impl Matcher {
             queues: Mutex::default(),
             stopping: CancellationToken::new(),
         });
-        let (scope, sweeping) = (Scope::default(), context.clone());
-        scope.spawn(SWEEPER, async move {
+        let (tasks, sweeping) = (TaskGroup::default(), context.clone());
+        tasks.spawn(SWEEPER, async move {
             sweeping.stopping.run_until_cancelled(sweeping.sweep()).await.unwrap_or(())
         });
         Ok(Self {
@@ -77,7 +77,7 @@ impl Matcher {
             nexus_seats: Semaphore::new(MAX_WAITING_ADDS),
             context,
             fleets,
-            scope,
+            tasks,
             config_watchers: Waiters::default(),
             nexus_adders: Waiters::default(),
         })
@@ -92,7 +92,7 @@ impl Matcher {
     pub async fn shutdown(&self) {
         // Under the map's lock, so that no queue is loaded after this.
         self.with_queues(|_| self.context.stopping.cancel());
-        self.scope.join().await;
+        self.tasks.join().await;
     }
 
     /// Waits until the queue is loaded, and runs `enter` on it while it is sure to stay.
@@ -135,9 +135,9 @@ impl Matcher {
             }
             let shared = Arc::new(Shared::new(id.clone(), Queue::new(now(), *clock, id, config)));
             queues.insert(id.clone(), shared.clone());
-            self.scope.spawn(
+            self.tasks.spawn(
                 lifecycle::TASK_KIND,
-                lifecycle::run(self.context.clone(), shared.clone(), self.scope.child()),
+                lifecycle::run(self.context.clone(), shared.clone(), self.tasks.child()),
             );
             Ok(shared)
         })

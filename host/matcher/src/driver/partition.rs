@@ -1,8 +1,8 @@
-//! A partition: its scope, its one or two managers, and the migration between them.
+//! A partition: its task group, its one or two managers, and the migration between them.
 
 use std::sync::Arc;
 
-use evenkeel_runtime::Scope;
+use evenkeel_runtime::TaskGroup;
 use futures_util::future::join_all;
 
 use super::manager::Manager;
@@ -13,7 +13,7 @@ use crate::store::{Format, Store, StoreError};
 /// Its methods may be dropped midway if [`Partition::stop`] follows: every manager is here from its start.
 pub(super) struct Partition {
     number: usize,
-    scope: Scope,
+    tasks: TaskGroup,
     shared: Arc<Shared>,
     store: Arc<dyn Store>,
     /// By format.
@@ -21,10 +21,15 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new(parent: &Scope, shared: &Arc<Shared>, store: &Arc<dyn Store>, number: usize) -> Self {
+    pub(super) fn new(
+        parent: &TaskGroup,
+        shared: &Arc<Shared>,
+        store: &Arc<dyn Store>,
+        number: usize,
+    ) -> Self {
         Self {
             number,
-            scope: parent.child(),
+            tasks: parent.child(),
             shared: shared.clone(),
             store: store.clone(),
             managers: [None, None],
@@ -91,7 +96,7 @@ impl Partition {
     async fn open(&mut self, side: Side) -> Result<(), StoreError> {
         let slot = &mut self.managers[side.format as usize];
         let manager = slot.get_or_insert_with(|| {
-            Manager::start(&self.scope, self.shared.clone(), self.store.clone(), side)
+            Manager::start(&self.tasks, self.shared.clone(), self.store.clone(), side)
         });
         let initialised = manager.initialised().await;
         if initialised.is_err() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_runtime::Scope;
+use evenkeel_runtime::TaskGroup;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -30,7 +30,7 @@ pub struct Sender {
     /// By source shard first.
     streams: Arc<BTreeMap<ReceiverId, Arc<Stream>>>,
     stopping: CancellationToken,
-    pub(super) scope: Scope,
+    pub(super) tasks: TaskGroup,
 }
 
 impl Sender {
@@ -60,11 +60,11 @@ impl Sender {
             )
         };
         let streams: Arc<BTreeMap<_, _>> = Arc::new(ids.map(stream).collect());
-        let (scope, stopping) = (Scope::default(), CancellationToken::new());
+        let (tasks, stopping) = (TaskGroup::default(), CancellationToken::new());
         let deleting =
             stopping.clone().run_until_cancelled_owned(keep_deleting(log.clone(), streams.clone()));
-        scope.spawn(DELETER, async { deleting.await.unwrap_or_default() });
-        Ok(Self { config, log, streams, stopping, scope })
+        tasks.spawn(DELETER, async { deleting.await.unwrap_or_default() });
+        Ok(Self { config, log, streams, stopping, tasks })
     }
 
     /// Opens a stream for a transport, and ends any earlier one of this receiver. `source_cluster` is the
@@ -93,7 +93,7 @@ impl Sender {
         let (batches, mut outbox) = mpsc::channel(1);
         let stop = self.stopping.child_token();
         stream.replace_connection(stop.clone());
-        self.scope.spawn(STREAM, stream.clone().serve(acks, batches, stop));
+        self.tasks.spawn(STREAM, stream.clone().serve(acks, batches, stop));
         Ok(stream::poll_fn(move |context| outbox.poll_recv(context)).boxed())
     }
 
@@ -121,7 +121,7 @@ impl Sender {
     /// Ends the streams, saves their cursors, and returns once all of the sender's tasks are gone.
     pub async fn shutdown(&self) {
         self.stopping.cancel();
-        self.scope.join().await;
+        self.tasks.join().await;
     }
 }
 

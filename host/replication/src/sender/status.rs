@@ -101,7 +101,7 @@ static STATE: Metric = Metric::gauge(
 impl Report for Sender {
     fn report(&self, sink: &mut dyn Sink) {
         for kind in [DELETER, STREAM] {
-            sink.sample(&BACKGROUND_TASKS, &[kind], self.scope.census().count(kind) as f64);
+            sink.sample(&BACKGROUND_TASKS, &[kind], self.tasks.count(kind) as f64);
         }
         for status in self.status() {
             let stream = &status.id.to_string();

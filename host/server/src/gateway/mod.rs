@@ -19,13 +19,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_fleet::Fleets;
+use evenkeel_runtime::TaskGroup;
 use http::HeaderName;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::net::dial::Target;
-use crate::tasks::Tasks;
 use crate::{ConfigError, Listener, ListenerOptions, UpstreamTls};
 use budget::Budget;
 use metrics::Counters;
@@ -163,8 +163,8 @@ impl Gateway {
     /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open polls get
     /// until the drain timeout to bring their tasks.
     pub async fn serve(self: Arc<Self>, listener: Listener, stop: CancellationToken) {
-        let (connections, links) = (Tasks::default(), Tasks::default());
-        let _owner = (connections.abort_on_drop(), links.abort_on_drop());
+        let connections = TaskGroup::default();
+        let links = TaskGroup::default();
         let (close_port, end_calls) = (CancellationToken::new(), CancellationToken::new());
 
         let serve = {
@@ -174,7 +174,9 @@ impl Gateway {
         };
         let clients = async {
             listener.accept_until(&close_port, &connections, serve).await;
-            connections.finish(self.config.drain_timeout - self.config.drain_delay + FLUSH_TIMEOUT).await;
+            connections
+                .join_within(self.config.drain_timeout - self.config.drain_delay + FLUSH_TIMEOUT)
+                .await;
         };
         let drain = async {
             stop.cancelled().await;
@@ -186,9 +188,9 @@ impl Gateway {
         };
         tokio::select! {
             () = clients => {}
-            _ = async { tokio::join!(drain, self.upstreams.maintain(&links)) } => {}
+            _ = async { tokio::join!(drain, self.upstreams.maintain(links.spawner())) } => {}
         }
         self.upstreams.close();
-        links.finish(FLUSH_TIMEOUT).await;
+        links.join_within(FLUSH_TIMEOUT).await;
     }
 }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_runtime::Spawner;
 use futures_util::future::{OptionFuture, join_all};
 use h2::SendStream;
 use h2::client::{ResponseFuture, SendRequest};
@@ -24,7 +25,6 @@ use super::{
 };
 use crate::net::dial::{CONNECT_TIMEOUT, PING_INTERVAL, Target};
 use crate::net::listener::MAX_STREAMS;
-use crate::tasks::Tasks;
 use crate::temporal::grpc_timeout;
 
 /// To one address. More than the configured number are opened only if upstream caps its streams.
@@ -127,13 +127,13 @@ impl Upstreams {
     }
 
     /// Never returns. Follows the names, and keeps each of their addresses linked.
-    pub(super) async fn maintain(&self, tasks: &Tasks) {
+    pub(super) async fn maintain(&self, tasks: &Spawner) {
         let reload =
             OptionFuture::from(self.targets[0].tls.as_ref().map(|(connector, _)| connector.keep_fresh()));
         tokio::join!(reload, self.follow_names(tasks));
     }
 
-    async fn follow_names(&self, tasks: &Tasks) {
+    async fn follow_names(&self, tasks: &Spawner) {
         let follow = async |target: &Target| {
             let mut has_failed = false;
             loop {
@@ -160,7 +160,7 @@ impl Upstreams {
     }
 
     /// The calls of an address that has gone from its name go on until they end.
-    fn update(&self, target: &Target, addresses: Vec<SocketAddr>, tasks: &Tasks) {
+    fn update(&self, target: &Target, addresses: Vec<SocketAddr>, tasks: &Spawner) {
         let mut frontends = self.frontends.write();
         let is_gone = |known: &mut Arc<Frontend>| {
             known.target.address == target.address && !addresses.contains(&known.address)
@@ -171,7 +171,8 @@ impl Upstreams {
                 let frontend = Arc::new(Frontend::new(target.clone(), address));
                 let keep_linked =
                     frontend.clone().keep_linked(self.links_wanted, self.linked.clone(), tasks.clone());
-                tasks.spawn(frontend.gone.clone().run_until_cancelled_owned(keep_linked));
+                let until_gone = frontend.gone.clone().run_until_cancelled_owned(keep_linked);
+                tasks.spawn("dialler", async { until_gone.await.unwrap_or_default() });
                 frontends.push(frontend);
             }
         }
@@ -218,7 +219,7 @@ impl Frontend {
         Some((Lease(self.clone(), link.clone()), sender))
     }
 
-    async fn keep_linked(self: Arc<Self>, wanted: usize, linked: Arc<Notify>, tasks: Tasks) {
+    async fn keep_linked(self: Arc<Self>, wanted: usize, linked: Arc<Notify>, tasks: Spawner) {
         let mut backoff = Duration::ZERO;
         loop {
             if !self.lacks_link(wanted) {
@@ -253,7 +254,7 @@ impl Frontend {
         links.len() < wanted || (links.len() < MAX_LINKS && links.iter().all(|link| link.is_crowded()))
     }
 
-    async fn connect(self: &Arc<Self>, tasks: &Tasks) -> Result<SendRequest<Bytes>, BoxError> {
+    async fn connect(self: &Arc<Self>, tasks: &Spawner) -> Result<SendRequest<Bytes>, BoxError> {
         let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
@@ -273,7 +274,7 @@ impl Frontend {
             answer = ping_pong.ping(h2::Ping::opaque()) => answer.map(|_pong| ())?,
         }
         let frontend = self.clone();
-        tasks.spawn(async move {
+        tasks.spawn("link", async move {
             tokio::select! {
                 _ = connection => {}
                 () = until_dead(Some(ping_pong), PING_INTERVAL) => {}
@@ -305,14 +306,16 @@ mod tests {
     #[tokio::test]
     async fn a_name_that_resolves_anew_keeps_gains_and_loses_addresses() {
         let targets = Target::parse_all(&["a:1".into(), "b:1".into()], None).unwrap();
-        let (upstreams, tasks) =
-            (Upstreams::new(targets.clone(), &GatewayConfig::new(["unused"])), Tasks::default());
+        let (upstreams, tasks) = (
+            Upstreams::new(targets.clone(), &GatewayConfig::new(["unused"])),
+            evenkeel_runtime::TaskGroup::default(),
+        );
         let resolve = |target: usize, ports: &[u16]| {
             // The test never yields before it closes these, so nothing is dialled.
             upstreams.update(
                 &targets[target],
                 ports.iter().map(|&port| ([127, 0, 0, 1], port).into()).collect(),
-                &tasks,
+                tasks.spawner(),
             );
             upstreams.load().iter().map(|(address, ..)| address.port()).collect::<Vec<_>>()
         };
@@ -321,8 +324,6 @@ mod tests {
             [vec![1, 2], vec![1, 2, 3], vec![2, 3, 4]]
         );
         upstreams.close();
-        timeout(Duration::from_secs(5), tasks.finish(Duration::MAX))
-            .await
-            .expect("each address's task ends with it");
+        timeout(Duration::from_secs(5), tasks.join()).await.expect("each address's task ends with it");
     }
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_runtime::{Spawner, TaskGroup};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -13,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 use tower::Service;
 
 use super::{Accepted, Listener, MAX_STREAMS};
-use crate::tasks::Tasks;
 
 /// How long calls in flight may take once the listener has stopped.
 const GRACE: Duration = Duration::from_secs(2);
@@ -26,9 +26,8 @@ impl Listener {
         S: Clone + Send + 'static,
         B: http_body::Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
-        let tasks = Tasks::default();
-        let _owner = tasks.abort_on_drop();
-        let mut http = auto::Builder::new(tasks.clone());
+        let tasks = TaskGroup::default();
+        let mut http = auto::Builder::new(CallExecutor(tasks.spawner().clone()));
         http.http1().timer(TokioTimer::new());
         http.http2()
             .timer(TokioTimer::new())
@@ -51,6 +50,16 @@ impl Listener {
             }
         };
         self.accept_until(stop, &tasks, serve).await;
-        tasks.finish(GRACE).await;
+        tasks.join_within(GRACE).await;
+    }
+}
+
+/// Lets hyper spawn each HTTP/2 call into the listener's task group.
+#[derive(Clone)]
+struct CallExecutor(Spawner);
+
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for CallExecutor {
+    fn execute(&self, call: F) {
+        self.0.spawn("call", async { drop(call.await) });
     }
 }

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_runtime::TaskGroup;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ConfigError;
 use crate::net::tls::{Acceptor, ListenerTls};
-use crate::tasks::Tasks;
 use linger::Linger;
 
 /// Further connections wait in the kernel's queue.
@@ -115,13 +115,14 @@ impl Listener {
     pub(crate) async fn accept_until<F>(
         self,
         stop: &CancellationToken,
-        tasks: &Tasks,
+        tasks: &TaskGroup,
         serve: impl FnOnce(Accepted) -> F + Clone + Send + 'static,
     ) where
         F: Future<Output: Send> + Send,
     {
         if let Some(tls) = self.tls.clone() {
-            tasks.spawn(stop.clone().run_until_cancelled_owned(async move { tls.keep_fresh().await }));
+            let reload = stop.clone().run_until_cancelled_owned(async move { tls.keep_fresh().await });
+            tasks.spawn("certificate-reload", async { reload.await.unwrap_or_default() });
         }
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let next = || async { (slots.clone().acquire_owned().await, self.accept().await) };
@@ -130,7 +131,7 @@ impl Listener {
             let age = self.options.max_connection_age.map_or(Duration::MAX, jittered);
             let (retirement, tls, serve) =
                 (Retirement { age, stop: stop.child_token() }, self.tls.clone(), serve.clone());
-            tasks.spawn(async move {
+            tasks.spawn("connection", async move {
                 let _slot = slot;
                 let (io, certificate) = match tls {
                     None => (Either::Left(socket), Vec::new()),
