@@ -1,21 +1,19 @@
+//! What an embedder can choose. [`assemble`] turns the choices into a running [`Host`].
+
+#[cfg(feature = "server")]
+pub(crate) mod network;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use evenkeel_engine::{Engine, Options, PolicyStore};
-use evenkeel_fleet::Fleets;
-use evenkeel_matcher::Matcher;
-use evenkeel_matcher::store::{MemoryStore, Store};
+use evenkeel_matcher::store::Store;
 use evenkeel_metrics::Report;
 use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 use evenkeel_replication::sender::{self, Sender, TaskLog};
 use evenkeel_replication::{Applier, Receiver, Source};
-use tokio::time::{Instant, sleep};
-use tokio_util::task::TaskTracker;
 
 use crate::Host;
-use crate::host::{Parts, Scope, off_runtime};
-
-const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
+use crate::assemble::{Role, assemble};
 
 /// Why a [`Host`] did not start. Nothing is left running.
 #[derive(Debug, thiserror::Error)]
@@ -29,32 +27,35 @@ pub enum StartError {
     Config(String),
 }
 
-type OpenEngine = Box<dyn FnOnce(Options) -> Result<Engine, evenkeel_engine::Error> + Send>;
-type MakeReceiver = Box<dyn FnOnce(Arc<dyn ThrottleHook>) -> Result<Receiver, String> + Send>;
-type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
+// These closures hide the embedder's own types until the host starts.
+pub(crate) type OpenEngine = Box<dyn FnOnce(Options) -> Result<Engine, evenkeel_engine::Error> + Send>;
+pub(crate) type MakeReceiver = Box<dyn FnOnce(Arc<dyn ThrottleHook>) -> Result<Receiver, String> + Send>;
+pub(crate) type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
 
 /// Chooses the parts of a [`Host`].
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    engine: Option<OpenEngine>,
-    engine_options: Options,
-    more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
-    poller_hook: Option<Arc<dyn PollerHook>>,
-    throttle_hook: Option<Arc<dyn ThrottleHook>>,
-    fleets: evenkeel_fleet::FleetConfig,
-    matcher: evenkeel_matcher::Config,
-    matcher_store: Option<Arc<dyn Store>>,
-    receiver: Option<MakeReceiver>,
-    pub(crate) sender: Option<StartSender>,
+    pub(crate) role: Role,
+    pub(crate) open_engine: Option<OpenEngine>,
+    pub(crate) engine_options: Options,
+    pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
+    pub(crate) poller_hook: Option<Arc<dyn PollerHook>>,
+    pub(crate) throttle_hook: Option<Arc<dyn ThrottleHook>>,
+    pub(crate) fleets: evenkeel_fleet::FleetConfig,
+    pub(crate) matcher: evenkeel_matcher::Config,
+    pub(crate) matcher_store: Option<Arc<dyn Store>>,
+    pub(crate) make_receiver: Option<MakeReceiver>,
+    pub(crate) start_sender: Option<StartSender>,
     #[cfg(feature = "server")]
-    pub(crate) ports: crate::network::Ports,
+    pub(crate) network: network::NetworkChoices,
 }
 
 impl Builder {
     /// Keeps policy versions here, and resumes the active ones. By default a restart forgets them.
-    pub fn policy_store(self, store: impl PolicyStore) -> Self {
-        Self { engine: Some(Box::new(|options| Engine::open(store, options))), ..self }
+    pub fn policy_store(mut self, store: impl PolicyStore) -> Self {
+        self.open_engine = Some(Box::new(|options| Engine::open(store, options)));
+        self
     }
 
     /// Changes the limits on policies, the keys that they must be signed with, and how they are compiled.
@@ -96,87 +97,23 @@ impl Builder {
 
     /// Receives replication streams from `source`, and applies their tasks with `applier`.
     pub fn receiver(
-        self,
+        mut self,
         config: evenkeel_replication::Config,
         source: impl Source,
         applier: impl Applier,
     ) -> Self {
-        Self { receiver: Some(Box::new(|hook| Receiver::new(config, source, applier, hook))), ..self }
+        self.make_receiver = Some(Box::new(|hook| Receiver::new(config, source, applier, hook)));
+        self
     }
 
     /// Sends `log` to the receivers that `config` names. They connect to the port for workers, if there is one.
-    pub fn sender(self, config: sender::Config, log: impl TaskLog) -> Self {
-        Self { sender: Some(Box::new(|| Sender::start(config, log))), ..self }
+    pub fn sender(mut self, config: sender::Config, log: impl TaskLog) -> Self {
+        self.start_sender = Some(Box::new(|| Sender::start(config, log)));
+        self
     }
 
     /// Compiles the active policies and starts the host's tasks on the current runtime.
-    pub async fn start(mut self) -> Result<Host, StartError> {
-        self.matcher.check().map_err(StartError::Config)?;
-        if !self.is_gateway() {
-            self.fleets.forget_after = self.fleets.forget_after.min(self.matcher.idle_timeout);
-        }
-        let tasks = TaskTracker::new();
-        let (mut work, admin) = (Scope::new(&tasks), Scope::new(&tasks));
-        #[cfg(feature = "server")]
-        let listeners = self.open_network(&mut work).await?;
-        let open = self
-            .engine
-            .unwrap_or(Box::new(|options| Engine::open(evenkeel_engine::MemoryStore::default(), options)));
-        let engine = Arc::new(off_runtime(|| open(self.engine_options)).await?);
-        let fleets =
-            Arc::new(Fleets::new(self.poller_hook.unwrap_or_else(|| engine.poller_hook()), self.fleets));
-        let store = self.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
-        let matcher = Matcher::start(self.matcher, store, fleets.clone());
-        let matcher = Arc::new(matcher.map_err(|error| StartError::Config(error.to_string()))?);
-
-        #[cfg(feature = "server")]
-        let listeners = listeners.with_gateway(&fleets)?;
-
-        let sender =
-            self.sender.map(|start| start().map(Arc::new)).transpose().map_err(StartError::Config)?;
-        let throttle_hook = self.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
-        let receiver = self
-            .receiver
-            .map(|make| make(throttle_hook).map(Arc::new))
-            .transpose()
-            .map_err(StartError::Config)?;
-        if let Some(receiver) = receiver.clone() {
-            work.spawn(|stop| async move { receiver.run(stop).await });
-        }
-        work.spawn_loop(keep_house(fleets.clone()));
-
-        let parts = Arc::new(Parts {
-            engine,
-            fleets,
-            matcher,
-            receiver,
-            sender,
-            more_metrics: self.more_metrics,
-            tasks,
-            #[cfg(feature = "server")]
-            gateway: listeners.gateway.clone(),
-        });
-        let host = Host {
-            parts,
-            work,
-            admin,
-            #[cfg(feature = "server")]
-            addresses: Default::default(),
-        };
-        #[cfg(feature = "server")]
-        let host = listeners.serve(host);
-        Ok(host)
-    }
-
-    #[cfg(not(feature = "server"))]
-    fn is_gateway(&self) -> bool {
-        false
-    }
-}
-
-async fn keep_house(fleets: Arc<Fleets>) {
-    loop {
-        sleep(HOUSEKEEPING_EVERY).await;
-        fleets.tick(Instant::now().into_std());
+    pub async fn start(self) -> Result<Host, StartError> {
+        assemble(self).await
     }
 }

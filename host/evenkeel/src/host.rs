@@ -1,3 +1,7 @@
+//! A running host, and what an embedder can ask of it.
+
+#[cfg(feature = "server")]
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use evenkeel_engine::{Engine, HistoryEntry, Upload};
@@ -6,23 +10,30 @@ use evenkeel_matcher::Matcher;
 use evenkeel_metrics::{BACKGROUND_TASKS, Report, Sink, capped};
 use evenkeel_replication::Receiver;
 use evenkeel_replication::sender::Sender;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use evenkeel_runtime::TaskGroup;
 
 use crate::Builder;
 
 /// A running Evenkeel. Dropping it aborts its work; [`Host::shutdown`] also waits for that to end.
 pub struct Host {
     pub(crate) parts: Arc<Parts>,
-    /// What serves workers and the source cluster.
-    pub(crate) work: Scope,
-    /// The admin port, which answers until the rest has drained.
-    pub(crate) admin: Scope,
+    /// These tasks serve workers and the source cluster.
+    pub(crate) work_tasks: TaskGroup,
+    /// These tasks serve the admin port, which answers until the rest has drained.
+    pub(crate) admin_tasks: TaskGroup,
     #[cfg(feature = "server")]
-    pub(crate) addresses: crate::network::Addresses,
+    pub(crate) addresses: Addresses,
 }
 
+/// Where the ports that were chosen are bound.
+#[cfg(feature = "server")]
+#[derive(Default)]
+pub(crate) struct Addresses {
+    pub(crate) workers: Option<SocketAddr>,
+    pub(crate) admin: Option<SocketAddr>,
+}
+
+/// The running parts. The admin port shares them, to report their metrics.
 pub(crate) struct Parts {
     pub(crate) engine: Arc<Engine>,
     pub(crate) fleets: Arc<Fleets>,
@@ -32,8 +43,8 @@ pub(crate) struct Parts {
     #[cfg(feature = "server")]
     pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
     pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
-    /// Counts the tasks of both scopes.
-    pub(crate) tasks: TaskTracker,
+    /// This group is the parent of the host's two, and so counts the tasks of both.
+    pub(crate) all_tasks: TaskGroup,
 }
 
 impl Host {
@@ -73,53 +84,43 @@ impl Host {
         self.parts.sender.as_ref()
     }
 
+    /// Where workers connect, if [`Builder::listen`] was used.
+    #[cfg(feature = "server")]
+    pub fn listen_address(&self) -> Option<SocketAddr> {
+        self.addresses.workers
+    }
+
+    /// Where the admin API is, if [`Builder::admin`] was used.
+    #[cfg(feature = "server")]
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.addresses.admin
+    }
+
     /// Stops, drains a gateway, and returns once every task that the host started has ended.
+    ///
+    /// # Panics
+    ///
+    /// It passes on the panic of a background task, after everything else has stopped.
     pub async fn shutdown(self) {
-        // First, as its streams would keep the port open.
+        // The sender stops first, as its streams would keep the port open.
         if let Some(sender) = &self.parts.sender {
             sender.shutdown().await;
         }
-        self.work.close().await;
+        self.work_tasks.close().await;
         self.parts.matcher.shutdown().await;
-        self.admin.close().await;
+        self.admin_tasks.close().await;
+
+        if let Some(failure) = self.parts.all_tasks.first_failure() {
+            panic!("{failure}");
+        }
     }
 }
 
+/// Runs blocking work on tokio's blocking threads, and passes on its panic.
 pub(crate) async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)
         .await
         .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
-
-/// Tasks that stop together.
-pub(crate) struct Scope {
-    pub(crate) stop: CancellationToken,
-    tasks: JoinSet<()>,
-    counted_by: TaskTracker,
-}
-
-impl Scope {
-    pub(crate) fn new(counted_by: &TaskTracker) -> Self {
-        Self { stop: CancellationToken::new(), tasks: JoinSet::new(), counted_by: counted_by.clone() }
-    }
-
-    /// For a task that watches the token and winds down by itself.
-    pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        task: impl FnOnce(CancellationToken) -> F,
-    ) {
-        self.tasks.spawn(self.counted_by.track_future(task(self.stop.clone())));
-    }
-
-    /// For a task that can be dropped at any point.
-    pub(crate) fn spawn_loop(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.spawn(|stop| async move { stop.run_until_cancelled(task).await.unwrap_or_default() });
-    }
-
-    async fn close(self) {
-        self.stop.cancel();
-        self.tasks.join_all().await;
-    }
 }
 
 impl Report for Parts {
@@ -130,9 +131,11 @@ impl Report for Parts {
 
 impl Parts {
     fn report_all(&self, sink: &mut dyn Sink) {
-        sink.sample(&BACKGROUND_TASKS, &["host"], self.tasks.len() as f64);
+        sink.sample(&BACKGROUND_TASKS, &["host"], self.all_tasks.count_all() as f64);
         self.engine.report(sink);
-        self.more_metrics.iter().for_each(|source| source.report(sink));
+        for source in &self.more_metrics {
+            source.report(sink);
+        }
         self.fleets.report(sink);
         self.matcher.report(sink);
         #[cfg(feature = "server")]

@@ -31,10 +31,9 @@
 //! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 
+mod assemble;
 mod builder;
 mod host;
-#[cfg(feature = "server")]
-mod network;
 
 pub use builder::{Builder, StartError};
 #[cfg(feature = "server")]

@@ -1,0 +1,132 @@
+//! The one place that turns a [`Role`] into running parts.
+
+#[cfg(feature = "server")]
+mod ports;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_engine::{Engine, Options};
+use evenkeel_fleet::Fleets;
+use evenkeel_matcher::Matcher;
+use evenkeel_matcher::store::MemoryStore;
+use evenkeel_runtime::{TaskGroup, now};
+use tokio::time::sleep;
+
+use crate::builder::OpenEngine;
+use crate::host::{Parts, off_runtime};
+use crate::{Builder, Host, StartError};
+
+const EXPIRE_FLEETS_EVERY: Duration = Duration::from_secs(1);
+
+/// What answers the workers that connect to a host.
+#[derive(Default)]
+pub(crate) enum Role {
+    /// The host's own matcher does.
+    #[default]
+    Embedded,
+    /// A Temporal cluster does, and the host forwards to it.
+    #[cfg(feature = "server")]
+    Gateway(Box<evenkeel_server::GatewayConfig>),
+}
+
+/// Starts every part that was chosen. On an error, dropping the parts made so far stops them.
+pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
+    fit_to_role(&mut choices)?;
+    let all_tasks = TaskGroup::default();
+    let work_tasks = all_tasks.child();
+    let admin_tasks = all_tasks.child();
+
+    #[cfg(feature = "server")]
+    if let Some(connect_source) = choices.network.connect_source.take() {
+        choices.make_receiver = Some(connect_source(&choices.network.replication, &work_tasks)?);
+    }
+    // The ports come before the policies, so that a taken port is reported without waiting for a compile.
+    #[cfg(feature = "server")]
+    let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
+
+    let engine = open_engine(choices.open_engine, choices.engine_options).await?;
+    let poller_hook = choices.poller_hook.unwrap_or_else(|| engine.poller_hook());
+    let throttle_hook = choices.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
+
+    let fleets = Arc::new(Fleets::new(poller_hook, choices.fleets));
+    work_tasks.spawn("fleet-expiry", expire_idle_fleets(fleets.clone()));
+
+    let store = choices.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
+    let matcher = Matcher::start(choices.matcher, store, fleets.clone())
+        .map_err(|error| StartError::Config(error.to_string()))?;
+
+    #[cfg(feature = "server")]
+    let gateway = match choices.role {
+        Role::Embedded => None,
+        Role::Gateway(config) => {
+            let gateway = evenkeel_server::Gateway::new(*config, bound_ports.worker_port()?, fleets.clone())?;
+            Some(Arc::new(gateway))
+        }
+    };
+
+    let sender = match choices.start_sender {
+        Some(start_sender) => Some(Arc::new(start_sender().map_err(StartError::Config)?)),
+        None => None,
+    };
+    let receiver = match choices.make_receiver {
+        Some(make_receiver) => Some(Arc::new(make_receiver(throttle_hook).map_err(StartError::Config)?)),
+        None => None,
+    };
+    if let Some(receiver) = receiver.clone() {
+        work_tasks.spawn_graceful("receiver", |stop| async move { receiver.run(stop).await });
+    }
+
+    let parts = Arc::new(Parts {
+        engine,
+        fleets,
+        matcher: Arc::new(matcher),
+        receiver,
+        sender,
+        #[cfg(feature = "server")]
+        gateway,
+        more_metrics: choices.more_metrics,
+        all_tasks,
+    });
+    Ok(Host {
+        #[cfg(feature = "server")]
+        addresses: bound_ports.serve(&parts, &work_tasks, &admin_tasks),
+        parts,
+        work_tasks,
+        admin_tasks,
+    })
+}
+
+/// Refuses the choices that the role cannot have, and adjusts those that depend on it.
+fn fit_to_role(choices: &mut Builder) -> Result<(), StartError> {
+    choices.matcher.check().map_err(StartError::Config)?;
+    match choices.role {
+        Role::Embedded => {
+            // A fleet must not outlive the queue that the matcher has unloaded.
+            choices.fleets.forget_after = choices.fleets.forget_after.min(choices.matcher.idle_timeout);
+            Ok(())
+        }
+        #[cfg(feature = "server")]
+        Role::Gateway(_) if choices.start_sender.is_some() => {
+            Err(StartError::Config("a gateway's port cannot also send replication; use two hosts".into()))
+        }
+        #[cfg(feature = "server")]
+        Role::Gateway(_) => Ok(()),
+    }
+}
+
+/// Opens the engine off the runtime's threads, as it compiles the active policies.
+async fn open_engine(chosen: Option<OpenEngine>, options: Options) -> Result<Arc<Engine>, StartError> {
+    let engine = off_runtime(|| match chosen {
+        Some(open) => open(options),
+        None => Engine::open(evenkeel_engine::MemoryStore::default(), options),
+    });
+    Ok(Arc::new(engine.await?))
+}
+
+async fn expire_idle_fleets(fleets: Arc<Fleets>) {
+    loop {
+        sleep(EXPIRE_FLEETS_EVERY).await;
+        fleets.tick(now());
+    }
+}

@@ -1,0 +1,127 @@
+//! A host's two ports. They are bound early, and served once the parts behind them run.
+
+use std::sync::Arc;
+
+use evenkeel_runtime::TaskGroup;
+use evenkeel_server::admin::{Access, Admin, AdminOptions, Audit, Token};
+use evenkeel_server::replication::{ReplicationOptions, ReplicationService};
+use evenkeel_server::{Activities, Frontend, Listener};
+
+use super::Role;
+use crate::StartError;
+use crate::builder::network::{AdminChoice, NetworkChoices};
+use crate::host::{Addresses, Parts};
+
+/// The ports that were chosen. They are bound, and accept no connection yet.
+pub(super) struct Ports {
+    workers: Option<WorkerPort>,
+    admin: Option<AdminPort>,
+}
+
+struct WorkerPort {
+    listener: Listener,
+    /// Only the embedded server keeps activities.
+    activities: Option<Activities>,
+    replication: ReplicationOptions,
+}
+
+struct AdminPort {
+    listener: Listener,
+    options: AdminOptions,
+    audit: Audit,
+}
+
+impl Ports {
+    pub(super) async fn bind(choices: NetworkChoices, role: &Role) -> Result<Self, StartError> {
+        let mut ports = Self { workers: None, admin: None };
+        if let Some(address) = choices.worker_address {
+            let listener = Listener::bind(&address, choices.listener_options).await?;
+            let activities = match role {
+                Role::Embedded => Some(Activities::open(&choices.activities)?),
+                Role::Gateway(_) => None,
+            };
+            ports.workers = Some(WorkerPort { listener, activities, replication: choices.replication });
+        }
+        if let Some(admin) = choices.admin {
+            ports.admin = Some(AdminPort::bind(admin, choices.admin_options).await?);
+        }
+        Ok(ports)
+    }
+
+    /// The port for workers, which a gateway cannot do without.
+    pub(super) fn worker_port(&self) -> Result<&Listener, StartError> {
+        match &self.workers {
+            Some(port) => Ok(&port.listener),
+            None => Err(StartError::Config("a gateway needs a port; call `Builder::listen`".into())),
+        }
+    }
+
+    pub(super) fn serve(
+        self,
+        parts: &Arc<Parts>,
+        work_tasks: &TaskGroup,
+        admin_tasks: &TaskGroup,
+    ) -> Addresses {
+        let mut addresses = Addresses::default();
+        if let Some(port) = self.workers {
+            addresses.workers = Some(port.listener.address());
+            port.serve(parts, work_tasks);
+        }
+        if let Some(port) = self.admin {
+            addresses.admin = Some(port.listener.address());
+            port.serve(parts, work_tasks, admin_tasks);
+        }
+        addresses
+    }
+}
+
+impl WorkerPort {
+    fn serve(self, parts: &Parts, tasks: &TaskGroup) {
+        if let Some(gateway) = parts.gateway.clone() {
+            tasks.spawn_graceful("gateway", |stop| gateway.serve(self.listener, stop));
+        } else if let Some(activities) = self.activities {
+            let matcher = parts.matcher.clone();
+            let fleets = parts.fleets.clone();
+            let replication = replication_service(parts, &self.replication);
+            tasks.spawn_graceful("frontend", |stop| {
+                Frontend::serve(self.listener, matcher, fleets, activities, replication, stop)
+            });
+        }
+    }
+}
+
+/// A host that only receives needs the service too, as Temporal asks it to describe its cluster.
+fn replication_service(parts: &Parts, options: &ReplicationOptions) -> Option<ReplicationService> {
+    let cluster = match &parts.sender {
+        Some(sender) => sender.cluster(),
+        None => parts.receiver.as_ref()?.cluster(),
+    };
+    Some(ReplicationService::new(parts.sender.clone(), cluster, options))
+}
+
+impl AdminPort {
+    async fn bind(choice: AdminChoice, mut options: AdminOptions) -> Result<Self, StartError> {
+        options.tokens.push(Token::new("admin", &choice.token, Access::ReadWrite));
+        options.check(&choice.address)?;
+
+        let listener = Listener::bind(&choice.address, options.listener_options()).await?;
+        let audit = Audit::open(options.audit_log.clone())?;
+        Ok(Self { listener, options, audit })
+    }
+
+    fn serve(self, parts: &Arc<Parts>, work_tasks: &TaskGroup, admin_tasks: &TaskGroup) {
+        let admin = Admin {
+            engine: parts.engine.clone(),
+            fleets: parts.fleets.clone(),
+            matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
+            sender: parts.sender.clone(),
+            receiver: parts.receiver.clone(),
+            metrics: parts.clone(),
+            options: self.options,
+            audit: self.audit,
+            is_on_loopback: self.listener.address().ip().is_loopback(),
+            draining: work_tasks.stop_token(),
+        };
+        admin_tasks.spawn_graceful("admin", |stop| admin.serve(self.listener, stop));
+    }
+}

@@ -1,0 +1,108 @@
+//! The choices of a host that use the network.
+
+use std::sync::Arc;
+
+use evenkeel_replication::{Applier, Config, Receiver};
+use evenkeel_runtime::TaskGroup;
+use evenkeel_server::admin::AdminOptions;
+use evenkeel_server::replication::{GrpcSource, ReplicationOptions, SourceNames};
+use evenkeel_server::{ActivityConfig, ConfigError, GatewayConfig, ListenerOptions};
+
+use super::MakeReceiver;
+use crate::assemble::Role;
+use crate::{Builder, StartError};
+
+/// What the methods of this file have been told.
+#[derive(Default)]
+pub(crate) struct NetworkChoices {
+    pub(crate) worker_address: Option<String>,
+    pub(crate) listener_options: ListenerOptions,
+    pub(crate) activities: ActivityConfig,
+    pub(crate) admin: Option<AdminChoice>,
+    pub(crate) admin_options: AdminOptions,
+    pub(crate) connect_source: Option<ConnectSource>,
+    pub(crate) replication: ReplicationOptions,
+}
+
+/// Where the admin port is, and the token that may read and write there.
+pub(crate) struct AdminChoice {
+    pub(crate) address: String,
+    pub(crate) token: String,
+}
+
+/// Connects to the source cluster. It runs at the start, as the options may be chosen after the address.
+type ConnectSource =
+    Box<dyn FnOnce(&ReplicationOptions, &TaskGroup) -> Result<MakeReceiver, ConfigError> + Send>;
+
+impl Builder {
+    /// Serves Temporal workers and clients at `HOST:PORT`. Port 0 picks a free one.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.network.worker_address = Some(address.into());
+        self
+    }
+
+    /// Changes TLS, pings and connection age on the port of [`Builder::listen`].
+    pub fn listener_options(mut self, options: ListenerOptions) -> Self {
+        self.network.listener_options = options;
+        self
+    }
+
+    /// Makes the port of [`Builder::listen`] a gateway to a Temporal cluster, which then does the matching.
+    pub fn gateway(mut self, config: GatewayConfig) -> Self {
+        self.role = Role::Gateway(Box::new(config));
+        self
+    }
+
+    /// Changes where the port of [`Builder::listen`] keeps standalone activities, and for how long.
+    pub fn activities(mut self, config: ActivityConfig) -> Self {
+        self.network.activities = config;
+        self
+    }
+
+    /// Changes the tokens, the TLS and the audit log of the port of [`Builder::admin`].
+    pub fn admin_options(mut self, options: AdminOptions) -> Self {
+        self.network.admin_options = options;
+        self
+    }
+
+    /// Serves health, metrics, the dashboard and the admin API at `HOST:PORT`. `token` may read and write.
+    pub fn admin(mut self, address: impl Into<String>, token: impl Into<String>) -> Self {
+        self.network.admin = Some(AdminChoice { address: address.into(), token: token.into() });
+        self
+    }
+
+    /// Receives replication streams from the Temporal frontend at `HOST:PORT`, and asks it for the
+    /// namespace names that `config` does not know.
+    pub fn replicate_from(
+        mut self,
+        address: impl Into<String>,
+        mut config: Config,
+        applier: impl Applier,
+    ) -> Self {
+        let address = address.into();
+        self.network.connect_source = Some(Box::new(move |options, tasks| {
+            let source = GrpcSource::new(&address, options.tls.as_ref(), config.cluster_id)?;
+            let names = Arc::new(SourceNames::new(source.clone(), config.names));
+            config.names = names.clone();
+
+            let refreshed_source = source.clone();
+            tasks.spawn("source-refresh", async move {
+                tokio::join!(names.keep_fresh(), refreshed_source.keep_fresh());
+            });
+            Ok(Box::new(|hook| Receiver::new(config, source, applier, hook)))
+        }));
+        self
+    }
+
+    /// Changes TLS towards the source, and how this host describes itself to Temporal.
+    pub fn replication_options(mut self, options: ReplicationOptions) -> Self {
+        self.network.replication = options;
+        self
+    }
+}
+
+impl From<ConfigError> for StartError {
+    fn from(error: ConfigError) -> Self {
+        Self::Config(error.to_string())
+    }
+}
