@@ -1,8 +1,8 @@
 //! The gateway's framing, and its edit of a poll response, against prost's decoder.
 
-#[path = "../../host/server/src/gateway/message.rs"]
+#[path = "../../host/server/src/proxy/message.rs"]
 mod message;
-#[path = "../../host/server/src/gateway/scaling.rs"]
+#[path = "../../host/server/src/temporal/scaling.rs"]
 mod scaling;
 
 use ::http::HeaderMap;

@@ -6,6 +6,7 @@ pub mod admin;
 mod embedded;
 mod gateway;
 mod net;
+mod proxy;
 pub mod replication;
 mod temporal;
 

@@ -3,28 +3,28 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use evenkeel_metrics::{Metric, Report, Sink};
 
 use super::Gateway;
-use super::message::Unread;
+use crate::proxy::message::Unread;
 
 #[derive(Default)]
-pub(super) struct Counters {
-    pub(super) calls: Counter,
-    pub(super) unavailable: Counter,
-    pub(super) denied: Counter,
-    pub(super) dead_connections: Counter,
+pub(crate) struct Counters {
+    pub(crate) calls: Counter,
+    pub(crate) unavailable: Counter,
+    pub(crate) denied: Counter,
+    pub(crate) dead_connections: Counter,
     unread: [Counter; Unread::ALL.len()],
 }
 
 impl Counters {
-    pub(super) fn unread(&self, why: Unread) -> &Counter {
+    pub(crate) fn unread(&self, why: Unread) -> &Counter {
         &self.unread[why as usize]
     }
 }
 
 #[derive(Default)]
-pub(super) struct Counter(AtomicU64);
+pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
-    pub(super) fn increment(&self) {
+    pub(crate) fn increment(&self) {
         self.0.fetch_add(1, Relaxed);
     }
 

@@ -3,16 +3,9 @@
 //! It works on HTTP/2 frames. Only polls, heartbeats and shutdowns are read, and only the scaling
 //! decision of a response that carries a task is changed.
 
-mod budget;
-mod call;
-mod connection;
-mod message;
 mod metrics;
-mod observe;
-mod relay;
-mod scaling;
+pub(crate) mod observe;
 mod trust;
-mod upstream;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,19 +19,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::net::dial::Target;
+use crate::proxy::budget::Budget;
+use crate::proxy::connection;
+use crate::proxy::upstream::{self, Upstreams};
 use crate::{ConfigError, Listener, ListenerOptions, UpstreamTls};
-use budget::Budget;
 use metrics::Counters;
 use trust::Trust;
-use upstream::Upstreams;
 
-/// What a peer may send on one stream before the gateway has passed it on.
-const STREAM_WINDOW_BYTES: u32 = 128 << 10;
-/// As large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
-const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
-/// What one stream may have queued for the socket.
-const SEND_BUFFER_BYTES: usize = 64 << 10;
-const MAX_HEADER_BYTES: u32 = 256 << 10;
 /// For the last answers of a drain to reach their clients.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -92,7 +79,7 @@ impl GatewayConfig {
         self.credential_headers.iter().map(|name| name.parse().map_err(|_| refusal(name))).collect()
     }
 
-    fn has_identity(&self) -> bool {
+    pub(crate) fn has_identity(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.identity.is_some())
     }
 
@@ -136,13 +123,13 @@ fn is_own_address(upstream: &str, own: SocketAddr) -> bool {
 
 /// A gateway that is ready to [serve](Gateway::serve).
 pub struct Gateway {
-    config: GatewayConfig,
+    pub(crate) config: GatewayConfig,
     fleets: Arc<Fleets>,
-    upstreams: Upstreams,
+    pub(crate) upstreams: Upstreams,
     credential_headers: Vec<HeaderName>,
     trust: Mutex<Trust>,
-    budget: Arc<Budget>,
-    counters: Counters,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) counters: Counters,
 }
 
 impl Gateway {

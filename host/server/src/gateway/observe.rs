@@ -12,20 +12,20 @@ use prost::{DecodeError, Message};
 use tonic::Code;
 
 use super::Gateway;
-use super::budget::Reservation;
-use super::connection::Client;
-use super::message::{self, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, Unread};
-use super::relay::Body;
-use super::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use super::trust::Caller;
+use crate::proxy::budget::Reservation;
+use crate::proxy::connection::Client;
+use crate::proxy::message::{self, MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, Unread};
+use crate::proxy::pump::Body;
 use crate::temporal::fields::Fields;
+use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use crate::temporal::workers;
 
 /// An empty heartbeat is two bytes on the wire, and a hundred times that once decoded.
 const MAX_REQUEST_FIELDS: usize = 1000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Method {
+pub(crate) enum Method {
     PollWorkflow,
     PollActivity,
     PollNexus,
@@ -43,7 +43,7 @@ struct Content {
 }
 
 impl Method {
-    pub(super) fn of(path: &str) -> Option<Self> {
+    pub(crate) fn of(path: &str) -> Option<Self> {
         match path.strip_prefix("/temporal.api.workflowservice.v1.WorkflowService/")? {
             "PollWorkflowTaskQueue" => Some(Self::PollWorkflow),
             "PollActivityTaskQueue" => Some(Self::PollActivity),
@@ -98,7 +98,7 @@ impl Method {
 }
 
 /// A call whose request has been read.
-pub(super) struct Observed<'a> {
+pub(crate) struct Observed<'a> {
     gateway: &'a Gateway,
     method: Method,
     caller: Caller,
@@ -109,7 +109,7 @@ pub(super) struct Observed<'a> {
 }
 
 impl<'a> Observed<'a> {
-    pub(super) fn begin(
+    pub(crate) fn begin(
         client: &'a Client,
         method: Method,
         headers: &HeaderMap,
@@ -138,12 +138,12 @@ impl<'a> Observed<'a> {
         Some(observed)
     }
 
-    pub(super) fn awaits_task(&self) -> bool {
+    pub(crate) fn awaits_task(&self) -> bool {
         self.poll.is_some()
     }
 
     /// Ends the poll. If the response has a task, puts the policy's suggestion on it.
-    pub(super) fn handle_response(&mut self, headers: &mut HeaderMap, response: &mut Body<'_>) {
+    pub(crate) fn handle_response(&mut self, headers: &mut HeaderMap, response: &mut Body<'_>) {
         // An error has no message.
         if let Some((poll, field)) = self.poll.take().filter(|_| !response.held().is_empty())
             && let Err(why) = steer(poll, field, headers, response)
@@ -153,7 +153,7 @@ impl<'a> Observed<'a> {
     }
 
     /// Takes upstream's verdict on the caller from the call's status.
-    pub(super) fn finish(mut self, trailers: &HeaderMap) {
+    pub(crate) fn finish(mut self, trailers: &HeaderMap) {
         let now = Instant::now();
         match trailers.get("grpc-status").map(|status| Code::from_bytes(status.as_bytes())) {
             Some(Code::Ok) => {

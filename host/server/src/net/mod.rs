@@ -1,5 +1,6 @@
 //! Listeners, dialling and TLS.
 
 pub(crate) mod dial;
+pub(crate) mod grpc_timeout;
 pub(crate) mod listener;
 pub(crate) mod tls;

@@ -1,6 +1,6 @@
 //! What Temporal's messages mean.
 
 pub(crate) mod fields;
-pub(crate) mod grpc_timeout;
+pub(crate) mod scaling;
 pub mod survey;
 pub(crate) mod workers;

@@ -12,7 +12,8 @@ use tonic::{Request, Response, Status};
 
 use super::{Frontend, Refusal, queues};
 use crate::embedded::activities::{check_queue, refuse_if};
-use crate::temporal::{grpc_timeout, workers};
+use crate::net::grpc_timeout;
+use crate::temporal::workers;
 
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(1);

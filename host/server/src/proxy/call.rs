@@ -11,8 +11,8 @@ use tonic::Status;
 
 use super::connection::Client;
 use super::message::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES};
-use super::observe::{Method, Observed};
-use super::relay::{Body, Broken};
+use super::pump::{Body, Broken};
+use crate::gateway::observe::{Method, Observed};
 
 /// A request that takes longer to arrive goes on unread, so that it is upstream's to time out.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ const UPSTREAM_LOST: Failure = Failure::Unavailable("the gateway lost its connec
 const STALLED: Failure =
     Failure::Unavailable("the gateway holds too much for this connection, as its peer is not reading");
 
-pub(super) async fn relay(client: &Client, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+pub(crate) async fn relay(client: &Client, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let counters = &client.gateway.counters;
     let mut reply = Reply { respond, body: None };
     counters.calls.increment();

@@ -10,19 +10,19 @@ const TASK_TOKEN: u32 = 1;
 /// Inside the decision.
 const DELTA: u32 = 1;
 /// A field's key and length, and a delta of ten bytes with its key.
-pub(super) const MAX_GROWTH_BYTES: usize = 24;
+pub(crate) const MAX_GROWTH_BYTES: usize = 24;
 
 /// A poll response that carries a task.
-pub(super) struct TaskResponse<'a> {
+pub(crate) struct TaskResponse<'a> {
     /// 0 if there is no decision.
-    pub(super) proposed: i32,
+    pub(crate) proposed: i32,
     message: &'a [u8],
     decision_field: u32,
 }
 
 impl<'a> TaskResponse<'a> {
     /// `None` for an empty response. As in any protobuf, the last value of a field counts.
-    pub(super) fn parse(message: &'a [u8], decision_field: u32) -> Result<Option<Self>, Malformed> {
+    pub(crate) fn parse(message: &'a [u8], decision_field: u32) -> Result<Option<Self>, Malformed> {
         let (mut has_task, mut proposed) = (false, 0);
         for field in Fields(message) {
             match field? {
@@ -41,7 +41,7 @@ impl<'a> TaskResponse<'a> {
     }
 
     /// Appends the response with this suggestion, or with no decision at all.
-    pub(super) fn write_with(&self, suggestion: Option<i32>, out: &mut Vec<u8>) {
+    pub(crate) fn write_with(&self, suggestion: Option<i32>, out: &mut Vec<u8>) {
         let mut decision = Vec::new();
         for field in Fields(self.message).flatten() {
             match field.value {

@@ -20,15 +20,14 @@ use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use super::connection::until_dead;
-use super::{
-    CONNECTION_WINDOW_BYTES, GatewayConfig, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES,
-};
+use super::{CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES};
+use crate::GatewayConfig;
 use crate::net::dial::{CONNECT_TIMEOUT, PING_INTERVAL, Target};
+use crate::net::grpc_timeout;
 use crate::net::listener::MAX_STREAMS;
-use crate::temporal::grpc_timeout;
 
 /// To one address. More than the configured number are opened only if upstream caps its streams.
-pub(super) const MAX_LINKS: usize = 64;
+pub(crate) const MAX_LINKS: usize = 64;
 /// Of one name.
 const MAX_ADDRESSES: usize = 64;
 /// How long a call waits for a connection, as after a GOAWAY on all of them.
@@ -36,7 +35,7 @@ const LINK_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
 const MAX_RECONNECT: Duration = Duration::from_secs(1);
 
-pub(super) struct Upstreams {
+pub(crate) struct Upstreams {
     targets: Vec<Target>,
     frontends: RwLock<Vec<Arc<Frontend>>>,
     linked: Arc<Notify>,
@@ -63,7 +62,7 @@ struct Link {
 }
 
 /// Counts a call as open.
-pub(super) struct Lease(Arc<Frontend>, Arc<Link>);
+pub(crate) struct Lease(Arc<Frontend>, Arc<Link>);
 
 impl Drop for Lease {
     fn drop(&mut self) {
@@ -73,7 +72,7 @@ impl Drop for Lease {
 }
 
 impl Upstreams {
-    pub(super) fn new(targets: Vec<Target>, config: &GatewayConfig) -> Self {
+    pub(crate) fn new(targets: Vec<Target>, config: &GatewayConfig) -> Self {
         Self {
             targets,
             frontends: RwLock::default(),
@@ -84,7 +83,7 @@ impl Upstreams {
     }
 
     /// Sends a call's headers on the least busy connection. `None` if there is none.
-    pub(super) async fn open(
+    pub(crate) async fn open(
         &self,
         mut request: Request<()>,
         has_body: bool,
@@ -127,7 +126,7 @@ impl Upstreams {
     }
 
     /// Never returns. Follows the names, and keeps each of their addresses linked.
-    pub(super) async fn maintain(&self, tasks: &Spawner) {
+    pub(crate) async fn maintain(&self, tasks: &Spawner) {
         let reload =
             OptionFuture::from(self.targets[0].tls.as_ref().map(|(connector, _)| connector.keep_fresh()));
         tokio::join!(reload, self.follow_names(tasks));
@@ -178,12 +177,12 @@ impl Upstreams {
         }
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.frontends.write().drain(..).for_each(|frontend| frontend.close());
     }
 
     /// Each address with its connections and its open calls.
-    pub(super) fn load(&self) -> Vec<(SocketAddr, usize, usize)> {
+    pub(crate) fn load(&self) -> Vec<(SocketAddr, usize, usize)> {
         let load = |frontend: &Arc<Frontend>| {
             (frontend.address, frontend.links.lock().len(), frontend.open_calls.load(Relaxed))
         };

@@ -7,14 +7,14 @@ use flate2::bufread::MultiGzDecoder;
 use http::HeaderMap;
 
 /// The largest poll response that is read, before or after inflating. Temporal takes requests of half this.
-pub(super) const MAX_RESPONSE_BYTES: usize = 8 << 20;
+pub(crate) const MAX_RESPONSE_BYTES: usize = 8 << 20;
 /// Likewise for a request, which may come from anybody.
-pub(super) const MAX_REQUEST_BYTES: usize = 256 << 10;
+pub(crate) const MAX_REQUEST_BYTES: usize = 256 << 10;
 const PREFIX_BYTES: usize = 5;
 
 /// Why a message was passed on without being read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unread {
+pub(crate) enum Unread {
     Malformed,
     /// For the limit, or for the room left in a budget.
     TooLarge,
@@ -22,9 +22,9 @@ pub(super) enum Unread {
 }
 
 impl Unread {
-    pub(super) const ALL: [Self; 3] = [Self::Malformed, Self::TooLarge, Self::UnknownEncoding];
+    pub(crate) const ALL: [Self; 3] = [Self::Malformed, Self::TooLarge, Self::UnknownEncoding];
 
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Malformed => "malformed",
             Self::TooLarge => "too_large",
@@ -34,13 +34,13 @@ impl Unread {
 }
 
 /// The length of the first message with its prefix, once the prefix is there.
-pub(super) fn framed_length(bytes: &[u8]) -> Option<usize> {
+pub(crate) fn framed_length(bytes: &[u8]) -> Option<usize> {
     let [_, length @ ..] = *bytes.first_chunk::<PREFIX_BYTES>()?;
     Some((u32::from_be_bytes(length) as usize).saturating_add(PREFIX_BYTES))
 }
 
 /// Splits the start of a body into its first message, inflated, and what follows that.
-pub(super) fn unframe(body: &Bytes, headers: &HeaderMap, limit: usize) -> Result<(Bytes, Bytes), Unread> {
+pub(crate) fn unframe(body: &Bytes, headers: &HeaderMap, limit: usize) -> Result<(Bytes, Bytes), Unread> {
     let length = framed_length(body).ok_or(Unread::Malformed)?;
     if length > body.len() {
         return Err(Unread::TooLarge);
@@ -66,7 +66,7 @@ fn inflate(gzip: &[u8], limit: usize) -> Result<Bytes, Unread> {
 }
 
 /// Frames the message that `write` appends, uncompressed: the flag is per message, whatever the call's encoding.
-pub(super) fn frame(capacity: usize, write: impl FnOnce(&mut Vec<u8>), rest: &[u8]) -> Bytes {
+pub(crate) fn frame(capacity: usize, write: impl FnOnce(&mut Vec<u8>), rest: &[u8]) -> Bytes {
     let mut body = Vec::with_capacity(PREFIX_BYTES + capacity + rest.len());
     body.put_bytes(0, PREFIX_BYTES);
     write(&mut body);

@@ -18,7 +18,7 @@ use super::message;
 const STALL_AFTER: Duration = Duration::from_secs(1);
 const BUDGET_RETRY: Duration = Duration::from_millis(10);
 
-pub(super) enum Broken {
+pub(crate) enum Broken {
     Source(h2::Error),
     Sink,
     /// The reader is stuck, and the budget has no room for what waits for it.
@@ -26,7 +26,7 @@ pub(super) enum Broken {
 }
 
 /// A request or response body on its way through.
-pub(super) struct Body<'a> {
+pub(crate) struct Body<'a> {
     source: RecvStream,
     /// Read from the source, and not yet sent.
     held: Bytes,
@@ -38,23 +38,23 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(source: RecvStream, budget: &'a Arc<Budget>) -> Self {
+    pub(crate) fn new(source: RecvStream, budget: &'a Arc<Budget>) -> Self {
         Self { source, held: Bytes::new(), is_prepaid: false, window: None, budget }
     }
 
     /// Whether nothing follows the headers, not even trailers.
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.held.is_empty() && self.source.is_end_stream()
     }
 
     /// The start of the body, as far as [`Body::gather`] has read it.
-    pub(super) fn held(&self) -> &Bytes {
+    pub(crate) fn held(&self) -> &Bytes {
         &self.held
     }
 
     /// Reads until the first message is whole. Stops early if it is too slow, or too large for `limit`
     /// or for the budget.
-    pub(super) async fn gather(&mut self, limit: usize, patience: Duration) -> Result<(), h2::Error> {
+    pub(crate) async fn gather(&mut self, limit: usize, patience: Duration) -> Result<(), h2::Error> {
         let (mut pieces, mut reservation) = (BytesMut::new(), None);
         let read = async {
             while let Some(chunk) = self.source.data().await.transpose()? {
@@ -90,16 +90,16 @@ impl<'a> Body<'a> {
     }
 
     /// Room to hold something that has been made of the body.
-    pub(super) fn reserve(&self, bytes: usize) -> Option<Reservation> {
+    pub(crate) fn reserve(&self, bytes: usize) -> Option<Reservation> {
         self.budget.reserve(bytes, Purpose::Inspection)
     }
 
-    pub(super) fn replace_held(&mut self, bytes: Bytes, charge: Reservation) {
+    pub(crate) fn replace_held(&mut self, bytes: Bytes, charge: Reservation) {
         (self.held, self.is_prepaid) = (charge.attach(bytes), true);
     }
 
     /// Sends everything on. `on_trailers` sees them just before they go.
-    pub(super) async fn pump(
+    pub(crate) async fn pump(
         mut self,
         sink: &mut SendStream<Bytes>,
         on_trailers: impl FnOnce(&HeaderMap),

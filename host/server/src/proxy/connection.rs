@@ -14,21 +14,20 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
-use super::{
-    CONNECTION_WINDOW_BYTES, Gateway, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES, call,
-};
+use super::{CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES, call};
+use crate::Gateway;
 use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_STREAMS};
 
 /// What the calls of one connection share.
-pub(super) struct Client {
-    pub(super) gateway: Arc<Gateway>,
-    pub(super) certificate: Vec<u8>,
-    pub(super) budget: Arc<Budget>,
+pub(crate) struct Client {
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) certificate: Vec<u8>,
+    pub(crate) budget: Arc<Budget>,
     /// Cancelled when a drain runs out of time.
-    pub(super) end_calls: CancellationToken,
+    pub(crate) end_calls: CancellationToken,
 }
 
-pub(super) async fn serve(
+pub(crate) async fn serve(
     gateway: Arc<Gateway>,
     accepted: Accepted,
     pings: Duration,
@@ -77,7 +76,7 @@ pub(super) async fn serve(
 }
 
 /// Returns when a ping has gone unanswered for as long as the pause between two.
-pub(super) async fn until_dead(ping_pong: Option<PingPong>, interval: Duration) {
+pub(crate) async fn until_dead(ping_pong: Option<PingPong>, interval: Duration) {
     let Some(mut ping_pong) = ping_pong else { return };
     loop {
         sleep(interval).await;

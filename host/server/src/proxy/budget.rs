@@ -8,7 +8,7 @@ use bytes::Bytes;
 /// A connection may always move this much, so that others who have used up the total cannot stop it.
 const ALLOWANCE_BYTES: usize = 512 << 10;
 
-pub(super) struct Budget {
+pub(crate) struct Budget {
     used: AtomicUsize,
     limit: usize,
     parent: Option<Arc<Budget>>,
@@ -16,7 +16,7 @@ pub(super) struct Budget {
 
 /// Each may fill a budget further than the one before, so that what is under way can finish.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     /// Holding a whole message to read it, which can be skipped.
     Inspection,
     /// The window that fills up behind a slow reader.
@@ -26,19 +26,19 @@ pub(super) enum Purpose {
 }
 
 impl Budget {
-    pub(super) fn root(limit: usize) -> Arc<Self> {
+    pub(crate) fn root(limit: usize) -> Arc<Self> {
         Arc::new(Self { used: AtomicUsize::new(0), limit, parent: None })
     }
 
-    pub(super) fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
+    pub(crate) fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
         Arc::new(Self { used: AtomicUsize::new(0), limit, parent: Some(self.clone()) })
     }
 
-    pub(super) fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    pub(super) fn reserve(self: &Arc<Self>, bytes: usize, purpose: Purpose) -> Option<Reservation> {
+    pub(crate) fn reserve(self: &Arc<Self>, bytes: usize, purpose: Purpose) -> Option<Reservation> {
         let used = self.take(bytes, self.share(purpose))?;
         if let Some(total) = &self.parent {
             let is_guaranteed = purpose != Purpose::Inspection && used <= ALLOWANCE_BYTES;
@@ -65,14 +65,14 @@ impl Budget {
     }
 }
 
-pub(super) struct Reservation {
+pub(crate) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
 
 impl Reservation {
     /// Lasts until every slice of the result has been written or dropped.
-    pub(super) fn attach(self, bytes: Bytes) -> Bytes {
+    pub(crate) fn attach(self, bytes: Bytes) -> Bytes {
         struct Charged {
             bytes: Bytes,
             _reservation: Reservation,
