@@ -1,4 +1,4 @@
-//! Every command and flag.
+//! Every command and flag. The doc comments here are the text of `--help`.
 
 mod policy;
 
@@ -141,7 +141,12 @@ pub(crate) enum Matcher {
     /// Migrate every queue to or from fairness, until the next restart
     Fairness {
         /// on or off
-        #[arg(value_name = "on|off", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+        #[arg(
+            value_name = "on|off",
+            action = clap::ArgAction::Set,
+            value_parser = clap::builder::BoolishValueParser::new(),
+            hide_possible_values = true
+        )]
         is_on: bool,
         #[command(flatten)]
         server: Server,

@@ -1,13 +1,13 @@
-//! `evenkeel fleet`.
+//! `evenkeel fleet` shows how level the workers are, on a running host or on a Temporal cluster.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use evenkeel::fleet::{FleetSnapshot, LeftOut, PoolSnapshot};
 use evenkeel::policy::poller::PoolKind;
 use evenkeel_server::survey::{Survey, SurveyedFleet};
+use serde::Serialize;
 
 use crate::args::Fleet;
 use crate::config::Config;
@@ -20,38 +20,50 @@ const CLUSTER_REFRESH: Duration = Duration::from_secs(10);
 /// From this max/min on, a fleet is called skewed.
 const SKEWED: f64 = 1.5;
 const TARGETS_SHOWN: usize = 8;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
-    let clear = if args.watch && std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
-    let repeat = |pause, show: &mut dyn FnMut() -> anyhow::Result<()>| loop {
-        show()?;
-        if !args.watch {
-            break Ok(());
-        }
-        std::thread::sleep(pause);
-    };
-
     if let Some(upstream) = &args.upstream {
         let tls = Config::load(&args.settings)?.gateway.resolve(Vec::new())?.tls;
         let api_key = std::env::var("TEMPORAL_API_KEY").ok().filter(|key| !key.is_empty());
         let runtime = tokio::runtime::Runtime::new()?;
         let survey = runtime.block_on(async { Survey::new(upstream, tls.as_ref(), api_key.as_deref()) })?;
-        return repeat(CLUSTER_REFRESH, &mut || {
-            out.result(&runtime.block_on(survey.fleets(&args.namespace))?, |fleets| {
-                clear.to_owned() + &show_cluster(fleets)
-            })
-        });
+
+        let fetch = || Ok(runtime.block_on(survey.fleets(&args.namespace))?);
+        return print_fleets(fetch, show_cluster, args.watch.then_some(CLUSTER_REFRESH), out);
     }
+
     let client = Client::connect(args.server)?;
-    repeat(HOST_REFRESH, &mut || {
+    let fetch = || {
         let mut fleets: Vec<FleetSnapshot> = client.get("/v1/fleets")?;
         fleets.retain(|fleet| args.namespace.is_empty() || args.namespace.contains(&fleet.id.namespace));
-        out.result(&fleets, |fleets| clear.to_owned() + &show_host(fleets))
-    })
+        Ok(fleets)
+    };
+    print_fleets(fetch, show_host, args.watch.then_some(HOST_REFRESH), out)
+}
+
+/// Prints the fleets once, or again and again if there is a time to refresh after.
+fn print_fleets<T: Serialize>(
+    fetch: impl Fn() -> anyhow::Result<Vec<T>>,
+    show: fn(&[T]) -> String,
+    refresh_after: Option<Duration>,
+    out: Output,
+) -> anyhow::Result<()> {
+    let clear = if refresh_after.is_some() && std::io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+    loop {
+        out.result(&fetch()?, |fleets| format!("{clear}{}", show(fleets)))?;
+        match refresh_after {
+            Some(pause) => std::thread::sleep(pause),
+            None => return Ok(()),
+        }
+    }
 }
 
 fn queue_name(queue: &str, deployment: Option<&str>) -> String {
-    deployment.map_or(queue.into(), |deployment| format!("{queue} ({deployment})"))
+    match deployment {
+        Some(deployment) => format!("{queue} ({deployment})"),
+        None => queue.into(),
+    }
 }
 
 fn show_cluster(fleets: &[SurveyedFleet]) -> String {
@@ -60,27 +72,10 @@ fn show_cluster(fleets: &[SurveyedFleet]) -> String {
                 `evenkeel serve --upstream HOST:PORT --observe` shows those too."
             .into();
     }
-    let row = |fleet: &SurveyedFleet| {
-        let mut targets: Vec<_> = fleet.targets.iter().map(u32::to_string).collect();
-        if targets.len() > TARGETS_SHOWN {
-            targets.splice(TARGETS_SHOWN / 2..targets.len() - TARGETS_SHOWN / 2, ["...".into()]);
-        }
-        let notes = [(fleet.fixed_pools, "fixed"), (fleet.pools_without_target, "with no target")];
-        let notes: Vec<_> = notes
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}"))
-            .collect();
-        [
-            fleet.max_over_min.map_or("-".into(), |ratio| format!("{ratio:.2}")),
-            fleet.namespace.clone(),
-            queue_name(&fleet.queue, fleet.deployment.as_deref()),
-            fleet.kind.to_string(),
-            (fleet.targets.len() + fleet.fixed_pools).to_string(),
-            if targets.is_empty() { "-".into() } else { targets.join(" ") },
-            notes.join(", "),
-        ]
-    };
+
+    let header = ["MAX/MIN", "NAMESPACE", "QUEUE", "POOL", "WORKERS", "TARGETS", "NOTE"];
+    let rows = table(header, fleets.iter().map(surveyed_row));
+
     // A sticky pool serves its own worker's cache, so its size differs for good reasons.
     let is_skewed =
         |fleet: &&SurveyedFleet| fleet.kind != PoolKind::Sticky && fleet.max_over_min >= Some(SKEWED);
@@ -90,76 +85,119 @@ fn show_cluster(fleets: &[SurveyedFleet]) -> String {
             "Fleets with a max/min of {SKEWED} or more: {count}. `evenkeel serve --upstream HOST:PORT` can level them."
         ),
     };
-    table(["MAX/MIN", "NAMESPACE", "QUEUE", "POOL", "WORKERS", "TARGETS", "NOTE"], fleets.iter().map(row))
-        + "\n"
-        + &verdict
+    format!("{rows}\n{verdict}")
+}
+
+fn surveyed_row(fleet: &SurveyedFleet) -> [String; 7] {
+    let mut targets: Vec<_> = fleet.targets.iter().map(u32::to_string).collect();
+    if targets.len() > TARGETS_SHOWN {
+        let middle = TARGETS_SHOWN / 2..targets.len() - TARGETS_SHOWN / 2;
+        targets.splice(middle, ["...".into()]);
+    }
+
+    let mut notes = Vec::new();
+    if fleet.fixed_pools > 0 {
+        notes.push(format!("{} fixed", fleet.fixed_pools));
+    }
+    if fleet.pools_without_target > 0 {
+        notes.push(format!("{} with no target", fleet.pools_without_target));
+    }
+
+    [
+        fleet.max_over_min.map_or("-".into(), |ratio| format!("{ratio:.2}")),
+        fleet.namespace.clone(),
+        queue_name(&fleet.queue, fleet.deployment.as_deref()),
+        fleet.kind.to_string(),
+        (fleet.targets.len() + fleet.fixed_pools).to_string(),
+        if targets.is_empty() { "-".into() } else { targets.join(" ") },
+        notes.join(", "),
+    ]
 }
 
 fn show_host(fleets: &[FleetSnapshot]) -> String {
     if fleets.is_empty() {
         return "No worker has polled. Behind a gateway, one appears once Temporal has answered a poll or a heartbeat of its.".into();
     }
-    let mut text = String::new();
-    for fleet in fleets {
-        let id = &fleet.id;
-        let title = printable(&format!(
-            "{} / {} / {}",
-            id.namespace,
-            queue_name(&id.queue, id.deployment.as_deref()),
-            id.kind
-        ));
-        let mode = if fleet.steered { "" } else { ", observed only" };
-        let overrides = Some(fleet.guard_overrides)
-            .filter(|&count| count > 0)
-            .map(|count| format!(", {count} decisions overridden"));
-        let tasks: u64 = fleet.pools.iter().map(|pool| pool.counts.tasks).sum();
-        let header =
-            ["WORKER", "TARGET", "POLLS", "TASKS", "SHARE", "FORWARDED", "WITHHELD", "REPLACED", "LEFT OUT"];
-        let rows = table(header, fleet.pools.iter().map(|pool| pool_row(pool, tasks, fleet)));
-        let _ = writeln!(text, "{title}{mode}{}\n{rows}", overrides.unwrap_or_default());
+
+    let mut text: String = fleets.iter().map(show_fleet).collect();
+
+    let pools = fleets.iter().flat_map(|fleet| &fleet.pools);
+    let explanations: BTreeSet<_> = pools.filter_map(|pool| pool.left_out.map(explain)).collect();
+    for Explanation { label, remedy } in explanations {
+        text += &format!("{label}: {remedy}\n");
     }
-    let reasons: BTreeSet<_> =
-        fleets.iter().flat_map(|fleet| &fleet.pools).filter_map(|pool| pool.left_out.map(explain)).collect();
-    text + &reasons.iter().map(|(reason, remedy)| format!("{reason}: {remedy}\n")).collect::<String>()
+    text
+}
+
+fn show_fleet(fleet: &FleetSnapshot) -> String {
+    let id = &fleet.id;
+    let queue = queue_name(&id.queue, id.deployment.as_deref());
+    let mut title = printable(&format!("{} / {queue} / {}", id.namespace, id.kind));
+    if !fleet.steered {
+        title += ", observed only";
+    }
+    if fleet.guard_overrides > 0 {
+        title += &format!(", {} decisions overridden", fleet.guard_overrides);
+    }
+
+    let fleet_tasks: u64 = fleet.pools.iter().map(|pool| pool.counts.tasks).sum();
+    let header =
+        ["WORKER", "TARGET", "POLLS", "TASKS", "SHARE", "FORWARDED", "WITHHELD", "REPLACED", "LEFT OUT"];
+    let rows = table(header, fleet.pools.iter().map(|pool| pool_row(pool, fleet_tasks, fleet)));
+    format!("{title}\n{rows}\n")
 }
 
 fn pool_row(pool: &PoolSnapshot, fleet_tasks: u64, fleet: &FleetSnapshot) -> [String; 9] {
     let counts = pool.counts;
-    // The workers of one process share an identity. The pools are sorted by it.
-    let first = fleet.pools.partition_point(|other| other.identity < pool.identity);
-    let is_shared = fleet.pools.get(first + 1).is_some_and(|other| other.identity == pool.identity);
+    let share = match fleet_tasks {
+        0 => "-".into(),
+        _ => format!("{:.0}%", 100.0 * counts.tasks as f64 / fleet_tasks as f64),
+    };
     [
-        if is_shared {
-            format!("{} ({:.8})", pool.identity, pool.instance_key)
-        } else {
-            pool.identity.clone()
-        },
+        worker_name(pool, fleet),
         if pool.target == 0 { "-".into() } else { pool.target.to_string() },
         pool.open_polls.to_string(),
         counts.tasks.to_string(),
-        if fleet_tasks == 0 {
-            "-".into()
-        } else {
-            format!("{:.0}%", 100.0 * counts.tasks as f64 / fleet_tasks as f64)
-        },
+        share,
         counts.forwarded.to_string(),
         counts.withheld.to_string(),
         counts.replaced.to_string(),
-        pool.left_out.map_or("", |why| explain(why).0).into(),
+        pool.left_out.map_or("", |why| explain(why).label).into(),
     ]
 }
 
-fn explain(why: LeftOut) -> (&'static str, &'static str) {
+/// The workers of one process share an identity, so their names add the start of their instance keys.
+fn worker_name(pool: &PoolSnapshot, fleet: &FleetSnapshot) -> String {
+    // The pools are sorted by identity.
+    let first = fleet.pools.partition_point(|other| other.identity < pool.identity);
+    let is_shared = fleet.pools.get(first + 1).is_some_and(|other| other.identity == pool.identity);
+    if is_shared { format!("{} ({:.8})", pool.identity, pool.instance_key) } else { pool.identity.clone() }
+}
+
+/// Why a pool is left out of the levelling, and what to do about it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Explanation {
+    label: &'static str,
+    remedy: &'static str,
+}
+
+fn explain(why: LeftOut) -> Explanation {
     match why {
-        LeftOut::Fixed => {
-            ("fixed", "it ignores suggestions; give the worker an autoscaling poller behaviour")
+        LeftOut::Fixed => Explanation {
+            label: "fixed",
+            remedy: "it ignores suggestions; give the worker an autoscaling poller behaviour",
+        },
+        LeftOut::NoTarget => {
+            Explanation { label: "no target", remedy: "its SDK does not report one; upgrade the SDK" }
         }
-        LeftOut::NoTarget => ("no target", "its SDK does not report one; upgrade the SDK"),
-        LeftOut::Capped => (
-            "capped",
-            "the policy gave it weight 0; widen its autoscaling range, add slots, or check the policy's weights",
-        ),
-        LeftOut::Silent => ("silent", "it has no open poll; check that it runs and has a free slot"),
-        _ => ("other", "upgrade this command to see why"),
+        LeftOut::Capped => Explanation {
+            label: "capped",
+            remedy: "the policy gave it weight 0; widen its autoscaling range, add slots, or check the policy's weights",
+        },
+        LeftOut::Silent => Explanation {
+            label: "silent",
+            remedy: "it has no open poll; check that it runs and has a free slot",
+        },
+        _ => Explanation { label: "other", remedy: "upgrade this command to see why" },
     }
 }

@@ -1,4 +1,4 @@
-//! `evenkeel matcher`.
+//! `evenkeel matcher` shows the embedded matcher, and switches its fairness.
 
 use evenkeel::matcher::MatcherStatus;
 use evenkeel_server::admin::MatcherChange;
@@ -8,17 +8,26 @@ use crate::support::client::Client;
 use crate::support::output::{Output, table};
 
 pub(crate) fn run(command: Matcher, out: Output) -> anyhow::Result<()> {
-    let (status, note): (MatcherStatus, _) = match command {
-        Matcher::Status(server) => (Client::connect(server)?.get("/v1/matcher")?, ""),
-        Matcher::Fairness { is_on, server } => (
-            Client::connect(server)?.post("/v1/matcher", &MatcherChange { fairness: is_on })?,
-            "This lasts until a restart. To keep it, set `matcher.fairness`.",
-        ),
-    };
-    out.result(&status, |MatcherStatus { fairness, queues, partitions, draining, backlog, .. }| {
-        let fairness = if *fairness { "on" } else { "off" }.into();
-        let row =
-            [fairness, queues.to_string(), partitions.to_string(), draining.to_string(), backlog.to_string()];
-        table(["FAIRNESS", "QUEUES", "PARTITIONS", "MIGRATING", "BACKLOG"], [row]) + note
-    })
+    match command {
+        Matcher::Status(server) => {
+            let status = Client::connect(server)?.get("/v1/matcher")?;
+            out.result(&status, show)
+        }
+        Matcher::Fairness { is_on, server } => {
+            let status = Client::connect(server)?.post("/v1/matcher", &MatcherChange { fairness: is_on })?;
+            let note = "This lasts until a restart. To keep it, set `matcher.fairness`.";
+            out.result(&status, |status| show(status) + note)
+        }
+    }
+}
+
+fn show(status: &MatcherStatus) -> String {
+    let row = [
+        if status.fairness { "on" } else { "off" }.into(),
+        status.queues.to_string(),
+        status.partitions.to_string(),
+        status.draining.to_string(),
+        status.backlog.to_string(),
+    ];
+    table(["FAIRNESS", "QUEUES", "PARTITIONS", "MIGRATING", "BACKLOG"], [row])
 }

@@ -1,4 +1,4 @@
-//! `evenkeel replication`.
+//! `evenkeel replication` shows a host's streams and their lanes.
 
 use evenkeel::replication::{HeldBy, Lane, LaneStatus, StreamStatus, sender};
 use evenkeel_server::admin::ReplicationStatus;
@@ -7,90 +7,108 @@ use crate::args::Replication;
 use crate::support::client::Client;
 use crate::support::output::{Output, printable, table};
 
-pub(crate) fn run(Replication::Status(server): Replication, out: Output) -> anyhow::Result<()> {
-    out.result(&Client::connect(server)?.get("/v1/replication")?, |ReplicationStatus { receiving, sending }| {
-        let streams: Vec<_> = receiving.iter().map(show_receiving).chain(sending.iter().map(show_sending)).collect();
-        match &streams[..] {
-            [] => "This host has no replication; start it with --replicate-from, or set `replication.receivers`.".into(),
-            _ => streams.join("\n"),
-        }
-    })
+pub(crate) fn run(command: Replication, out: Output) -> anyhow::Result<()> {
+    let Replication::Status(server) = command;
+    let status = Client::connect(server)?.get("/v1/replication")?;
+    out.result(&status, show)
+}
+
+fn show(status: &ReplicationStatus) -> String {
+    let mut streams: Vec<_> = status.receiving.iter().map(show_receiving).collect();
+    streams.extend(status.sending.iter().map(show_sending));
+
+    if streams.is_empty() {
+        return "This host has no replication; start it with --replicate-from, or set `replication.receivers`.".into();
+    }
+    streams.join("\n")
 }
 
 fn show_receiving(stream: &StreamStatus) -> String {
-    let state = state(
-        stream.connected.then_some(if stream.tiered { "tiered" } else { "single-stack" }),
-        &stream.last_error,
-    );
+    let mode = if stream.tiered { "tiered" } else { "single-stack" };
+    let state = if stream.connected { mode.into() } else { show_disconnected(stream.last_error.as_deref()) };
     let StreamStatus { id, applied, dead_letters, .. } = stream;
     let mut notes = vec![format!("Receiving {id}: {state}; {applied} applied, {dead_letters} set aside")];
+
     let throttled: Vec<_> =
         stream.throttled.iter().map(|listed| listed.name.as_deref().unwrap_or(&listed.id)).collect();
-    notes.extend((!throttled.is_empty()).then(|| format!("Throttled: {}", throttled.join(", "))));
-    notes.extend(stream.held_by.as_ref().map(show_hold));
-    let row = |LaneStatus { lane, namespace, acked, pending, lag_ms, paused, retiring, .. }: &LaneStatus| {
-        let flow = paused.map_or(if *retiring { "retiring" } else { "open" }.into(), |cause| {
-            format!("paused: {}", cause.as_str())
-        });
-        [
-            name(lane, namespace.as_deref()),
-            acked.to_string(),
-            pending.to_string(),
-            format!("{lag_ms} ms"),
-            flow,
-        ]
-    };
-    section(&notes, ["LANE", "ACKED", "BACKLOG", "LAG", "FLOW"], stream.lanes.iter().map(row).collect())
+    if !throttled.is_empty() {
+        notes.push(format!("Throttled: {}", throttled.join(", ")));
+    }
+    if let Some(held_by) = &stream.held_by {
+        notes.push(show_hold(held_by));
+    }
+
+    let rows = stream.lanes.iter().map(receiving_row).collect();
+    section(&notes, ["LANE", "ACKED", "BACKLOG", "LAG", "FLOW"], rows)
 }
 
-fn show_hold(HeldBy { task, namespace_id, namespace, failures, last_error, .. }: &HeldBy) -> String {
-    let why = last_error
-        .as_ref()
-        .map_or("is not yet applied".into(), |error| format!("has {failures} failures, the last: {error}"));
-    format!("The ack waits for task {task} of {}, which {why}", namespace.as_ref().unwrap_or(namespace_id))
+fn receiving_row(status: &LaneStatus) -> [String; 5] {
+    let flow = match status.paused {
+        Some(cause) => format!("paused: {}", cause.as_str()),
+        None if status.retiring => "retiring".into(),
+        None => "open".into(),
+    };
+    [
+        lane_name(&status.lane, status.namespace.as_deref()),
+        status.acked.to_string(),
+        status.pending.to_string(),
+        format!("{} ms", status.lag_ms),
+        flow,
+    ]
+}
+
+fn show_hold(held_by: &HeldBy) -> String {
+    let HeldBy { task, namespace_id, namespace, failures, last_error, .. } = held_by;
+    let namespace = namespace.as_ref().unwrap_or(namespace_id);
+    let why = match last_error {
+        Some(error) => format!("has {failures} failures, the last: {error}"),
+        None => "is not yet applied".into(),
+    };
+    format!("The ack waits for task {task} of {namespace}, which {why}")
 }
 
 fn show_sending(stream: &sender::StreamStatus) -> String {
-    let state = state(
-        stream.connected.then_some(if stream.isolation { "with lanes" } else { "no lanes" }),
-        &stream.last_error,
-    );
-    let ready =
-        stream.ready_through.map(|id| format!("; ready for failover through task {id}")).unwrap_or_default();
-    let row = |sender::LaneStatus { lane, sent, acked, behind, lag_ms, state, .. }: &sender::LaneStatus| {
-        [
-            name(lane, None),
-            acked.to_string(),
-            sent.to_string(),
-            behind.to_string(),
-            format!("{lag_ms} ms"),
-            state.as_str().into(),
-        ]
-    };
-    section(
-        &[format!("Sending {}: {state}{ready}", stream.id)],
-        ["LANE", "ACKED", "SENT", "IDS BEHIND", "LAG", "FLOW"],
-        stream.lanes.iter().map(row).collect(),
-    )
+    let mode = if stream.isolation { "with lanes" } else { "no lanes" };
+    let state = if stream.connected { mode.into() } else { show_disconnected(stream.last_error.as_deref()) };
+    let mut note = format!("Sending {}: {state}", stream.id);
+    if let Some(task) = stream.ready_through {
+        note += &format!("; ready for failover through task {task}");
+    }
+
+    let rows = stream.lanes.iter().map(sending_row).collect();
+    section(&[note], ["LANE", "ACKED", "SENT", "IDS BEHIND", "LAG", "FLOW"], rows)
 }
 
-fn state(mode: Option<&str>, last_error: &Option<String>) -> String {
-    match (mode, last_error) {
-        (Some(mode), _) => mode.into(),
-        (None, Some(error)) => format!("not connected ({error})"),
-        (None, None) => "not connected".into(),
+fn sending_row(status: &sender::LaneStatus) -> [String; 6] {
+    [
+        lane_name(&status.lane, None),
+        status.acked.to_string(),
+        status.sent.to_string(),
+        status.behind.to_string(),
+        format!("{} ms", status.lag_ms),
+        status.state.as_str().into(),
+    ]
+}
+
+fn show_disconnected(last_error: Option<&str>) -> String {
+    match last_error {
+        Some(error) => format!("not connected ({error})"),
+        None => "not connected".into(),
     }
 }
 
-fn name(lane: &Lane, namespace: Option<&str>) -> String {
-    namespace.or(lane.namespace_id()).map_or(lane.kind().into(), |namespace| format!("isolated: {namespace}"))
+fn lane_name(lane: &Lane, namespace: Option<&str>) -> String {
+    match namespace.or(lane.namespace_id()) {
+        Some(namespace) => format!("isolated: {namespace}"),
+        None => lane.kind().into(),
+    }
 }
 
+/// Lays out a stream's notes, with the table of its lanes indented below them.
 fn section<const N: usize>(notes: &[String], header: [&str; N], rows: Vec<[String; N]>) -> String {
-    let lanes = if rows.is_empty() { String::new() } else { table(header, rows) };
-    notes
-        .iter()
-        .map(|note| printable(note) + "\n")
-        .chain(lanes.lines().map(|line| format!("  {line}\n")))
-        .collect()
+    let mut text: String = notes.iter().map(|note| printable(note) + "\n").collect();
+    if !rows.is_empty() {
+        text.extend(table(header, rows).lines().map(|line| format!("  {line}\n")));
+    }
+    text
 }

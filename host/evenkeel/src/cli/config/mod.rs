@@ -17,10 +17,10 @@ use crate::support::text_file;
 pub(crate) use plan::Plan;
 use policies::{Access, Log, Policies};
 use replication::Replication;
-pub(crate) use replication::Resolved as ReplicationPlan;
+pub(crate) use replication::ReplicationPlan;
 use sections::{Activities, Fleet, Gateway, Listener, Matcher};
 
-/// With two underscores, as Kubernetes sets `EVENKEEL_PORT` and the like for a Service of that name.
+/// The prefix has two underscores, as Kubernetes sets `EVENKEEL_PORT` and the like for a Service of that name.
 const VARIABLE_PREFIX: &str = "EVENKEEL__";
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,27 +45,35 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// Reads the file, and lays the environment and then `--set` over it.
     pub(crate) fn load(args: &Settings) -> anyhow::Result<Self> {
-        let (mut config, mut table) = (Self::default(), Table::new());
+        let mut config = Self::default();
+        let mut table = Table::new();
         if let Some(path) = &args.config {
             let text = text_file::read(path)?;
-            // Read as a `Config` first, so that an error has its line.
+            // The text is read as a `Config` first, so that an error has its line.
             config = toml::from_str(&text).with_context(|| format!("in {}", path.display()))?;
             table = text.parse()?;
         }
-        for (name, value) in BTreeMap::from_iter(std::env::vars_os()) {
-            if let Some(key) = name.to_str().and_then(|name| name.strip_prefix(VARIABLE_PREFIX)) {
-                let assignment = format!("{}={}", key.to_lowercase().replace("__", "."), value.display());
-                config = assign(&mut table, &assignment)
-                    .with_context(|| format!("in the variable {}", name.display()))?;
-            }
+
+        let sorted_variables = BTreeMap::from_iter(std::env::vars_os());
+        for (name, value) in sorted_variables {
+            let Some(key) = name.to_str().and_then(|name| name.strip_prefix(VARIABLE_PREFIX)) else {
+                continue;
+            };
+            let key = key.to_lowercase().replace("__", ".");
+            let assignment = format!("{key}={}", value.display());
+            config = assign(&mut table, &assignment)
+                .with_context(|| format!("in the variable {}", name.display()))?;
         }
+
         for assignment in &args.set {
             config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
         }
         Ok(config)
     }
 
+    /// Loads the settings, and lays the flags of `serve` over them.
     pub(crate) fn for_serve(args: Serve) -> anyhow::Result<Self> {
         let mut config = Self::load(&args.settings)?;
         config.policies.follow = args.follow.or(config.policies.follow);
@@ -82,7 +90,7 @@ impl Config {
     }
 }
 
-/// A list, or one text with commas.
+/// Reads addresses from a list, or from one text with commas.
 fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(text) => Ok(text.split(',').map(String::from).collect()),
@@ -92,19 +100,22 @@ fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, 
     }
 }
 
+/// Applies one `KEY=VALUE` to the table, and returns the settings that the table then holds.
 fn assign(table: &mut Table, assignment: &str) -> anyhow::Result<Config> {
     let (key, value) = assignment.split_once('=').context("write it as KEY=VALUE")?;
-    let mut path: Vec<_> = key.trim().split('.').collect();
-    let name = path.pop().unwrap_or_default();
-    let section = path.into_iter().try_fold(&mut *table, |section, name| {
-        section
-            .entry(name)
-            .or_insert(Table::new().into())
-            .as_table_mut()
-            .with_context(|| format!("`{name}` has no keys"))
-    })?;
-    // A value needs no quotes in a shell.
-    section.insert(name.into(), value.trim().parse().unwrap_or_else(|_| Value::from(value.trim())));
+    let mut section_names: Vec<_> = key.trim().split('.').collect();
+    let last_name = section_names.pop().unwrap_or_default();
+
+    let mut section = &mut *table;
+    for name in section_names {
+        let entry = section.entry(name).or_insert(Table::new().into());
+        section = entry.as_table_mut().with_context(|| format!("`{name}` has no keys"))?;
+    }
+
+    // What is not TOML is taken as a string, so that a value needs no quotes in a shell.
+    let value = value.trim();
+    section.insert(last_name.into(), value.parse().unwrap_or_else(|_| Value::from(value)));
+
     table.clone().try_into().map_err(|error: toml::de::Error| anyhow!("{}", error.message()))
 }
 

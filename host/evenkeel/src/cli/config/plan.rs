@@ -1,5 +1,6 @@
-//! The settings as a whole.
+//! Turns the settings into the library's options, and checks them as a whole.
 
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
@@ -31,21 +32,24 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn of(config: Config) -> anyhow::Result<Self> {
-        let (data_dir, mut admin_options) =
-            (data_dir::or_default(config.data_dir)?, config.access.resolve()?);
-        (admin_options.audit_log, admin_options.follows) = (
-            Some(data_dir.join("audit.log")),
-            config.policies.follow.as_ref().map(|path| path.display().to_string()),
-        );
+        let data_dir = data_dir::or_default(config.data_dir)?;
+
+        let mut admin_options = config.access.resolve()?;
+        admin_options.audit_log = Some(data_dir.join("audit.log"));
+        admin_options.follows = config.policies.follow.as_ref().map(|path| path.display().to_string());
+
         let (mut engine, follower) = config.policies.resolve()?;
         engine.cache = Some(data_dir.join("compiled"));
+
+        let listener = config.listener.resolve()?;
+        let is_gateway = !config.upstream.is_empty();
+        let gateway = if is_gateway { Some(config.gateway.resolve(config.upstream)?) } else { None };
+
         let plan = Self {
             listen: config.listen.unwrap_or(DEFAULT_LISTEN.into()),
             admin: config.admin.unwrap_or(DEFAULT_ADMIN.into()),
-            listener: config.listener.resolve()?,
-            gateway: (!config.upstream.is_empty())
-                .then(|| config.gateway.resolve(config.upstream))
-                .transpose()?,
+            listener,
+            gateway,
             fleets: config.fleet.resolve(config.observe),
             matcher: config.matcher.resolve(),
             activities: config.activities.resolve(data_dir.join("activities.db")),
@@ -56,36 +60,51 @@ impl Plan {
             engine,
             follower,
         };
-        plan.check().map(|()| plan)
+        plan.check()?;
+        Ok(plan)
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        for address in [&self.listen, &self.admin] {
-            let is_address = address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-            ensure!(is_address, "`{address}` is not an address; write it as HOST:PORT");
-        }
-        let ReplicationPlan { receiver, sender, options, .. } = &self.replication;
+        check_address(&self.listen)?;
+        check_address(&self.admin)?;
         self.matcher.check().map_err(|problem| anyhow!(problem))?;
         self.activities.check()?;
         self.listener.check()?;
         self.admin_options.check(&self.admin)?;
-        if let Some(gateway) = &self.gateway {
-            let mut addresses = std::net::ToSocketAddrs::to_socket_addrs(&self.listen)
-                .with_context(|| format!("cannot resolve `{}`", self.listen))?;
-            addresses.try_for_each(|address| gateway.check(address, &self.listener))?;
+        self.check_gateway()?;
+        self.check_replication()
+    }
+
+    fn check_gateway(&self) -> anyhow::Result<()> {
+        let Some(gateway) = &self.gateway else { return Ok(()) };
+
+        let addresses =
+            self.listen.to_socket_addrs().with_context(|| format!("cannot resolve `{}`", self.listen))?;
+        for address in addresses {
+            gateway.check(address, &self.listener)?;
         }
-        sender
-            .iter()
-            .try_for_each(|sender| sender.check(receiver.shards))
-            .map_err(|problem| anyhow!(problem))?;
+        Ok(())
+    }
+
+    fn check_replication(&self) -> anyhow::Result<()> {
+        let ReplicationPlan { receiver, sender, options, .. } = &self.replication;
+        if let Some(sender) = sender {
+            sender.check(receiver.shards).map_err(|problem| anyhow!(problem))?;
+        }
+
         let mut receiver = receiver.clone();
         match &self.replicate_from {
             Some(source) => options.check(source)?,
-            // With no source, its id may be anything.
-            None => receiver.source_cluster_id = receiver.cluster_id % 2 + 1,
+            // With no source its id may be anything, so the check gets one that differs from this cluster's.
+            None => receiver.source_cluster_id = if receiver.cluster_id == 1 { 2 } else { 1 },
         }
         receiver.check().map_err(|problem| anyhow!(problem))
     }
+}
+
+fn check_address(address: &str) -> anyhow::Result<()> {
+    let is_address =
+        address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    ensure!(is_address, "`{address}` is not an address; write it as HOST:PORT");
+    Ok(())
 }

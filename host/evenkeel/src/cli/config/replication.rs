@@ -41,31 +41,38 @@ pub(crate) struct Replication {
     isolation: Option<bool>,
 }
 
-pub(crate) struct Resolved {
+/// The section in the library's terms.
+pub(crate) struct ReplicationPlan {
     pub(crate) receiver: replication::Config,
-    /// `None` with no receivers.
+    /// There is a sender only if the settings list receivers for it.
     pub(crate) sender: Option<sender::Config>,
     pub(crate) options: ReplicationOptions,
     pub(crate) journal_retention: Option<Duration>,
 }
 
 impl Replication {
-    pub(crate) fn resolve(self) -> anyhow::Result<Resolved> {
-        let (mut receiver, mut sender, mut options) =
-            (replication::Config::default(), sender::Config::default(), ReplicationOptions::default());
+    pub(crate) fn resolve(self) -> anyhow::Result<ReplicationPlan> {
+        let mut receiver = replication::Config::default();
         overlay!(self => receiver: cluster_id, source_cluster_id, shards, tick, liveness_timeout, max_lanes);
         overlay!(self => receiver: max_pending_tasks, max_pending_bytes, max_attempts, high_concurrency, low_concurrency);
         receiver.max_lifetime = self.max_lifetime.filter(|lifetime| !lifetime.is_zero());
-        (receiver.source_shards, receiver.protected) = (self.source_shards, self.protected);
+        receiver.source_shards = self.source_shards;
+        receiver.protected = self.protected;
         receiver.names = Arc::new(self.namespace_names);
 
+        let mut sender = sender::Config::default();
         overlay!(self => sender: isolation);
-        (sender.cluster_id, sender.max_lanes, sender.receivers) =
-            (receiver.cluster_id, receiver.max_lanes as usize, self.receivers);
+        sender.cluster_id = receiver.cluster_id;
+        sender.max_lanes = receiver.max_lanes as usize;
+        sender.receivers = self.receivers;
 
+        let mut options = ReplicationOptions::default();
         overlay!(self => options: cluster_name, failover_version_increment);
-        options.tls = self.tls.map(|tls| tls.resolve("replication.tls")).transpose()?.flatten();
-        Ok(Resolved {
+        if let Some(tls) = self.tls {
+            options.tls = tls.resolve("replication.tls")?;
+        }
+
+        Ok(ReplicationPlan {
             receiver,
             sender: (!sender.receivers.is_empty()).then_some(sender),
             options,

@@ -9,6 +9,14 @@ use evenkeel::policy::Pattern;
 use evenkeel::{ActivityConfig, GatewayConfig, Identity, ListenerOptions, matcher};
 use serde::Deserialize;
 
+/// Copies the settings that were given over a library's defaults.
+macro_rules! overlay {
+    ($from:ident => $onto:ident: $($field:ident),+) => {
+        $(if let Some(value) = $from.$field { $onto.$field = value; })+
+    };
+}
+pub(super) use overlay;
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Matcher {
@@ -25,21 +33,14 @@ pub(crate) struct Matcher {
     max_queues: Option<usize>,
 }
 
-/// Copies the settings that were given over a library's defaults.
-macro_rules! overlay {
-    ($from:ident => $onto:ident: $($field:ident),+) => {
-        $(if let Some(value) = $from.$field { $onto.$field = value; })+
-    };
-}
-pub(super) use overlay;
-
 impl Matcher {
     pub(crate) fn resolve(self) -> matcher::Config {
         let mut config = matcher::Config::default();
         overlay!(self => config: partitions, fairness, long_poll_timeout, idle_timeout, max_polls, max_queues);
         config.write_partitions = self.write_partitions;
-        config.config_poll_timeout =
-            self.config_poll_timeout.unwrap_or(config.config_poll_timeout.min(config.idle_timeout));
+
+        let default_poll_timeout = config.config_poll_timeout.min(config.idle_timeout);
+        config.config_poll_timeout = self.config_poll_timeout.unwrap_or(default_poll_timeout);
         config
     }
 }
@@ -113,8 +114,10 @@ impl ListenerTls {
         let (Some(cert), Some(key)) = (self.cert, self.key) else {
             bail!("`{section}` needs both `cert` and `key`")
         };
+
         let mut tls = evenkeel::ListenerTls::new(Identity { cert, key });
-        (tls.client_ca, tls.allowed_subjects) = (self.client_ca, self.allowed_subjects);
+        tls.client_ca = self.client_ca;
+        tls.allowed_subjects = self.allowed_subjects;
         Ok(tls)
     }
 }
@@ -152,18 +155,27 @@ impl Gateway {
         let mut config = GatewayConfig::new(upstream);
         overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
         overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout);
-        config.drain_delay = self.drain_delay.unwrap_or(config.drain_delay.min(config.drain_timeout));
-        config.tls = self.tls.map(|tls| tls.resolve("gateway.tls")).transpose()?.flatten();
+
+        let default_drain_delay = config.drain_delay.min(config.drain_timeout);
+        config.drain_delay = self.drain_delay.unwrap_or(default_drain_delay);
+
+        if let Some(tls) = self.tls {
+            config.tls = tls.resolve("gateway.tls")?;
+        }
         Ok(config)
     }
 }
 
 impl UpstreamTls {
     pub(super) fn resolve(self, section: &str) -> anyhow::Result<Option<evenkeel::UpstreamTls>> {
+        if self.enabled == Some(false) {
+            return Ok(None);
+        }
+
         let mut tls = evenkeel::UpstreamTls::default();
-        (tls.ca, tls.server_name) = (self.ca, self.server_name);
+        tls.ca = self.ca;
+        tls.server_name = self.server_name;
         tls.identity = match (self.cert, self.key) {
-            _ if self.enabled == Some(false) => return Ok(None),
             (Some(cert), Some(key)) => Some(Identity { cert, key }),
             (None, None) => None,
             _ => bail!("`{section}` needs both `cert` and `key`, or neither"),

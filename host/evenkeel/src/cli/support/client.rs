@@ -20,7 +20,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_RESPONSE_BYTES: u64 = 256 << 20;
 const TOKEN_REMEDY: &str = "set EVENKEEL_TOKEN, or for a host on this machine, give its --data-dir";
 
-type Answer = Result<Response<Body>, ureq::Error>;
+type CallResult = Result<Response<Body>, ureq::Error>;
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -37,16 +37,20 @@ impl Client {
         } else {
             format!("{scheme}://{address}")
         };
-        let config = Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
-        let config = config.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(Some(CALL_TIMEOUT));
-        let config = if base.to_lowercase().starts_with("https:") {
-            config.tls_config(http::tls(ca)?)
-        } else {
-            config
-        };
+
+        let mut config = Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(CALL_TIMEOUT));
+        if base.to_lowercase().starts_with("https:") {
+            config = config.tls_config(http::tls(ca)?);
+        }
         Ok(Self { agent: config.build().into(), base, token })
     }
 
+    /// Makes a client from the flags, with the token from the environment or from a data directory.
     pub(crate) fn connect(server: Server) -> anyhow::Result<Self> {
         let mut client =
             Self::new(&server.admin, data_dir::token_from_environment(), server.admin_ca.as_deref())?;
@@ -54,10 +58,12 @@ impl Client {
             .base
             .parse()
             .map_err(|_| anyhow!("`{}` is not an address; write it as HOST:PORT", server.admin))?;
+
         // The default directory's token is not sent to another machine unasked.
-        if client.token.is_none() && (server.data_dir.is_some() || uri.host().is_some_and(is_local)) {
-            client.token =
-                data_dir::stored_token(&data_dir::or_default(server.data_dir)?.join(data_dir::ADMIN_TOKEN))?;
+        let may_use_stored_token = server.data_dir.is_some() || uri.host().is_some_and(is_local);
+        if client.token.is_none() && may_use_stored_token {
+            let directory = data_dir::or_default(server.data_dir)?;
+            client.token = data_dir::stored_token(&directory.join(data_dir::ADMIN_TOKEN))?;
         }
         Ok(client)
     }
@@ -71,30 +77,33 @@ impl Client {
         path: &str,
         pairs: impl IntoIterator<Item = (&'a str, String)>,
     ) -> anyhow::Result<T> {
-        self.parse(self.authorized(self.agent.get(format!("{}{path}", self.base))).query_pairs(pairs).call())
+        let request = self.authorized(self.agent.get(self.url(path))).query_pairs(pairs);
+        self.parse(request.call())
     }
 
     pub(crate) fn download(&self, path: &str) -> anyhow::Result<Vec<u8>> {
-        read(self.accept(self.authorized(self.agent.get(format!("{}{path}", self.base))).call())?)
+        let request = self.authorized(self.agent.get(self.url(path)));
+        read(self.accept(request.call())?)
     }
 
     pub(crate) fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
         self.parse(self.send(path, body, CALL_TIMEOUT))
     }
 
-    /// For a response that takes this long to come.
+    /// Posts a request whose response goes on for `length`, and returns a reader of that response.
     pub(crate) fn stream(
         &self,
         path: &str,
         body: &impl Serialize,
         length: Duration,
     ) -> anyhow::Result<BodyReader<'static>> {
-        Ok(self.accept(self.send(path, body, CALL_TIMEOUT.saturating_add(length)))?.into_reader())
+        let answer = self.send(path, body, CALL_TIMEOUT.saturating_add(length));
+        Ok(self.accept(answer)?.into_reader())
     }
 
-    fn send(&self, path: &str, body: &impl Serialize, timeout: Duration) -> Answer {
+    fn send(&self, path: &str, body: &impl Serialize, timeout: Duration) -> CallResult {
         // A refusal that comes while a large body is on its way would show as a broken pipe.
-        let request = self.agent.post(format!("{}{path}", self.base)).header("expect", "100-continue");
+        let request = self.agent.post(self.url(path)).header("expect", "100-continue");
         let body = serde_json::to_vec(body).map_err(std::io::Error::other)?;
         self.authorized(request)
             .config()
@@ -104,6 +113,10 @@ impl Client {
             .send(body)
     }
 
+    fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.base)
+    }
+
     fn authorized<B>(&self, request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
         match &self.token {
             Some(token) => request.header("authorization", format!("Bearer {token}")),
@@ -111,22 +124,27 @@ impl Client {
         }
     }
 
-    fn parse<T: DeserializeOwned>(&self, answer: Answer) -> anyhow::Result<T> {
-        serde_json::from_slice(&read(self.accept(answer)?)?)
+    fn parse<T: DeserializeOwned>(&self, answer: CallResult) -> anyhow::Result<T> {
+        let body = read(self.accept(answer)?)?;
+        serde_json::from_slice(&body)
             .with_context(|| format!("{} does not answer as Evenkeel does; check --admin", self.base))
     }
 
-    fn accept(&self, answer: Answer) -> anyhow::Result<Body> {
+    /// Returns the body of a success, and turns anything else into an error that says what to do.
+    fn accept(&self, answer: CallResult) -> anyhow::Result<Body> {
         let base = &self.base;
         let response = answer.map_err(|error| {
             anyhow!("cannot reach {base} ({error}); start `evenkeel serve`, or check --admin (with TLS it starts with https://) and --admin-ca")
         })?;
-        let (status, body) = (response.status(), response.into_body());
+
+        let status = response.status();
+        let body = response.into_body();
         if status.is_success() {
             return Ok(body);
         }
-        let stranger = |_| anyhow!("{base} answered {status}, and not as Evenkeel does; check --admin");
-        let ErrorBody { error } = serde_json::from_slice(&read(body)?).map_err(stranger)?;
+
+        let not_evenkeel = |_| anyhow!("{base} answered {status}, and not as Evenkeel does; check --admin");
+        let ErrorBody { error } = serde_json::from_slice(&read(body)?).map_err(not_evenkeel)?;
         match status {
             StatusCode::UNAUTHORIZED if self.token.is_none() => {
                 bail!("{base} needs the admin token; {TOKEN_REMEDY}")

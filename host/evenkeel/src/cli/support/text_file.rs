@@ -1,7 +1,7 @@
-//! Reading files as people save them, and writing them.
+//! Reads files as people save them, and replaces files in one step.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
@@ -17,7 +17,7 @@ pub(crate) fn read_at_most(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>>
     Ok(bytes)
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark, as Notepad and PowerShell write it.
+/// Reads UTF-8, or UTF-16 with a byte-order mark, as Notepad and PowerShell write it. Lines end in `\n`.
 pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     let bytes = read_at_most(path, MAX_TEXT_BYTES)?;
     ensure!(
@@ -25,47 +25,59 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
         "{} is over the limit of 1 MiB; check that it is the right file",
         path.display()
     );
+
     let text =
         decode(&bytes).ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// As text if it is PEM, and otherwise as it is.
+/// Reads a key as text if it is PEM, and otherwise byte for byte.
 pub(crate) fn read_key(path: &Path) -> anyhow::Result<Vec<u8>> {
-    read(path)
-        .ok()
-        .filter(|text| text.contains("-----BEGIN"))
-        .map_or_else(|| read_at_most(path, MAX_TEXT_BYTES), |pem| Ok(pem.into()))
+    match read(path) {
+        Ok(text) if text.contains("-----BEGIN") => Ok(text.into()),
+        _ => read_at_most(path, MAX_TEXT_BYTES),
+    }
 }
 
 /// Writes a file so that nobody, such as a host that follows it, sees half of it.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
-    let partial = path.with_added_extension("partial");
-    let written = if path.is_file() || !path.exists() {
-        fs::write(&partial, content).and_then(|()| fs::rename(&partial, path))
-    } else {
-        fs::write(path, content)
-    };
+    // A device or a pipe, such as `/dev/stdout`, must be written to and not replaced.
+    let is_special = path.exists() && !path.is_file();
+    let written = if is_special { fs::write(path, content) } else { write_and_persist(path, content) };
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
+fn write_and_persist(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    // The file is created as any other is. By default only its owner could read it.
+    let mut file = tempfile::Builder::new().make_in(directory, |partial| File::create_new(partial))?;
+    file.write_all(content)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Refuses bytes that do not decode, and text with a NUL, which no file of ours holds.
 fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (units, []) => char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>().ok(),
-        _ => None,
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            String::from_utf8(rest.into()).ok().filter(|text| !text.contains('\0'))
-        }
-    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed && !text.contains('\0')).then(|| text.into_owned())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::decode;
+    use super::*;
+
+    #[test]
+    fn a_replaced_file_has_the_usual_permissions_and_nothing_is_left_beside_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("policy.wasm");
+        fs::write(&path, "old").unwrap();
+        let usual = fs::metadata(&path).unwrap().permissions();
+
+        replace(&path, b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(fs::metadata(&path).unwrap().permissions(), usual);
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
 
     #[test]
     fn marks_are_dropped_and_other_encodings_refused() {

@@ -55,27 +55,32 @@ impl Worker {
         }
     }
 
-    pub(super) async fn run(mut self, frontend: Frontend, delay: Duration) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self, mut frontend: Frontend, delay: Duration) -> anyhow::Result<()> {
         sleep(delay).await;
-        let (mut polls, mut heartbeats) = (FuturesUnordered::new(), interval(HEARTBEAT_EVERY));
+
+        let mut polls = FuturesUnordered::new();
+        let mut heartbeats = interval(HEARTBEAT_EVERY);
         loop {
             while let Some(request) = self.next_poll() {
                 polls.push(poll_and_work(frontend.clone(), request));
             }
             tokio::select! {
                 Some(task) = polls.next() => self.handle_response(&task?),
-                _ = heartbeats.tick() => drop(frontend.clone().record_worker_heartbeat(self.heartbeat()).await?),
+                _ = heartbeats.tick() => {
+                    frontend.record_worker_heartbeat(self.heartbeat()).await?;
+                }
             }
         }
     }
 
     /// Each poll is built anew, so that it carries the target of its moment.
     fn next_poll(&mut self) -> Option<Request<PollRequest>> {
-        let pool = self
-            .pools
-            .get_mut(&PoolKind::Activity)
-            .filter(|pool| pool.open_polls < pool.autoscaler.target())?;
+        let pool = self.pools.get_mut(&PoolKind::Activity)?;
+        if pool.open_polls >= pool.autoscaler.target() {
+            return None;
+        }
         pool.open_polls += 1;
+
         let mut request = Request::new(PollRequest {
             namespace: NAMESPACE.into(),
             task_queue: Some(TaskQueue { name: QUEUE.into(), ..TaskQueue::default() }),
@@ -91,6 +96,7 @@ impl Worker {
     fn handle_response(&mut self, task: &ActivityTask) {
         let Some(pool) = self.pools.get_mut(&PoolKind::Activity) else { return };
         pool.open_polls -= 1;
+
         if task.task_token.is_empty() {
             pool.autoscaler.handle_timeout();
         } else {
@@ -123,13 +129,10 @@ async fn poll_and_work(
 ) -> Result<ActivityTask, Status> {
     let task = frontend.poll_activity_task_queue(request).await?.into_inner();
     if !task.task_token.is_empty() {
-        frontend
-            .respond_activity_task_completed(CompleteRequest {
-                task_token: task.task_token.clone(),
-                result: None,
-            })
-            .await?;
+        let completion = CompleteRequest { task_token: task.task_token.clone(), result: None };
+        frontend.respond_activity_task_completed(completion).await?;
     }
+
     sleep(ROUND_TRIP).await;
     Ok(task)
 }
