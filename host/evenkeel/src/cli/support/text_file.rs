@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use encoding_rs::UTF_8;
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
@@ -56,10 +57,11 @@ fn write_and_persist(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses bytes that do not decode, and text with a NUL, which no file of ours holds.
+/// Refuses bytes that do not decode, and UTF-8 with a NUL, which is not text.
 fn decode(bytes: &[u8]) -> Option<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!is_malformed && !text.contains('\0')).then(|| text.into_owned())
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    let is_binary = encoding == UTF_8 && text.contains('\0');
+    (!is_malformed && !is_binary).then(|| text.into_owned())
 }
 
 #[cfg(test)]
@@ -77,6 +79,11 @@ mod tests {
         assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(fs::metadata(&path).unwrap().permissions(), usual);
         assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn utf_16_that_ends_in_a_nul_is_read() {
+        assert_eq!(decode(b"\xff\xfea\x00\x00\x00").as_deref(), Some("a\0"));
     }
 
     #[test]
