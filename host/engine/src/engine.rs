@@ -10,12 +10,12 @@ use evenkeel_policy::Pattern;
 use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::control::Control;
-use crate::library::Library;
 use crate::live::{LiveHook, Outlet, Routes, ShadowJob};
 use crate::recording::Recorder;
+use crate::rollout::control::Control;
+use crate::rollout::library::Library;
+use crate::rollout::store::MemoryStore;
 use crate::sandbox::{Program, Sandbox};
-use crate::store::MemoryStore;
 use crate::{
     Action, Digest, Error, Explanation, HistoryEntry, Hook, HookStatus, Options, Origin, PerHook,
     PolicyStore, Refusal, Scope, Settings, Status, Upload, Version,

@@ -15,47 +15,37 @@
 //! and tokio have enough.
 
 mod builtin;
-mod control;
 mod engine;
 mod error;
-mod exchange;
-mod health;
-mod history;
-mod inspect;
-mod library;
+mod hook;
 mod live;
 mod metrics;
+mod offline;
 mod options;
-pub mod recording;
 mod rollout;
 mod sandbox;
-mod sandboxed;
-mod scope;
 mod settings;
-pub mod signing;
-mod state;
-mod status;
-mod store;
-#[doc(hidden)]
-pub mod trial;
-mod upload;
 mod version;
 
 pub use builtin::Builtin;
 pub use engine::Engine;
 pub use error::{Error, Fault, Refusal};
-pub use exchange::{Exchange, Explanation};
-pub use history::{Change, HistoryEntry};
-pub use inspect::{InspectedHook, Inspection};
+pub use hook::exchange::{Exchange, Explanation};
+pub use offline::inspect::{InspectedHook, Inspection};
+pub use offline::recording;
+pub use offline::sandboxed::{Policy, Sandboxed};
+#[doc(hidden)]
+pub use offline::trial;
 pub use options::{Compiler, Options};
-pub use rollout::{Action, Guards, Origin, Pauser, Stage};
-pub use sandbox::{MAX_COMPONENT_BYTES, run_compiler};
-pub use sandboxed::{Policy, Sandboxed};
-pub use scope::Scope;
-pub use settings::Settings;
-pub use status::{
+pub use rollout::action::{Action, Guards, Origin, Pauser, Stage};
+pub use rollout::history::{Change, HistoryEntry};
+pub use rollout::scope::Scope;
+pub use rollout::signing;
+pub use rollout::status::{
     Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
 };
-pub use store::{DirectoryStore, MemoryStore, PolicyStore};
-pub use upload::Upload;
+pub use rollout::store::{DirectoryStore, MemoryStore, PolicyStore};
+pub use rollout::upload::Upload;
+pub use sandbox::{MAX_COMPONENT_BYTES, run_compiler};
+pub use settings::Settings;
 pub use version::{Budgets, Digest, Hook, PerHook, Version};

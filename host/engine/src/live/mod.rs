@@ -2,12 +2,13 @@
 //!
 //! A change publishes new [`Routes`] in one step. Calls in flight finish on the old ones.
 
-mod outlet;
+mod bound_hook;
+mod configured_policy;
+mod health;
+mod live_version;
+mod lossy_channel;
 mod route;
-mod runnable;
-mod running;
 mod shadow;
-mod subject;
 mod vitals;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,16 +25,16 @@ use evenkeel_policy::poller::Names;
 use evenkeel_policy::throttle::StreamId;
 use parking_lot::Mutex;
 
+use crate::rollout::state::Candidate;
 use crate::sandbox::Instance;
-use crate::state::Candidate;
 use crate::{Exchange, Fault, Scope};
-pub(crate) use outlet::{Inlet, Outlet};
+pub(crate) use bound_hook::Subject;
+pub(crate) use configured_policy::Runnable;
+use configured_policy::{MAX_INSTANCES, thread_index};
+pub(crate) use live_version::Running;
+pub(crate) use lossy_channel::{Inlet, Outlet};
 use route::Key;
-pub(crate) use runnable::Runnable;
-use runnable::{MAX_INSTANCES, thread_index};
-pub(crate) use running::Running;
 pub(crate) use shadow::Job as ShadowJob;
-pub(crate) use subject::Subject;
 
 #[derive(Clone)]
 pub(crate) struct Routes {

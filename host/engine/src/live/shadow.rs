@@ -10,10 +10,10 @@ use evenkeel_policy::poller::{MAX_WEIGHT, Names};
 use parking_lot::Mutex;
 
 use super::Running;
-use super::runnable::thread_index;
+use super::configured_policy::thread_index;
 use crate::Exchange;
+use crate::rollout::state::push_bounded;
 use crate::sandbox::Instance;
-use crate::state::push_bounded;
 
 const MAX_SAMPLES: usize = 10;
 /// A pool with no task for this long may have left. The fleet view bounds how many come meanwhile.

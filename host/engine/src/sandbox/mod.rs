@@ -1,15 +1,15 @@
 //! Everything that names wasmtime.
 
+mod bindings;
 mod cache;
 mod child;
 mod guest;
 mod instance;
 mod interface;
-mod poller;
-mod throttle;
 
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
+use bindings::{poller, throttle};
 use cache::Cache;
 pub use child::run_compiler;
 use guest::Guest;
@@ -20,10 +20,6 @@ use crate::{Builtin, Digest, Error, Hook, Options, Refusal};
 
 /// The largest component that is compiled.
 pub const MAX_COMPONENT_BYTES: usize = 32 << 20;
-
-mod bindings {
-    wasmtime::component::bindgen!({ world: "policy", imports: { default: trappable } });
-}
 
 /// The compiler, and the imports that a policy gets.
 pub(crate) struct Sandbox {

@@ -9,9 +9,9 @@ use std::time::SystemTime;
 use crossbeam_utils::sync::Unparker;
 use evenkeel_policy::hook::MemoryEpoch;
 
-use crate::library::Library;
 use crate::live::{LiveHook, Outlet, Routes, Runnable, Running, ShadowJob};
-use crate::state::{Event, State};
+use crate::rollout::library::Library;
+use crate::rollout::state::{Event, State};
 use crate::{Action, Change, Error, HistoryEntry, Hook, Origin, PerHook, Refusal, Scope, Stage, Upload};
 
 /// By hook and version number.

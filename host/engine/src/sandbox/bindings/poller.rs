@@ -3,11 +3,11 @@
 use evenkeel_policy::hook::{PollerAnswer, PollerMemory, PollerQuestion, millis};
 use evenkeel_policy::poller::{Details, Fleet, Names, Pool, PoolKind, Verdict};
 
-use super::bindings::evenkeel::policy::host;
-use super::bindings::exports::evenkeel::policy::poller as wit;
+use super::evenkeel::policy::host;
+use super::exports::evenkeel::policy::poller as wit;
 
 #[inline]
-pub(super) fn lower(PollerQuestion { seen, memory }: &PollerQuestion) -> (wit::Observation, wit::Memory) {
+pub(crate) fn lower(PollerQuestion { seen, memory }: &PollerQuestion) -> (wit::Observation, wit::Memory) {
     let Pool { reported_target, sent_since_report, weight } = seen.pool;
     let Fleet { size, total_weight, total_target } = seen.fleet;
     let seen = wit::Observation {
@@ -19,7 +19,7 @@ pub(super) fn lower(PollerQuestion { seen, memory }: &PollerQuestion) -> (wit::O
     (seen, wit::Memory { fleet: memory.fleet.into(), pool: memory.pool.into() })
 }
 
-pub(super) fn lower_names(names: &Names) -> host::PoolNames {
+pub(crate) fn lower_names(names: &Names) -> host::PoolNames {
     let Names { namespace, queue, kind, deployment, identity } = names.clone();
     let kind = match kind {
         PoolKind::Workflow => host::PoolKind::Workflow,
@@ -30,7 +30,7 @@ pub(super) fn lower_names(names: &Names) -> host::PoolNames {
     host::PoolNames { namespace, queue, kind, deployment, identity }
 }
 
-pub(super) fn lower_details(details: Details) -> host::PoolDetails {
+pub(crate) fn lower_details(details: Details) -> host::PoolDetails {
     host::PoolDetails {
         report_age_ms: millis(details.report_age),
         open_polls: details.open_polls,
@@ -45,7 +45,7 @@ pub(super) fn lower_details(details: Details) -> host::PoolDetails {
 }
 
 #[inline]
-pub(super) fn lift(wit::Answer { verdict, weight, memory }: wit::Answer) -> PollerAnswer {
+pub(crate) fn lift(wit::Answer { verdict, weight, memory }: wit::Answer) -> PollerAnswer {
     PollerAnswer {
         verdict: match verdict {
             wit::Verdict::Forward => Verdict::Forward,

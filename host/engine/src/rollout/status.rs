@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use crate::live::{LiveHook, Routes, Running, Subject};
-use crate::state::Candidate;
+use crate::rollout::state::Candidate;
 use crate::{Guards, Hook, Pauser, Scope, Stage, Version};
 
 const MAX_SUBJECTS_NAMED: usize = 100;

@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use crate::live::Runnable;
+use crate::rollout::state::State;
 use crate::sandbox::{Program, Sandbox};
-use crate::state::State;
 use crate::{Budgets, Builtin, Digest, Error, Hook, PolicyStore, Settings, Version, signing};
 
 pub(crate) struct Library {

@@ -5,14 +5,14 @@ use evenkeel_policy::throttle::{
     MAX_NAME_BYTES, MAX_NAMESPACES, NAMESPACE_MEMORY_BYTES, Namespace, STREAM_MEMORY_BYTES, StreamId,
 };
 
-use super::bindings::exports::evenkeel::policy::throttle as wit;
+use super::exports::evenkeel::policy::throttle as wit;
 use crate::Fault;
 
 /// Every namespace listed and every memory full, with the headers of their lists.
-pub(super) const MAX_ANSWER_BYTES: usize = STREAM_MEMORY_BYTES
+pub(crate) const MAX_ANSWER_BYTES: usize = STREAM_MEMORY_BYTES
     + MAX_NAMESPACES * (MAX_NAME_BYTES + NAMESPACE_MEMORY_BYTES + 2 * size_of::<Vec<u8>>());
 
-pub(super) fn lower(ThrottleQuestion { seen, memory }: &ThrottleQuestion) -> (wit::Observation, wit::Memory) {
+pub(crate) fn lower(ThrottleQuestion { seen, memory }: &ThrottleQuestion) -> (wit::Observation, wit::Memory) {
     let StreamId { source_cluster, source_shard, local_shard } = seen.stream;
     let mut namespace_memory = memory.namespaces.clone();
     namespace_memory.resize(seen.namespaces.len(), Vec::new());
@@ -43,7 +43,7 @@ fn lower_namespace(seen: &Namespace) -> wit::Namespace {
     }
 }
 
-pub(super) fn lift(wit::Answer { listed, memory }: wit::Answer) -> Result<ThrottleAnswer, Fault> {
+pub(crate) fn lift(wit::Answer { listed, memory }: wit::Answer) -> Result<ThrottleAnswer, Fault> {
     if memory.shared.len() > STREAM_MEMORY_BYTES
         || memory.namespaces.iter().any(|bytes| bytes.len() > NAMESPACE_MEMORY_BYTES)
     {

@@ -10,8 +10,8 @@ use evenkeel_policy::hook::MemoryEpoch;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Runnable;
-use super::runnable::change_thread_index;
-use crate::health::{Health, MAX_FAULTS};
+use super::configured_policy::change_thread_index;
+use super::health::{Health, MAX_FAULTS};
 use crate::sandbox::Instance;
 use crate::{Fault, Version};
 

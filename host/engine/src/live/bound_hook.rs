@@ -14,7 +14,7 @@ use super::route::{Key, Route};
 use super::shadow::{self, Job};
 use super::vitals::{Tally, Window};
 use super::{LiveHook, Routes, Running};
-use crate::state::push_bounded;
+use crate::rollout::state::push_bounded;
 use crate::{Exchange, Explanation, Stage, Vitals};
 
 /// A decision that changes nothing is kept, and the vitals are sampled, no more often than this.

@@ -1,0 +1,3 @@
+//! What differs between hooks.
+
+pub(crate) mod exchange;
