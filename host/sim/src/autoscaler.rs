@@ -9,9 +9,9 @@ const BUSY_DEADLINE: Duration = Duration::from_secs(11);
 /// A pool's configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PollerBehavior {
-    /// Ignores every suggestion.
+    /// The pool has this many pollers, and ignores every suggestion.
     Fixed(u32),
-    /// Follows suggestions within a range.
+    /// The pool follows suggestions within a range.
     Autoscaling {
         /// The least target.
         minimum: u32,
@@ -23,19 +23,19 @@ pub enum PollerBehavior {
 }
 
 impl PollerBehavior {
-    /// The SDKs' default range of 1 to 100.
+    /// Returns autoscaling within the SDKs' default range of 1 to 100.
     pub fn starting_at(initial: u32) -> Self {
         Self::Autoscaling { minimum: 1, initial, maximum: 100 }
     }
 }
 
-/// An SDK takes a +1 only if its throughput grew by 10 % over the last 100 ms. They round differently.
+/// An SDK takes a +1 only if its throughput grew by 10 % over the last 100 ms. The SDKs round that differently.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Gate {
     /// Python, TypeScript, .NET and Ruby round down, so a flat rate under 100 tasks/s passes.
     #[default]
     Core,
-    /// Go and Java do not, so any flat rate closes the gate.
+    /// Go and Java do not round, so any flat rate closes the gate.
     GoJava,
 }
 
@@ -52,7 +52,7 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
-    /// A pool that has just started.
+    /// Makes a pool that has just started.
     pub fn new(now: Instant, behavior: PollerBehavior, gate: Gate) -> Self {
         let (PollerBehavior::Fixed(target) | PollerBehavior::Autoscaling { initial: target, .. }) = behavior;
         let period_end = now + GATE_PERIOD;
@@ -72,7 +72,7 @@ impl Autoscaler {
         self.target
     }
 
-    /// Whether it follows suggestions.
+    /// Whether the pool follows suggestions.
     pub fn is_autoscaling(&self) -> bool {
         matches!(self.behavior, PollerBehavior::Autoscaling { .. })
     }
@@ -83,14 +83,17 @@ impl Autoscaler {
         if self.is_autoscaling() && self.tasks_this_period >= 2 { BUSY_DEADLINE } else { USUAL_DEADLINE }
     }
 
-    /// A poll has brought a task.
+    /// Notes that a poll has brought a task.
     pub fn handle_task(&mut self, now: Instant, suggestion: Option<i32>) {
         self.advance(now);
         self.tasks_this_period += 1;
-        self.adjust(suggestion.filter(|&delta| delta < 0 || self.is_gate_open).unwrap_or(0));
+
+        let delta = suggestion.unwrap_or(0);
+        let is_taken = delta < 0 || self.is_gate_open;
+        self.adjust(if is_taken { delta } else { 0 });
     }
 
-    /// A poll has come back empty.
+    /// Notes that a poll has come back empty.
     pub fn handle_timeout(&mut self) {
         self.adjust(-1);
     }
@@ -101,6 +104,7 @@ impl Autoscaler {
         }
     }
 
+    /// Closes each period that has ended, and sets the gate by its throughput.
     fn advance(&mut self, now: Instant) {
         while now >= self.period_end {
             let needed_tenths = 11 * self.tasks_last_period;
@@ -118,7 +122,7 @@ impl Autoscaler {
 mod tests {
     use super::*;
 
-    /// The growth over the third period, at a flat rate with +1 on every task.
+    /// Returns the growth over the third period, at a flat rate with +1 on every task.
     fn growth(gate: Gate, tasks_per_period: u32) -> u32 {
         let start = Instant::now();
         let mut pool = Autoscaler::new(start, PollerBehavior::starting_at(1), gate);

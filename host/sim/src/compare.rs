@@ -1,19 +1,17 @@
 //! Several policies on one scenario, over the same seeds, beside stock behaviour.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use evenkeel_policy::hook::{
-    MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
-};
+use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 
+use crate::fault_counter::FaultCounter;
 use crate::figures::Measure;
+use crate::parallel::in_parallel;
 use crate::plot::Chart;
-use crate::scenario::Cast;
+use crate::scenario::Model;
 use crate::{Figure, Scenario, fleet, stream};
 
 /// A policy, ready to be asked.
@@ -21,15 +19,15 @@ use crate::{Figure, Scenario, fleet, stream};
 pub enum Policy {
     /// What stock Temporal does.
     Stock,
-    /// For a scenario with workers.
+    /// A policy for a scenario with workers.
     Poller(Arc<dyn PollerHook>),
-    /// For one with namespaces.
+    /// A policy for a scenario with namespaces.
     Throttle(Arc<dyn ThrottleHook>),
 }
 
 /// A policy in a comparison.
 pub struct Contender<'a> {
-    /// For its row.
+    /// The name on the policy's row.
     pub name: String,
     /// Makes a fresh instance for each run, so that no run depends on another.
     pub start: Box<dyn Fn() -> Result<Policy, String> + Sync + 'a>,
@@ -37,11 +35,11 @@ pub struct Contender<'a> {
 
 /// How to compare.
 pub struct Options<'a> {
-    /// Each gives its own arrivals and delays, the same for every policy.
+    /// Each seed gives its own arrivals and delays, which are the same for every policy.
     pub seeds: Range<u64>,
     /// Whether the host bounds a policy's departure from the server's suggestions.
     pub guard: bool,
-    /// Told of simulated time as it passes, from any thread.
+    /// This is told of simulated time as it passes, from any thread.
     pub progress: &'a (dyn Fn(Duration) + Sync),
 }
 
@@ -49,7 +47,7 @@ pub struct Options<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     pub(crate) measures: BTreeMap<Measure, f64>,
-    /// The run over time.
+    /// Charts of the run over time.
     pub charts: Vec<Chart>,
     /// Each worker's mean target over the last quarter of the run.
     pub settled_targets: Vec<f64>,
@@ -65,44 +63,20 @@ pub struct Comparison {
 /// One policy in a [`Comparison`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
-    /// Its name.
+    /// The policy's name.
     pub policy: String,
-    /// Those that the scenario can measure.
+    /// The figures that the scenario can measure.
     pub figures: BTreeMap<Figure, f64>,
-    /// The expectations that it missed.
+    /// The expectations that the policy missed.
     pub failures: Vec<String>,
     /// The run of the first seed.
     pub first: Outcome,
 }
 
-/// Counts the calls that a policy did not answer.
-struct Watched(Policy, AtomicU64);
-
-impl Watched {
-    fn count<A>(&self, answer: Option<A>) -> Option<A> {
-        self.1.fetch_add(answer.is_none().into(), Relaxed);
-        answer
-    }
-}
-
-impl PollerHook for Watched {
-    fn decide(
-        &self,
-        now: Instant,
-        ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion,
-    ) -> Option<PollerAnswer> {
-        if let Policy::Poller(hook) = &self.0 { self.count(hook.decide(now, ask)) } else { None }
-    }
-}
-
-impl ThrottleHook for Watched {
-    fn decide(
-        &self,
-        now: Instant,
-        ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
-    ) -> Option<ThrottleAnswer> {
-        if let Policy::Throttle(hook) = &self.0 { self.count(hook.decide(now, ask)) } else { None }
-    }
+/// One run that a comparison needs.
+struct Job<'a> {
+    contender: &'a Contender<'a>,
+    seed: u64,
 }
 
 impl Scenario {
@@ -111,18 +85,15 @@ impl Scenario {
         self.duration
     }
 
-    /// One run. The same seed gives the same outcome.
+    /// Runs the scenario once. The same seed gives the same outcome.
     pub fn run(&self, policy: Policy, seed: u64, options: &Options) -> Result<Outcome, String> {
-        let hook = Arc::new(Watched(policy, AtomicU64::new(0)));
-        let mut outcome = match &self.cast {
-            Cast::Fleet(queue, loads, workers) => {
-                fleet::run(queue, loads, workers, self.duration, hook.clone(), seed, options)
-            }
-            Cast::Stream(applier, tenants) => {
-                stream::run(applier, tenants, self.duration, hook.clone(), seed, options)
-            }
-        }?;
-        outcome.measures.insert(Measure::Faults, hook.1.load(Relaxed) as f64);
+        let hook = Arc::new(FaultCounter::new(policy));
+        let mut outcome = match &self.model {
+            Model::Fleet(model) => fleet::run(model, self.duration, hook.clone(), seed, options)?,
+            Model::Stream(model) => stream::run(model, self.duration, hook.clone(), seed, options)?,
+        };
+
+        outcome.measures.insert(Measure::Faults, hook.faults() as f64);
         Ok(outcome)
     }
 
@@ -130,83 +101,88 @@ impl Scenario {
     pub fn compare(&self, contenders: &[Contender], options: &Options) -> Result<Comparison, String> {
         let stock = Contender { name: "(stock)".into(), start: Box::new(|| Ok(Policy::Stock)) };
         let all: Vec<_> = [&stock].into_iter().chain(contenders).collect();
-        let jobs: Vec<_> = all
-            .iter()
-            .flat_map(|contender| options.seeds.clone().map(move |seed| (contender, seed)))
-            .collect();
-        let outcomes = in_parallel(&jobs, |&(contender, seed)| {
-            let outcome = self.run((contender.start)()?, seed, options)?;
-            Ok(if seed == options.seeds.start {
-                outcome
-            } else {
-                Outcome { measures: outcome.measures, ..Outcome::default() }
-            })
-        });
+        let mut jobs = Vec::new();
+        for &contender in &all {
+            jobs.extend(options.seeds.clone().map(|seed| Job { contender, seed }));
+        }
+
+        let outcomes = in_parallel(&jobs, |job| self.run_job(job, options));
         let outcomes = outcomes.into_iter().collect::<Result<Vec<_>, String>>()?;
-        let by_policy: Vec<_> = outcomes.chunks((jobs.len() / all.len()).max(1)).collect();
-        let row = |(index, (contender, runs)): (usize, (&&Contender, &&[Outcome]))| {
-            let figures = Figure::ALL
-                .iter()
-                .filter_map(|&figure| Some((figure, figure.of(runs, by_policy[0])?)))
-                .collect();
-            let failures = if index == 0 { Vec::new() } else { self.failures(&figures) };
-            Row { policy: contender.name.clone(), figures, failures, first: runs[0].clone() }
-        };
-        Ok(Comparison { rows: all.iter().zip(&by_policy).enumerate().map(row).collect() })
+        let runs_per_policy = (jobs.len() / all.len()).max(1);
+        let by_policy: Vec<_> = outcomes.chunks(runs_per_policy).collect();
+
+        let mut rows = Vec::new();
+        for (contender, runs) in all.iter().zip(&by_policy) {
+            let figures = Figure::all_of(runs, by_policy[0]);
+            let is_stock = rows.is_empty();
+            let failures = if is_stock { Vec::new() } else { self.failures(&figures) };
+            rows.push(Row { policy: contender.name.clone(), figures, failures, first: runs[0].clone() });
+        }
+        Ok(Comparison { rows })
+    }
+
+    /// Only the first seed is plotted, so the others keep nothing but their measures.
+    fn run_job(&self, job: &Job, options: &Options) -> Result<Outcome, String> {
+        let policy = (job.contender.start)()?;
+        let outcome = self.run(policy, job.seed, options)?;
+        if job.seed == options.seeds.start {
+            return Ok(outcome);
+        }
+        Ok(Outcome { measures: outcome.measures, ..Outcome::default() })
     }
 
     fn failures(&self, figures: &BTreeMap<Figure, f64>) -> Vec<String> {
         let mut expect = self.expect.clone();
         expect.entry(Figure::Faults).or_insert(0.0);
-        let failure = |(figure, limit): (Figure, f64)| match figures.get(&figure) {
-            Some(&value) if value == limit || (value > limit) == figure.is_floor() => None,
-            Some(&value) => Some(format!(
-                "`{}` is set to {}, and the result was {}",
-                figure.key(),
-                figure.show(limit),
-                figure.show(value)
-            )),
-            None => Some(format!("`{}` has nothing to measure in this scenario; remove it", figure.key())),
-        };
-        expect.into_iter().filter_map(failure).collect()
+
+        let mut failures = Vec::new();
+        for (figure, limit) in expect {
+            let key = figure.key();
+            let Some(&value) = figures.get(&figure) else {
+                failures.push(format!("`{key}` has nothing to measure in this scenario; remove it"));
+                continue;
+            };
+
+            let is_met = if figure.is_floor() { value >= limit } else { value <= limit };
+            if !is_met {
+                failures.push(format!(
+                    "`{key}` is set to {}, and the result was {}",
+                    figure.show(limit),
+                    figure.show(value)
+                ));
+            }
+        }
+        failures
     }
 }
 
 impl Row {
-    /// The ways in which it is clearly worse than `other`: by more than seeds differ.
+    /// Lists the ways in which this row is clearly worse than `other`, which is by more than seeds differ.
     pub fn regressions_from(&self, other: &Self) -> Vec<String> {
-        let regression = |(&figure, &own): (&Figure, &f64)| {
-            let theirs = *other.figures.get(&figure)?;
-            let is_worse = match figure {
-                Figure::Jain => own < theirs - 0.05,
-                Figure::Wait | Figure::QuietLag => own > 2.0 * theirs + 0.05,
-                Figure::Throughput => own < 0.95 * theirs,
-                Figure::Pollers => !(theirs / 1.5..=theirs * 1.5).contains(&own),
-                Figure::WronglyListed | Figure::Faults => own > theirs,
-                _ => false,
-            };
-            is_worse.then(|| {
-                format!("{} is {} against {}", figure.label(), figure.show(own), figure.show(theirs))
-            })
-        };
-        self.figures.iter().filter_map(regression).collect()
+        let mut regressions = Vec::new();
+        for (&figure, &own) in &self.figures {
+            if let Some(&theirs) = other.figures.get(&figure)
+                && is_clearly_worse(figure, own, theirs)
+            {
+                regressions.push(format!(
+                    "{} is {} against {}",
+                    figure.label(),
+                    figure.show(own),
+                    figure.show(theirs)
+                ));
+            }
+        }
+        regressions
     }
 }
 
-fn in_parallel<J: Sync, R: Send>(jobs: &[J], run: impl Fn(&J) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let taken =
-            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < jobs.len());
-        Vec::from_iter(taken.map(|index| (index, run(&jobs[index]))))
-    };
-    let results: BTreeMap<_, _> = std::thread::scope(|scope| {
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(jobs.len());
-        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    results.into_values().collect()
+fn is_clearly_worse(figure: Figure, own: f64, theirs: f64) -> bool {
+    match figure {
+        Figure::Jain => own < theirs - 0.05,
+        Figure::Wait | Figure::QuietLag => own > 2.0 * theirs + 0.05,
+        Figure::Throughput => own < 0.95 * theirs,
+        Figure::Pollers => !(theirs / 1.5..=theirs * 1.5).contains(&own),
+        Figure::WronglyListed | Figure::Faults => own > theirs,
+        _ => false,
+    }
 }

@@ -1,5 +1,7 @@
 //! What is measured in a run, and how the runs of many seeds become one figure.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
@@ -19,13 +21,21 @@ pub(crate) enum Measure {
     Faults,
 }
 
+/// How the measures of all seeds become one number.
 enum Statistic {
     Median,
     Least,
     Most,
     Mean,
-    /// The mean over that of stock behaviour on the same seeds.
+    /// The mean, divided by that of stock behaviour on the same seeds.
     Ratio,
+}
+
+struct Definition {
+    key: &'static str,
+    label: &'static str,
+    measure: Measure,
+    statistic: Statistic,
 }
 
 macro_rules! figures {
@@ -37,11 +47,16 @@ macro_rules! figures {
         }
 
         impl Figure {
-            pub(crate) const ALL: &[Self] = &[$(Self::$figure),+];
+            const ALL: &[Self] = &[$(Self::$figure),+];
 
-            fn definition(self) -> (&'static str, &'static str, Measure, Statistic) {
+            fn definition(self) -> Definition {
                 match self {
-                    $(Self::$figure => ($key, $label, Measure::$measure, Statistic::$statistic)),+
+                    $(Self::$figure => Definition {
+                        key: $key,
+                        label: $label,
+                        measure: Measure::$measure,
+                        statistic: Statistic::$statistic,
+                    }),+
                 }
             }
         }
@@ -51,23 +66,23 @@ macro_rules! figures {
 figures! {
     /// Jain's index of target over weight, among pools that can grow, over the last quarter of the run.
     Jain = "min_jain", "jain", Jain, Median;
-    /// The same in the worst seed.
+    /// Jain's index in the worst seed.
     WorstJain = "min_worst_jain", "worst", Jain, Least;
     /// The p99 time from a task's arrival until a worker has it.
     Wait = "max_wait", "p99 wait", Wait, Mean;
-    /// The same, over that of stock behaviour.
+    /// The wait, divided by that of stock behaviour.
     WaitRatio = "max_wait_ratio", "x stock", Wait, Ratio;
     /// The p99 time from append to applied, of the namespaces that do not flood.
     QuietLag = "max_quiet_lag", "quiet p99 lag", QuietLag, Mean;
-    /// The same, over that of stock behaviour.
+    /// The quiet lag, divided by that of stock behaviour.
     QuietLagRatio = "max_quiet_lag_ratio", "x stock", QuietLag, Ratio;
     /// Tasks a second.
     Throughput = "min_throughput", "tasks/s", Throughput, Mean;
-    /// The same, over that of stock behaviour.
+    /// The throughput, divided by that of stock behaviour.
     ThroughputRatio = "min_throughput_ratio", "x stock", Throughput, Ratio;
     /// The sum of the targets, averaged over the run.
     Pollers = "min_pollers", "pollers", Pollers, Mean;
-    /// The same, over that of stock behaviour.
+    /// The sum of the targets, divided by that of stock behaviour.
     PollersRatio = "max_pollers_ratio", "x stock", Pollers, Ratio;
     /// The longest that a late joiner took to reach 80 % of the mean.
     CatchUp = "max_catch_up", "catch-up", CatchUp, Most;
@@ -82,9 +97,9 @@ figures! {
 }
 
 impl Figure {
-    /// Under `[expect]`.
+    /// The figure's key under `[expect]`.
     pub fn key(self) -> &'static str {
-        self.definition().0
+        self.definition().key
     }
 
     /// The key without its `min_` or `max_`.
@@ -92,14 +107,15 @@ impl Figure {
         &self.key()[4..]
     }
 
-    /// For the head of a column.
+    /// The figure's name at the head of a column.
     pub fn label(self) -> &'static str {
-        self.definition().1
+        self.definition().label
     }
 
-    /// A value with its unit.
+    /// Formats a value with its unit.
     pub fn show(self, value: f64) -> String {
-        match (self.definition().2, self.definition().3) {
+        let Definition { measure, statistic, .. } = self.definition();
+        match (measure, statistic) {
             _ if value.is_infinite() => "never".into(),
             (Measure::Jain, _) | (_, Statistic::Ratio) => format!("{value:.3}"),
             _ if self.is_duration() && value < 1.0 => format!("{:.0} ms", value * 1000.0),
@@ -118,7 +134,7 @@ impl Figure {
     }
 
     pub(crate) fn applies(self, is_for_pollers: bool) -> bool {
-        match self.definition().2 {
+        match self.definition().measure {
             Measure::Throughput | Measure::Faults => true,
             Measure::Jain | Measure::Wait | Measure::Pollers | Measure::CatchUp => is_for_pollers,
             Measure::QuietLag
@@ -128,24 +144,39 @@ impl Figure {
         }
     }
 
-    /// `None` if the scenario has nothing to measure it on.
-    pub(crate) fn of(self, runs: &[Outcome], stock: &[Outcome]) -> Option<f64> {
-        let (.., measure, statistic) = self.definition();
-        let values = |runs: &[Outcome]| {
-            Vec::from_iter(runs.iter().filter_map(|run| run.measures.get(&measure).copied()))
-        };
-        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
-        let mut own = values(runs);
-        own.sort_by(f64::total_cmp);
-        let (least, most) = (*own.first()?, *own.last()?);
+    /// Computes every figure that the runs have something to measure on.
+    pub(crate) fn all_of(runs: &[Outcome], stock: &[Outcome]) -> BTreeMap<Self, f64> {
+        Self::ALL.iter().filter_map(|&figure| Some((figure, figure.of(runs, stock)?))).collect()
+    }
+
+    fn of(self, runs: &[Outcome], stock: &[Outcome]) -> Option<f64> {
+        let Definition { measure, statistic, .. } = self.definition();
+        let mut sorted = measure.values_in(runs);
+        if sorted.is_empty() {
+            return None;
+        }
+        sorted.sort_by(f64::total_cmp);
+
+        let count = sorted.len();
         Some(match statistic {
-            Statistic::Median => mean(&own[(own.len() - 1) / 2..=own.len() / 2]),
-            Statistic::Least => least,
-            Statistic::Most => most,
-            Statistic::Mean => mean(&own),
-            Statistic::Ratio => Some(mean(&values(runs)) / mean(&values(stock)))
-                .filter(|ratio| !ratio.is_nan())
-                .unwrap_or(1.0),
+            Statistic::Median => mean(&sorted[(count - 1) / 2..=count / 2]),
+            Statistic::Least => sorted[0],
+            Statistic::Most => sorted[count - 1],
+            Statistic::Mean => mean(&sorted),
+            Statistic::Ratio => {
+                let ratio = mean(&measure.values_in(runs)) / mean(&measure.values_in(stock));
+                if ratio.is_nan() { 1.0 } else { ratio }
+            }
         })
     }
+}
+
+impl Measure {
+    fn values_in(self, runs: &[Outcome]) -> Vec<f64> {
+        runs.iter().filter_map(|run| run.measures.get(&self).copied()).collect()
+    }
+}
+
+pub(crate) fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
 }

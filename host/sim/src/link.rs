@@ -8,25 +8,37 @@ use evenkeel_policy::hook::ThrottleHook;
 use evenkeel_policy::throttle::StreamId;
 use evenkeel_replication::logic::{Cursors, Intake, Next, Outflow, ReadBuffer, Request, Step, Work};
 use evenkeel_replication::sender::{self, MemoryLog, Read, ReceiverId, Remote, TaskLog};
-use evenkeel_replication::{Ack, ApplyError, Batch, Config, StreamStatus, Task};
+use evenkeel_replication::{Ack, ApplyError, Batch, BoxError, Config, StreamStatus, Task};
 use evenkeel_runtime::Clock;
 use futures_util::FutureExt;
+
+use crate::agenda::{Agenda, Due};
 
 /// The network holds this many of a stream's batches. Then the sender's send blocks.
 const BATCHES_IN_FLIGHT: usize = 32;
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
+const DEAD_LETTER_TIME: Duration = Duration::from_millis(1);
+/// A batch is never delivered at once, so that it always has a wake of its own.
+const MIN_LATENCY: Duration = Duration::from_nanos(1);
 
 /// Plays the applier, and hears what becomes of the tasks. Times count from the start.
 pub trait Workload {
-    /// How long this attempt takes, and how it ends.
-    fn attempt(&mut self, now: Duration, stream: StreamId, task: &Task)
-    -> (Duration, Result<(), ApplyError>);
+    /// Tries to apply a task.
+    fn attempt(&mut self, now: Duration, stream: StreamId, task: &Task) -> Attempt;
 
-    /// The task is applied, or is a dead letter. It may come again.
+    /// Hears that a task is applied, or is a dead letter. The task may come again.
     fn finished(&mut self, now: Duration, stream: StreamId, task: &Task, is_dead_letter: bool);
 
-    /// By the saved cursors, the shard's tasks below this id are deleted.
+    /// Hears that the shard's tasks below this id are deleted, as the saved cursors allow.
     fn deleted(&mut self, _shard: u32, _below: i64) {}
+}
+
+/// One try at applying a task.
+pub struct Attempt {
+    /// How long the attempt takes.
+    pub took: Duration,
+    /// How the attempt ends.
+    pub outcome: Result<(), ApplyError>,
 }
 
 /// A sending and a receiving cluster. Its public fields may be changed at any time.
@@ -35,37 +47,55 @@ pub struct Link<W> {
     pub workload: W,
     /// The receiver's policy.
     pub hook: Arc<dyn ThrottleHook>,
-    /// One way.
+    /// The network's delay in one direction.
     pub latency: Duration,
-    /// Of a read that the sender's buffer cannot answer.
+    /// How long a read takes that the sender's buffer cannot answer.
     pub read_time: Duration,
     /// The rules that either side found the other to have broken.
     pub violations: Vec<String>,
     origin: Instant,
     now: Instant,
     clock: Clock,
-    events: BTreeMap<(Instant, u64), (usize, u64, Event)>,
-    events_made: u64,
+    agenda: Agenda<StreamEvent>,
     log: MemoryLog,
+    /// The id that each shard's next task will get.
     ends: Vec<i64>,
     buffers: Vec<ReadBuffer>,
     sender: Arc<sender::Config>,
     receiver: Arc<Config>,
     intake: Intake,
-    wires: Vec<Wire>,
+    streams: Vec<Stream>,
 }
 
+/// The sender's end of one stream, and what is on the network.
 #[derive(Default)]
-struct Wire {
+struct Stream {
     id: StreamId,
-    /// Counts connections. An event of an earlier one is dropped.
+    /// The epoch counts connections. An event of an earlier connection is dropped.
     epoch: u64,
     saved: Cursors,
     outflow: Option<Outflow>,
     is_reading: bool,
-    in_flight: VecDeque<(Instant, Batch)>,
+    in_flight: VecDeque<BatchInFlight>,
     last_ack_arrival: Option<Instant>,
     wake_at: Option<Instant>,
+}
+
+impl Stream {
+    fn shard_index(&self) -> usize {
+        self.id.source_shard as usize - 1
+    }
+}
+
+struct BatchInFlight {
+    arrival: Instant,
+    batch: Batch,
+}
+
+struct StreamEvent {
+    index: usize,
+    epoch: u64,
+    event: Event,
 }
 
 enum Event {
@@ -73,8 +103,8 @@ enum Event {
     Wake,
     Tick,
     Ack(Box<Ack>),
-    Read(Request, Read),
-    Outcome(Work, Duration, Result<(), ApplyError>),
+    ReadDone { request: Request, read: Read },
+    WorkDone { work: Work, attempt: Attempt },
 }
 
 fn at_once<T>(call: impl Future<Output = T>) -> T {
@@ -82,7 +112,7 @@ fn at_once<T>(call: impl Future<Output = T>) -> T {
 }
 
 impl<W: Workload> Link<W> {
-    /// The sender's receivers and shards follow from `receiver`. The error names a bad setting.
+    /// Makes a link whose sender takes its receivers and shards from `receiver`. The error names a bad setting.
     pub fn new(
         sender: sender::Config,
         receiver: Config,
@@ -90,7 +120,9 @@ impl<W: Workload> Link<W> {
         workload: W,
     ) -> Result<Self, String> {
         receiver.check()?;
-        let (origin, receiver) = (Instant::now(), Arc::new(receiver));
+
+        let origin = Instant::now();
+        let receiver = Arc::new(receiver);
         let log = MemoryLog::new(receiver.source_shards.unwrap_or(receiver.shards))?;
         let intake = Intake::new(origin, receiver.clone());
         let mut link = Self {
@@ -102,14 +134,13 @@ impl<W: Workload> Link<W> {
             origin,
             now: origin,
             clock: Clock::at(origin, SystemTime::UNIX_EPOCH),
-            events: BTreeMap::new(),
-            events_made: 0,
+            agenda: Agenda::new(),
             ends: vec![1; log.shards() as usize],
             log,
             buffers: Vec::new(),
             sender: Arc::default(),
             receiver,
-            wires: intake.ids().into_iter().map(|id| Wire { id, ..Wire::default() }).collect(),
+            streams: intake.ids().into_iter().map(|id| Stream { id, ..Stream::default() }).collect(),
             intake,
         };
         link.restart_sender(sender);
@@ -123,11 +154,17 @@ impl<W: Workload> Link<W> {
 
     /// Appends tasks, created now, and returns the shard and the id of each. The error says that the log is full.
     pub fn append(&mut self, mut tasks: Vec<Task>) -> Result<Vec<(u32, i64)>, String> {
-        tasks.iter_mut().for_each(|task| task.created = Some(self.clock.time(self.now)));
+        for task in &mut tasks {
+            task.created = Some(self.clock.time(self.now));
+        }
         let places = at_once(self.log.append(tasks)).map_err(|error| error.to_string())?;
-        for (shard, id) in BTreeMap::from_iter(places.iter().copied()) {
+
+        let last_id_by_shard = BTreeMap::from_iter(places.iter().copied());
+        for (shard, id) in last_id_by_shard {
             self.ends[shard as usize - 1] = id + 1;
-            self.streams_of(shard).for_each(|index| self.step(index));
+            for index in self.streams_of(shard) {
+                self.step(index);
+            }
         }
         Ok(places)
     }
@@ -135,10 +172,10 @@ impl<W: Workload> Link<W> {
     /// Runs until this long after the start.
     pub fn run_until(&mut self, elapsed: Duration) {
         let until = self.now.max(self.origin + elapsed);
-        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= until) {
-            let ((at, _), (index, epoch, event)) = next.remove_entry();
+        while let Some(Due { at, event: StreamEvent { index, epoch, event } }) = self.agenda.pop_until(until)
+        {
             self.now = at;
-            if epoch == self.wires[index].epoch {
+            if epoch == self.streams[index].epoch {
                 self.handle(index, event);
                 self.step(index);
             }
@@ -148,39 +185,43 @@ impl<W: Workload> Link<W> {
 
     /// Breaks a connection. What is on the network or being applied is lost, and nothing more is saved.
     pub fn disconnect(&mut self, index: usize) {
-        let wire = &mut self.wires[index];
-        *wire = Wire { id: wire.id, epoch: wire.epoch + 1, saved: wire.saved.clone(), ..Wire::default() };
+        let stream = &mut self.streams[index];
+        *stream = Stream {
+            id: stream.id,
+            epoch: stream.epoch + 1,
+            saved: stream.saved.clone(),
+            ..Stream::default()
+        };
         self.intake.handle_disconnect(self.now, index, "the link broke".into());
         self.schedule(self.now + RECONNECT_AFTER, index, Event::Connect);
     }
 
-    /// The sender keeps only its log and its saved cursors.
+    /// Restarts the sender, which keeps only its log and its saved cursors.
     pub fn restart_sender(&mut self, mut config: sender::Config) {
         config.receivers = vec![Remote::new(self.receiver.cluster_id, self.receiver.shards)];
         self.buffers =
             self.ends.iter().map(|_| ReadBuffer::new(config.buffer_bytes / self.ends.len())).collect();
         self.sender = Arc::new(config);
-        (0..self.wires.len()).for_each(|index| self.disconnect(index));
+        self.disconnect_all();
     }
 
-    /// The receiver keeps nothing.
+    /// Restarts the receiver, which keeps nothing.
     pub fn restart_receiver(&mut self) {
         self.intake = Intake::new(self.now, self.receiver.clone());
-        (0..self.wires.len()).for_each(|index| self.disconnect(index));
+        self.disconnect_all();
     }
 
     /// Each stream, as the receiver sees it.
     pub fn status(&self) -> Vec<StreamStatus> {
-        (0..self.wires.len())
+        (0..self.streams.len())
             .map(|index| self.intake.status(self.now, self.clock.time(self.now), index))
             .collect()
     }
 
     /// Whether the saved cursors have reached the end of the log, with no lane left.
     pub fn is_settled(&self) -> bool {
-        self.wires.iter().all(|wire| {
-            wire.saved.lanes.is_empty()
-                && wire.saved.overall() == self.ends[wire.id.source_shard as usize - 1]
+        self.streams.iter().all(|stream| {
+            stream.saved.lanes.is_empty() && stream.saved.overall() == self.ends[stream.shard_index()]
         })
     }
 
@@ -189,59 +230,85 @@ impl<W: Workload> Link<W> {
         self.intake.pending_bytes()
     }
 
+    fn disconnect_all(&mut self) {
+        for index in 0..self.streams.len() {
+            self.disconnect(index);
+        }
+    }
+
+    /// Returns the indices of the streams that a source shard feeds.
     fn streams_of(&self, shard: u32) -> impl Iterator<Item = usize> + use<W> {
-        (shard as usize - 1..self.wires.len()).step_by(self.ends.len())
+        (shard as usize - 1..self.streams.len()).step_by(self.ends.len())
     }
 
     fn schedule(&mut self, at: Instant, index: usize, event: Event) {
-        self.events_made += 1;
-        self.events.insert((at, self.events_made), (index, self.wires[index].epoch, event));
+        let epoch = self.streams[index].epoch;
+        self.agenda.schedule(at, StreamEvent { index, epoch, event });
     }
 
     fn handle(&mut self, index: usize, event: Event) {
-        let (now, wire) = (self.now, &mut self.wires[index]);
-        let (id, shard) = (wire.id, wire.id.source_shard as usize - 1);
-        let result = match (event, &mut wire.outflow) {
-            (Event::Connect, _) => {
-                let receiver = ReceiverId {
-                    source_shard: id.source_shard,
-                    cluster: self.receiver.cluster_id,
-                    shard: id.local_shard,
-                };
-                let outflow = Outflow::new(
-                    now,
-                    self.clock,
-                    self.sender.clone(),
-                    receiver,
-                    wire.saved.clone(),
-                    self.ends[shard],
-                );
-                let result = outflow.map(|outflow| wire.outflow = Some(outflow));
-                self.schedule(now + self.receiver.tick, index, Event::Tick);
-                result
+        let now = self.now;
+        let stream = &mut self.streams[index];
+        match (event, &mut stream.outflow) {
+            (Event::Connect, _) => self.connect(index),
+            (Event::Tick, _) => self.tick(index),
+            (Event::WorkDone { work, attempt }, _) => self.finish_work(index, &work, attempt),
+            (Event::Ack(ack), Some(outflow)) => {
+                let result = outflow.handle_ack(now, &ack);
+                self.check(index, result);
             }
-            (Event::Ack(ack), Some(outflow)) => outflow.handle_ack(now, &ack),
-            (Event::Read(request, read), Some(outflow)) => {
-                let page = at_once(self.log.read(id.source_shard, &read))
-                    .and_then(|page| self.buffers[shard].put(&read, &page).map(|()| page));
-                wire.is_reading = false;
-                let batch = page
-                    .map(|page| outflow.handle_page(now, request, &page))
-                    .map_err(|error| error.to_string());
-                batch.map(|batch| wire.in_flight.extend(batch.map(|batch| (now + self.latency, batch))))
+            (Event::ReadDone { request, read }, Some(_)) => {
+                let result = self.finish_read(index, request, &read);
+                self.check(index, result.map_err(|error| error.to_string()));
             }
-            (Event::Outcome(work, took, outcome), _) => {
-                if outcome.is_ok() {
-                    self.workload.finished(now - self.origin, id, &work.task, work.step != Step::Apply);
-                }
-                return self.intake.handle_outcome(now, index, work.id, took, outcome);
-            }
-            (Event::Tick, _) => return self.tick(index),
-            _ => return wire.wake_at = wire.wake_at.filter(|&at| at > now),
-        };
-        self.check(index, result);
+            (Event::Wake, _) | (_, None) => stream.wake_at = stream.wake_at.filter(|&at| at > now),
+        }
     }
 
+    fn connect(&mut self, index: usize) {
+        self.schedule(self.now + self.receiver.tick, index, Event::Tick);
+
+        let stream = &mut self.streams[index];
+        let receiver = ReceiverId {
+            source_shard: stream.id.source_shard,
+            cluster: self.receiver.cluster_id,
+            shard: stream.id.local_shard,
+        };
+        let end = self.ends[stream.shard_index()];
+        match Outflow::new(self.now, self.clock, self.sender.clone(), receiver, stream.saved.clone(), end) {
+            Ok(outflow) => stream.outflow = Some(outflow),
+            Err(violation) => self.check(index, Err(violation)),
+        }
+    }
+
+    fn finish_read(&mut self, index: usize, request: Request, read: &Read) -> Result<(), BoxError> {
+        let stream = &mut self.streams[index];
+        stream.is_reading = false;
+        let page = at_once(self.log.read(stream.id.source_shard, read))?;
+        self.buffers[stream.shard_index()].put(read, &page)?;
+
+        if let Some(outflow) = &mut stream.outflow
+            && let Some(batch) = outflow.handle_page(self.now, request, &page)
+        {
+            stream.in_flight.push_back(BatchInFlight { arrival: self.now + self.latency, batch });
+        }
+        Ok(())
+    }
+
+    fn finish_work(&mut self, index: usize, work: &Work, attempt: Attempt) {
+        if attempt.outcome.is_ok() {
+            let is_dead_letter = work.step != Step::Apply;
+            self.workload.finished(
+                self.now - self.origin,
+                self.streams[index].id,
+                &work.task,
+                is_dead_letter,
+            );
+        }
+        self.intake.handle_outcome(self.now, index, work.id, attempt.took, attempt.outcome);
+    }
+
+    /// Notes a broken rule, which ends the connection.
     fn check(&mut self, index: usize, result: Result<(), String>) {
         if let Err(violation) = result {
             self.violations.push(violation);
@@ -249,76 +316,107 @@ impl<W: Workload> Link<W> {
         }
     }
 
-    /// Asks the policy, saves the cursors and deletes.
+    /// Asks the policy, saves the cursors, and deletes the tasks that every stream of the shard has passed.
     fn tick(&mut self, index: usize) {
-        let (now, wire) = (self.now, &mut self.wires[index]);
+        let now = self.now;
         let answer = self.hook.decide(now, &mut |epoch| self.intake.question(now, index, epoch));
         self.intake.handle_answer(now, index, String::new(), answer);
 
-        wire.saved = wire.outflow.as_ref().map_or(wire.saved.clone(), Outflow::cursors);
-        let shard = wire.id.source_shard;
-        let below = self.streams_of(shard).map(|index| self.wires[index].saved.overall()).min().unwrap_or(0);
+        let stream = &mut self.streams[index];
+        if let Some(outflow) = &stream.outflow {
+            stream.saved = outflow.cursors();
+        }
+
+        let shard = stream.id.source_shard;
+        let below =
+            self.streams_of(shard).map(|index| self.streams[index].saved.overall()).min().unwrap_or(0);
         at_once(self.log.delete_below(shard, below)).expect("a log in memory never fails to delete");
         self.workload.deleted(shard, below);
+
         self.schedule(now + self.receiver.tick, index, Event::Tick);
     }
 
     /// Does all that is due on a stream, and sets its next wake.
     fn step(&mut self, index: usize) {
+        self.deliver_batches(index);
+        let sender_wakes_at = self.send(index);
+        self.send_ack(index);
+        self.start_work();
+        self.schedule_wake(index, sender_wakes_at);
+    }
+
+    fn deliver_batches(&mut self, index: usize) {
         let now = self.now;
         while self.intake.has_room(index)
-            && let Some((_, batch)) = self.wires[index].in_flight.pop_front_if(|(arrival, _)| *arrival <= now)
+            && let Some(arrived) = self.streams[index].in_flight.pop_front_if(|next| next.arrival <= now)
         {
-            let taken = self.intake.handle_batch(now, self.clock.time(now), index, batch);
+            let taken = self.intake.handle_batch(now, self.clock.time(now), index, arrived.batch);
             self.check(index, taken.map_err(|error| error.to_string()));
-        }
-        let sender_wakes = self.send(index);
-        if let Some(ack) = self.intake.poll_ack(now, index) {
-            let wire = &mut self.wires[index];
-            let arrival =
-                *wire.last_ack_arrival.insert(wire.last_ack_arrival.unwrap_or(now).max(now + self.latency));
-            self.schedule(arrival, index, Event::Ack(Box::new(ack)));
-        }
-        while let Some((stream, work)) = self.intake.poll_work() {
-            let (took, outcome) = match work.step {
-                Step::Apply => self.workload.attempt(now - self.origin, self.wires[stream].id, &work.task),
-                Step::DeadLetter(_) => (Duration::from_millis(1), Ok(())),
-            };
-            self.schedule(now + took, stream, Event::Outcome(work, took, outcome));
-        }
-
-        let wire = &mut self.wires[index];
-        let arrival = wire.in_flight.front().map(|(arrival, _)| *arrival).filter(|&arrival| arrival > now);
-        let wake_at =
-            sender_wakes.into_iter().chain(arrival).fold(self.intake.poll_deadline(index), Instant::min);
-        if wire.wake_at.is_none_or(|set| wake_at < set) {
-            wire.wake_at = Some(wake_at);
-            self.schedule(wake_at, index, Event::Wake);
         }
     }
 
-    /// Returns when the sender wants to be woken.
+    /// Lets the sender send what it can, and returns when it wants to be woken.
     fn send(&mut self, index: usize) -> Option<Instant> {
-        let (now, wire) = (self.now, &mut self.wires[index]);
-        let (shard, outflow) = (wire.id.source_shard as usize - 1, wire.outflow.as_mut()?);
+        let now = self.now;
+        let stream = &mut self.streams[index];
+        let shard = stream.shard_index();
+        let outflow = stream.outflow.as_mut()?;
         outflow.handle_end(self.ends[shard]);
-        while !wire.is_reading && wire.in_flight.len() < BATCHES_IN_FLIGHT {
+
+        while !stream.is_reading && stream.in_flight.len() < BATCHES_IN_FLIGHT {
             let batch = match outflow.poll(now) {
                 Next::Wait(until) => return Some(until),
                 Next::Send(batch) => Some(batch),
                 Next::Read(request) => match self.buffers[shard].get(&request.read) {
                     Ok(page) => outflow.handle_page(now, request, &page),
                     Err(read) => {
-                        wire.is_reading = true;
-                        self.schedule(now + self.read_time, index, Event::Read(request, read));
+                        stream.is_reading = true;
+                        self.schedule(now + self.read_time, index, Event::ReadDone { request, read });
                         return None;
                     }
                 },
             };
-            // Never zero, so that a batch always has a wake of its own.
-            wire.in_flight
-                .extend(batch.map(|batch| (now + self.latency.max(Duration::from_nanos(1)), batch)));
+            if let Some(batch) = batch {
+                let arrival = now + self.latency.max(MIN_LATENCY);
+                stream.in_flight.push_back(BatchInFlight { arrival, batch });
+            }
         }
         None
+    }
+
+    /// An ack never overtakes an earlier one, even if the latency has dropped.
+    fn send_ack(&mut self, index: usize) {
+        let Some(ack) = self.intake.poll_ack(self.now, index) else { return };
+
+        let stream = &mut self.streams[index];
+        let arrival = stream.last_ack_arrival.unwrap_or(self.now).max(self.now + self.latency);
+        stream.last_ack_arrival = Some(arrival);
+        self.schedule(arrival, index, Event::Ack(Box::new(ack)));
+    }
+
+    /// Starts all the work that the applier has room for, on any stream.
+    fn start_work(&mut self) {
+        while let Some((index, work)) = self.intake.poll_work() {
+            let attempt = match work.step {
+                Step::Apply => {
+                    self.workload.attempt(self.now - self.origin, self.streams[index].id, &work.task)
+                }
+                Step::DeadLetter(_) => Attempt { took: DEAD_LETTER_TIME, outcome: Ok(()) },
+            };
+            self.schedule(self.now + attempt.took, index, Event::WorkDone { work, attempt });
+        }
+    }
+
+    fn schedule_wake(&mut self, index: usize, sender_wakes_at: Option<Instant>) {
+        let stream = &mut self.streams[index];
+        let next_arrival =
+            stream.in_flight.front().map(|next| next.arrival).filter(|&arrival| arrival > self.now);
+        let receiver_wakes_at = self.intake.poll_deadline(index);
+        let wake_at = sender_wakes_at.into_iter().chain(next_arrival).fold(receiver_wakes_at, Instant::min);
+
+        if stream.wake_at.is_none_or(|set| wake_at < set) {
+            stream.wake_at = Some(wake_at);
+            self.schedule(wake_at, index, Event::Wake);
+        }
     }
 }

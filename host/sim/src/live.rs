@@ -23,14 +23,23 @@ pub struct TimedApplier {
     notes: Arc<Mutex<Notes>>,
 }
 
+/// How long one task of a quiet namespace took.
+#[derive(Clone, Copy)]
+pub struct QuietLag {
+    /// When the task was appended.
+    pub appended: SystemTime,
+    /// The time from then until it was applied.
+    pub lag: Duration,
+}
+
 #[derive(Default)]
 struct Notes {
     noisy_applied: u64,
-    quiet: Vec<(SystemTime, Duration)>,
+    quiet: Vec<QuietLag>,
 }
 
 impl TimedApplier {
-    /// With no notes yet.
+    /// Makes an applier that takes this long over each task.
     pub fn new(per_task: Duration) -> Self {
         Self { per_task, notes: Arc::default() }
     }
@@ -40,8 +49,8 @@ impl TimedApplier {
         self.notes.lock().noisy_applied
     }
 
-    /// For each other task applied since the last call, when it was appended and how long that was before.
-    pub fn take_quiet_lags(&self) -> Vec<(SystemTime, Duration)> {
+    /// Takes the lags of the quiet tasks that were applied since the last call.
+    pub fn take_quiet_lags(&self) -> Vec<QuietLag> {
         std::mem::take(&mut self.notes.lock().quiet)
     }
 }
@@ -53,8 +62,10 @@ impl Applier for TimedApplier {
         let mut notes = self.notes.lock();
         if task.namespace_id == NOISY {
             notes.noisy_applied += 1;
-        } else if let Some(created) = task.created.filter(|_| notes.quiet.len() < MAX_LAGS) {
-            notes.quiet.push((created, created.elapsed().unwrap_or_default()));
+        } else if let Some(created) = task.created
+            && notes.quiet.len() < MAX_LAGS
+        {
+            notes.quiet.push(QuietLag { appended: created, lag: created.elapsed().unwrap_or_default() });
         }
         Ok(())
     }
@@ -76,7 +87,8 @@ async fn offer(
     count: u64,
     namespace: impl Fn(u64) -> String,
 ) -> Result<(), BoxError> {
-    let (began, mut appended) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut appended = 0;
     while appended < count {
         sleep(APPEND_EVERY).await;
         let due = count.min((began.elapsed().as_secs_f64() * per_second) as u64);

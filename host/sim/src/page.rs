@@ -1,6 +1,6 @@
 //! Comparisons as one HTML page that needs no script and no other file.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use crate::plot::{self, Chart, Escaped};
 use crate::{Comparison, Row};
@@ -17,7 +17,7 @@ th,td{padding:.2rem .7rem;text-align:right;border-bottom:1px solid #8884}tr>:fir
 <h1>Evenkeel simulation</h1>
 "#;
 
-/// Each section is a scenario's name, its description and its comparison.
+/// Renders the page. Each section is a scenario's name, its description and its comparison.
 pub fn html<'a>(
     seeds: u64,
     sections: impl IntoIterator<Item = (&'a str, &'a str, &'a Comparison)>,
@@ -31,30 +31,40 @@ pub fn html<'a>(
     page + "</html>\n"
 }
 
-fn section(
-    page: &mut String,
-    name: &str,
-    description: &str,
-    Comparison { rows }: &Comparison,
-) -> std::fmt::Result {
-    write!(page, "<h2>{}</h2>\n<p>{}</p>\n<table><tr><th>policy", Escaped(name), Escaped(description))?;
-    rows[0].figures.keys().try_for_each(|figure| write!(page, "<th>{}", figure.label()))?;
+fn section(page: &mut String, name: &str, description: &str, comparison: &Comparison) -> fmt::Result {
+    writeln!(page, "<h2>{}</h2>\n<p>{}</p>", Escaped(name), Escaped(description))?;
+    figures_table(page, &comparison.rows)?;
+
+    for row in &comparison.rows {
+        for failure in &row.failures {
+            writeln!(page, r#"<p class="failed">{} failed: {}</p>"#, Escaped(&row.policy), Escaped(failure))?;
+        }
+    }
+
+    page.write_str(&plot::svg(&chart_grid(&comparison.rows)))
+}
+
+fn figures_table(page: &mut String, rows: &[Row]) -> fmt::Result {
+    page.write_str("<table><tr><th>policy")?;
+    for figure in rows[0].figures.keys() {
+        write!(page, "<th>{}", figure.label())?;
+    }
+
     for row in rows {
         write!(page, "\n<tr><td>{}", Escaped(&row.policy))?;
-        row.figures.iter().try_for_each(|(figure, &value)| write!(page, "<td>{}", figure.show(value)))?;
+        for (figure, &value) in &row.figures {
+            write!(page, "<td>{}", figure.show(value))?;
+        }
     }
-    page.push_str("</table>\n");
-    for row in rows {
-        row.failures.iter().try_for_each(|failure| {
-            writeln!(page, r#"<p class="failed">{} failed: {}</p>"#, Escaped(&row.policy), Escaped(failure))
-        })?;
-    }
-    let chart = |row: &Row, index: usize| {
-        let chart = row.first.charts[index].clone();
+    page.write_str("</table>\n")
+}
+
+/// The grid has a line for each kind of chart, and a column for each policy.
+fn chart_grid(rows: &[Row]) -> Vec<Vec<Chart>> {
+    let titled_chart = |row: &Row, kind: usize| {
+        let chart = row.first.charts[kind].clone();
         Chart { title: format!("{}: {}", row.policy, chart.title), ..chart }
     };
-    let grid: Vec<_> = (0..rows[0].first.charts.len())
-        .map(|index| rows.iter().map(|row| chart(row, index)).collect())
-        .collect();
-    page.write_str(&plot::svg(&grid))
+    let kinds = 0..rows[0].first.charts.len();
+    kinds.map(|kind| rows.iter().map(|row| titled_chart(row, kind)).collect()).collect()
 }

@@ -7,23 +7,119 @@ use std::time::Duration;
 
 use evenkeel_policy::hook::ThrottleHook;
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_replication::{ApplyError, Config, StreamStatus, Task, sender};
+use evenkeel_replication::{Config, StreamStatus, Task, sender};
 use fastrand::Rng;
 
 use crate::figures::Measure;
-use crate::plot::Tracer;
-use crate::scenario::{Applier, Tenant};
-use crate::{Link, Options, Outcome, Workload, quantile};
+use crate::scenario::{Applier, Arrival, StreamModel, Tenant};
+use crate::tracer::Tracer;
+use crate::{Attempt, Link, Options, Outcome, Workload, quantile};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// Runs the namespaces' loads through a link for `duration`.
+pub(crate) fn run(
+    model: &StreamModel,
+    duration: Duration,
+    hook: Arc<dyn ThrottleHook>,
+    seed: u64,
+    options: &Options,
+) -> Result<Outcome, String> {
+    let mut rng = Rng::with_seed(seed);
+    let mut link = connect(model, hook, rng.fork())?;
+    let mut charts = Charts::new(&model.tenants, duration);
+
+    let mut sources = Vec::new();
+    for tenant in &model.tenants {
+        for load in tenant.loads() {
+            sources.push(Source { namespace: &tenant.name, arrivals: load.arrivals(duration, rng.fork()) });
+        }
+    }
+    let mut upcoming = BinaryHeap::new();
+    for (index, source) in sources.iter_mut().enumerate() {
+        upcoming.extend(source.next_arrival(index));
+    }
+
+    for second in 1..=duration.as_secs() as u32 {
+        let at = second * SAMPLE_EVERY;
+        while let Some(&Reverse(Upcoming { arrival, source_index })) = upcoming.peek()
+            && arrival.at < at
+        {
+            let source = &mut sources[source_index];
+            upcoming.pop();
+            upcoming.extend(source.next_arrival(source_index));
+            append(&mut link, source.namespace, arrival)?;
+        }
+
+        link.run_until(at);
+        let status = link.status().remove(0);
+        link.workload.sample(at, &status);
+        charts.sample(at, &link.workload, &status);
+        (options.progress)(SAMPLE_EVERY);
+    }
+    Ok(link.workload.finish(duration, charts))
+}
+
+fn connect(model: &StreamModel, hook: Arc<dyn ThrottleHook>, rng: Rng) -> Result<Link<Traffic<'_>>, String> {
+    let StreamModel { applier, tenants } = model;
+    let mut sending = sender::Config::default();
+    sending.isolation = applier.isolation;
+
+    let mut receiving = Config::default();
+    receiving.high_concurrency = applier.slots.0 as usize;
+    let names: BTreeMap<_, _> =
+        tenants.iter().map(|tenant| (tenant.name.clone(), tenant.name.clone())).collect();
+    receiving.names = Arc::new(names);
+
+    Link::new(sending, receiving, hook, Traffic::new(applier, tenants, rng))
+}
+
+/// Runs the link up to an arrival, and appends its tasks. Each task is of a workflow of its own.
+fn append(link: &mut Link<Traffic>, namespace: &str, arrival: Arrival) -> Result<(), String> {
+    link.run_until(arrival.at);
+
+    let first = link.workload.appended;
+    link.workload.appended += u64::from(arrival.count);
+    let workflows = first..link.workload.appended;
+    let places =
+        link.append(workflows.map(|number| Task::new(0, namespace, number.to_string(), "")).collect())?;
+
+    if let Some(account) = link.workload.accounts.get_mut(namespace) {
+        account.unapplied.extend(places.into_iter().map(|(_, id)| (id, arrival.at)));
+    }
+    Ok(())
+}
+
+/// One load of one namespace.
+struct Source<'a, I> {
+    namespace: &'a str,
+    arrivals: I,
+}
+
+/// The next arrival of a source. These are ordered by time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Upcoming {
+    arrival: Arrival,
+    source_index: usize,
+}
+
+impl<I: Iterator<Item = Arrival>> Source<'_, I> {
+    /// The order is reversed, so that a heap gives the earliest arrival first.
+    fn next_arrival(&mut self, source_index: usize) -> Option<Reverse<Upcoming>> {
+        let arrival = self.arrivals.next()?;
+        Some(Reverse(Upcoming { arrival, source_index }))
+    }
+}
+
+/// Plays the applier, and keeps account of each namespace's tasks.
 struct Traffic<'a> {
     applier: &'a Applier,
     rng: Rng,
-    /// By name.
+    /// Each namespace's account, by its name.
     accounts: BTreeMap<&'a str, Account<'a>>,
     quiet_lags: Vec<Duration>,
+    appended: u64,
     applied: u64,
 }
 
@@ -33,13 +129,14 @@ struct Account<'a> {
     unapplied: BTreeMap<i64, Duration>,
     is_listed: bool,
     first_listed: Option<Duration>,
+    /// How often the namespace was listed or released.
     changes: u32,
 }
 
 impl Workload for Traffic<'_> {
-    fn attempt(&mut self, _: Duration, _: StreamId, task: &Task) -> (Duration, Result<(), ApplyError>) {
+    fn attempt(&mut self, _: Duration, _: StreamId, task: &Task) -> Attempt {
         let usual = self.accounts[&*task.namespace_id].tenant.task_time.unwrap_or(self.applier.task_time);
-        (usual.0.mul_f64(0.8 + 0.4 * self.rng.f64()), Ok(()))
+        Attempt { took: usual.0.mul_f64(0.8 + 0.4 * self.rng.f64()), outcome: Ok(()) }
     }
 
     fn finished(&mut self, now: Duration, _: StreamId, task: &Task, _: bool) {
@@ -47,60 +144,11 @@ impl Workload for Traffic<'_> {
             && let Some(appended) = account.unapplied.remove(&task.id)
         {
             self.applied += 1;
-            self.quiet_lags.extend((!account.tenant.floods).then(|| now - appended));
+            if !account.tenant.floods {
+                self.quiet_lags.push(now - appended);
+            }
         }
     }
-}
-
-pub(crate) fn run(
-    applier: &Applier,
-    tenants: &[Tenant],
-    duration: Duration,
-    hook: Arc<dyn ThrottleHook>,
-    seed: u64,
-    options: &Options,
-) -> Result<Outcome, String> {
-    let (mut rng, mut sending, mut receiving) =
-        (Rng::with_seed(seed), sender::Config::default(), Config::default());
-    (sending.isolation, receiving.high_concurrency) = (applier.isolation, applier.slots.0 as usize);
-    receiving.names = Arc::new(BTreeMap::from_iter(
-        tenants.iter().map(|tenant| (tenant.name.clone(), tenant.name.clone())),
-    ));
-    let mut link = Link::new(sending, receiving, hook, Traffic::new(applier, tenants, rng.fork()))?;
-
-    let loads = tenants.iter().flat_map(|tenant| tenant.loads().map(move |load| (tenant, load)));
-    let mut loads: Vec<_> =
-        loads.map(|(tenant, load)| (&tenant.name[..], load.arrivals(duration, rng.fork()))).collect();
-    let mut due: BinaryHeap<_> = loads
-        .iter_mut()
-        .enumerate()
-        .filter_map(|(index, (_, load))| Some(Reverse((load.next()?, index))))
-        .collect();
-    let (mut charts, mut runs) = (Charts::new(tenants, duration), 0_u64..);
-    for at in (1..=duration.as_secs() as u32).map(|second| second * SAMPLE_EVERY) {
-        while let Some(&Reverse(((arrival, count), index))) = due.peek().filter(|next| next.0.0.0 < at) {
-            let (name, load) = &mut loads[index];
-            due.pop();
-            due.extend(load.next().map(|next| Reverse((next, index))));
-            link.run_until(arrival);
-            let places = link.append(
-                runs.by_ref()
-                    .take(count as usize)
-                    .map(|run| Task::new(0, *name, run.to_string(), ""))
-                    .collect(),
-            )?;
-            link.workload
-                .accounts
-                .entry(name)
-                .and_modify(|account| account.unapplied.extend(places.iter().map(|(_, id)| (*id, arrival))));
-        }
-        link.run_until(at);
-        let status = link.status().remove(0);
-        link.workload.sample(at, &status);
-        charts.sample(at, &link.workload, &status);
-        (options.progress)(SAMPLE_EVERY);
-    }
-    Ok(link.workload.finish(duration, charts))
 }
 
 impl<'a> Traffic<'a> {
@@ -117,60 +165,71 @@ impl<'a> Traffic<'a> {
             rng,
             accounts: tenants.iter().map(|tenant| (&tenant.name[..], account(tenant))).collect(),
             quiet_lags: Vec::new(),
+            appended: 0,
             applied: 0,
         }
     }
 
     fn sample(&mut self, at: Duration, status: &StreamStatus) {
         let listed: BTreeSet<_> = status.throttled.iter().map(|namespace| &namespace.id[..]).collect();
-        for (_, account) in
-            self.accounts.iter_mut().filter(|(name, account)| listed.contains(**name) != account.is_listed)
-        {
-            account.is_listed ^= true;
-            account.first_listed.get_or_insert(at);
-            account.changes += 1;
+        for (name, account) in &mut self.accounts {
+            let is_listed = listed.contains(name);
+            if is_listed != account.is_listed {
+                account.is_listed = is_listed;
+                account.first_listed.get_or_insert(at);
+                account.changes += 1;
+            }
         }
     }
 
     fn finish(mut self, duration: Duration, charts: Charts) -> Outcome {
-        let accounts = |floods| self.accounts.values().filter(move |account| account.tenant.floods == floods);
+        let (flooding, quiet): (Vec<&Account>, Vec<&Account>) =
+            self.accounts.values().partition(|account| account.tenant.floods);
         // A task that is still waiting has waited at least this long.
-        self.quiet_lags.extend(
-            accounts(false)
-                .flat_map(|account| account.unapplied.values())
-                .map(|&appended| duration - appended),
-        );
-        let time_to_isolate = |account: &Account| {
-            account
-                .first_listed
-                .map_or(f64::INFINITY, |at| at.saturating_sub(account.tenant.flood_start()).as_secs_f64())
-        };
-        let measures = [
-            (Measure::QuietLag, quantile(&mut self.quiet_lags, 0.99).map(|lag| lag.as_secs_f64())),
-            (Measure::Throughput, Some(self.applied as f64 / duration.as_secs_f64())),
-            (Measure::TimeToIsolate, accounts(true).map(time_to_isolate).reduce(f64::max)),
-            (
-                Measure::WronglyListed,
-                Some(accounts(false).filter(|account| account.first_listed.is_some()).count() as f64),
-            ),
-            (
-                Measure::ChangesPerMinute,
-                self.accounts
-                    .values()
-                    .map(|account| f64::from(account.changes) / duration.div_duration_f64(MINUTE).max(1.0))
-                    .reduce(f64::max),
-            ),
-        ];
+        for account in &quiet {
+            self.quiet_lags.extend(account.unapplied.values().map(|&appended| duration - appended));
+        }
+
+        let wrongly_listed = quiet.iter().filter(|account| account.first_listed.is_some()).count();
+        let mut measures = BTreeMap::from([
+            (Measure::Throughput, self.applied as f64 / duration.as_secs_f64()),
+            (Measure::WronglyListed, wrongly_listed as f64),
+        ]);
+        if let Some(lag) = quantile(&mut self.quiet_lags, 0.99) {
+            measures.insert(Measure::QuietLag, lag.as_secs_f64());
+        }
+        if let Some(seconds) = flooding.into_iter().map(Account::seconds_to_isolate).reduce(f64::max) {
+            measures.insert(Measure::TimeToIsolate, seconds);
+        }
+        if let Some(changes) = self.accounts.values().map(|account| account.changes).max() {
+            let minutes = duration.div_duration_f64(MINUTE).max(1.0);
+            measures.insert(Measure::ChangesPerMinute, f64::from(changes) / minutes);
+        }
+
         Outcome {
-            measures: measures.into_iter().filter_map(|(measure, value)| Some((measure, value?))).collect(),
+            measures,
             charts: vec![charts.lags.finish(), charts.lanes.finish()],
             settled_targets: Vec::new(),
         }
     }
 }
 
+impl Account<'_> {
+    fn seconds_to_isolate(&self) -> f64 {
+        match self.first_listed {
+            Some(at) => at.saturating_sub(self.tenant.flood_start()).as_secs_f64(),
+            None => f64::INFINITY,
+        }
+    }
+
+    /// Returns the age of the oldest unapplied task.
+    fn lag(&self, now: Duration) -> Duration {
+        self.unapplied.values().next().map_or(Duration::ZERO, |&appended| now - appended)
+    }
+}
+
 struct Charts<'a> {
-    /// Those that flood first, so that they are named.
+    /// The namespaces that flood come first, so that the legend names them.
     names: Vec<&'a str>,
     lags: Tracer,
     lanes: Tracer,
@@ -178,12 +237,9 @@ struct Charts<'a> {
 
 impl<'a> Charts<'a> {
     fn new(tenants: &'a [Tenant], duration: Duration) -> Self {
-        let names = Vec::from_iter(
-            [true, false]
-                .into_iter()
-                .flat_map(|floods| tenants.iter().filter(move |tenant| tenant.floods == floods))
-                .map(|tenant| &tenant.name[..]),
-        );
+        let flooding = tenants.iter().filter(|tenant| tenant.floods);
+        let quiet = tenants.iter().filter(|tenant| !tenant.floods);
+        let names: Vec<_> = flooding.chain(quiet).map(|tenant| tenant.name.as_str()).collect();
         Self {
             lags: Tracer::new("lag per namespace, s", &names, duration),
             lanes: Tracer::new("namespaces", ["listed", "in a lane"], duration),
@@ -192,14 +248,9 @@ impl<'a> Charts<'a> {
     }
 
     fn sample(&mut self, at: Duration, traffic: &Traffic, status: &StreamStatus) {
-        let lag = |name: &&str| {
-            traffic.accounts[name]
-                .unapplied
-                .values()
-                .next()
-                .map_or(0.0, |&appended| (at - appended).as_secs_f64())
-        };
-        self.lags.add(at, self.names.iter().map(|name| Some(lag(name))));
+        let lags = self.names.iter().map(|name| Some(traffic.accounts[name].lag(at).as_secs_f64()));
+        self.lags.add(at, lags);
+
         let lanes = status.lanes.iter().filter_map(|lane| lane.lane.namespace_id()).count();
         self.lanes.add(at, [status.throttled.len(), lanes].map(|count| Some(count as f64)));
     }

@@ -15,22 +15,24 @@ fn poller<P: poller::Policy>(settings: &str) -> Policy {
     Policy::Poller(Arc::new(Native::<P>::poller(settings).unwrap()))
 }
 
-/// The rows of stock behaviour and of the policy.
+fn noisy_neighbor() -> Policy {
+    Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap()))
+}
+
+/// Returns the rows of stock behaviour and of the policy.
 fn compare(scenario: &Scenario, policy: Policy, seeds: Range<u64>, guard: bool) -> [Row; 2] {
     let contender = Contender { name: "policy".into(), start: Box::new(move || Ok(policy.clone())) };
     let rows = scenario.compare(&[contender], &Options { seeds, guard, progress: &|_| () }).unwrap().rows;
-    rows.iter().for_each(|row| {
-        println!(
-            "{:?}, settling at {:.1?}",
-            row.figures,
-            &row.first.settled_targets[..row.first.settled_targets.len().min(6)]
-        )
-    });
+    for row in &rows {
+        let targets = &row.first.settled_targets;
+        println!("{:?}, settling at {:.1?}", row.figures, &targets[..targets.len().min(6)]);
+    }
     rows.try_into().unwrap()
 }
 
 fn shipped(name: &str) -> Scenario {
-    SHIPPED.iter().find(|(shipped, _)| *shipped == name).unwrap().1.parse().unwrap()
+    let (_, text) = SHIPPED.iter().find(|(shipped, _)| *shipped == name).unwrap();
+    text.parse().unwrap()
 }
 
 fn spread(targets: &[f64]) -> f64 {
@@ -42,13 +44,14 @@ fn the_built_ins_meet_the_expectations_of_every_shipped_scenario() {
     for (name, _) in SHIPPED {
         let scenario = shipped(name);
         let settings: toml::Table = scenario.settings_for("fair-share").unwrap_or_default().parse().unwrap();
-        let (policy, seeds) = match scenario.is_for_pollers() {
-            true => (
-                poller::<FairShare>(&serde_json::to_string(&settings).unwrap()),
-                if *name == "500-workers" { 1 } else { 10 },
-            ),
-            false => (Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap())), 1),
+        let policy = if scenario.is_for_pollers() {
+            poller::<FairShare>(&serde_json::to_string(&settings).unwrap())
+        } else {
+            noisy_neighbor()
         };
+        let is_quick = scenario.is_for_pollers() && *name != "500-workers";
+        let seeds = if is_quick { 10 } else { 1 };
+
         assert_eq!(compare(&scenario, policy, 1..1 + seeds, true)[1].failures, [""; 0], "{name}");
     }
 }
@@ -56,13 +59,13 @@ fn the_built_ins_meet_the_expectations_of_every_shipped_scenario() {
 /// On this seed, one tenant's lag is the first to pass five seconds at a tick.
 #[test]
 fn the_first_tenant_to_fall_behind_in_an_even_overload_is_not_listed() {
-    let policy = Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap()));
+    let policy = noisy_neighbor();
     assert_eq!(compare(&shipped("even-overload"), policy, 1010..1011, true)[1].failures, [""; 0]);
 }
 
 #[test]
 fn a_seed_decides_the_outcome() {
-    let throttle = Policy::Throttle(Arc::new(Native::<NoisyNeighbor>::throttle("{}").unwrap()));
+    let throttle = noisy_neighbor();
     let flood =
         "duration = '6s'\n[[namespace]]\nname = 'a'\ncount = 3\nrate = 20\n[[namespace]]\nrate = 2500"
             .parse()

@@ -2,7 +2,7 @@
 
 mod scorer;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,8 @@ use evenkeel_policy::hook::PollerHook;
 use evenkeel_policy::poller::PoolKind;
 use fastrand::Rng;
 
-use crate::scenario::{Load, Queue, Sdk, Worker};
+use crate::agenda::{Agenda, Due};
+use crate::scenario::{Arrival, FleetModel, Queue, Sdk, Worker};
 use crate::{Autoscaler, Options, Outcome};
 use scorer::Scorer;
 
@@ -24,12 +25,59 @@ const START_SPREAD: Duration = Duration::from_millis(100);
 /// A dead connection is found by two pings.
 const CRASH_NOTICED_AFTER: Duration = Duration::from_secs(20);
 
+/// Runs the workers against their loads for `duration`.
+pub(crate) fn run(
+    model: &FleetModel,
+    duration: Duration,
+    hook: Arc<dyn PollerHook>,
+    seed: u64,
+    options: &Options,
+) -> Result<Outcome, String> {
+    let start = Instant::now();
+    let mut rng = Rng::with_seed(seed);
+    let mut run = Run::new(start, model, duration, hook, options.guard, rng.fork());
+
+    let mut arrivals: Vec<_> = model.loads.iter().map(|load| load.arrivals(duration, rng.fork())).collect();
+    let mut schedule_arrival = |run: &mut Run, load: usize| {
+        if let Some(Arrival { at, count }) = arrivals[load].next() {
+            run.schedule(start + at - run.now, Event::Tasks { load, count });
+        }
+    };
+    for load in 0..model.loads.len() {
+        schedule_arrival(&mut run, load);
+    }
+
+    while let Some(Due { at, event }) = run.agenda.pop_until(start + duration) {
+        run.now = at;
+        match event {
+            Event::Tasks { load, count } => {
+                run.add_tasks(count)?;
+                schedule_arrival(&mut run, load);
+            }
+            Event::Unblock => run.dispatch(None),
+            Event::Sample => {
+                run.sample(at - start);
+                (options.progress)(SAMPLE_EVERY);
+            }
+            Event::Worker { index, event } => run.handle(index, event),
+        }
+    }
+    Ok(run.scorer.finish())
+}
+
 enum Event {
-    /// This many tasks of this load.
-    Tasks(usize, u32),
+    /// Tasks arrive from the load with this index.
+    Tasks {
+        load: usize,
+        count: u32,
+    },
+    /// The queue's rate limit lets another task through.
     Unblock,
     Sample,
-    Of(usize, WorkerEvent),
+    Worker {
+        index: usize,
+        event: WorkerEvent,
+    },
 }
 
 enum WorkerEvent {
@@ -43,255 +91,286 @@ enum WorkerEvent {
         deadline: Duration,
     },
     PollTimesOut(Ticket),
-    /// With when the task was added, and its suggestion.
-    Response(Option<(Instant, Option<i32>)>),
+    /// A poll's response reaches the worker, with a task or empty.
+    Response(Option<HandedTask>),
     TaskDone,
 }
 
+#[derive(Clone, Copy)]
+struct HandedTask {
+    added: Instant,
+    suggestion: Option<i32>,
+}
+
+/// A poll that waits in the matcher.
+struct WaitingPoll {
+    worker: usize,
+    poll: OpenPoll,
+}
+
+/// The state of one modelled worker.
 struct Member<'a> {
     model: &'a Worker,
     poll: Poll,
-    /// `None` unless it is running.
+    /// The worker has an autoscaler only while it is running.
     autoscaler: Option<Autoscaler>,
     open_polls: u32,
-    running: u32,
-    /// When the last message to it, and from it, arrives. A connection keeps their order.
-    last_arrivals: [Instant; 2],
-    /// Its polls that wait in the matcher.
+    running_tasks: u32,
+    /// When the worker's last poll reaches the server. A connection keeps its messages in order.
+    last_poll_arrival: Instant,
+    /// When the server's last response reaches the worker.
+    last_response_arrival: Instant,
+    /// The tickets of the worker's polls that wait in the matcher.
     tickets: BTreeSet<Ticket>,
 }
 
 struct Run<'a> {
     model: &'a Queue,
     now: Instant,
-    /// By time, then in the order scheduled.
-    agenda: BTreeMap<(Instant, u64), Event>,
-    scheduled: u64,
+    agenda: Agenda<Event>,
     network: Rng,
-    queue: SimulatedQueue<(usize, OpenPoll)>,
+    queue: SimulatedQueue<WaitingPoll>,
+    /// The time of the last [`Event::Unblock`] that was scheduled.
     unblocks_at: Option<Instant>,
     fleets: Fleets,
     members: Vec<Member<'a>>,
+    scorer: Scorer<'a>,
 }
 
-pub(crate) fn run(
-    model: &Queue,
-    loads: &[Load],
-    workers: &[Worker],
-    duration: Duration,
-    hook: Arc<dyn PollerHook>,
-    seed: u64,
-    options: &Options,
-) -> Result<Outcome, String> {
-    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
-    let (mut run, mut scorer) =
-        (Run::new(start, model, workers, hook, options.guard, rng.fork()), Scorer::new(workers, duration));
-    let mut arrivals: Vec<_> = loads.iter().map(|load| load.arrivals(duration, rng.fork())).collect();
-    let mut schedule_arrival = |run: &mut Run, load: usize| {
-        if let Some((at, count)) = arrivals[load].next() {
-            run.schedule(start + at - run.now, Event::Tasks(load, count));
-        }
-    };
-    (0..loads.len()).for_each(|load| schedule_arrival(&mut run, load));
-    while let Some(((at, _), event)) = run.agenda.pop_first().filter(|((at, _), _)| *at <= start + duration) {
-        run.now = at;
-        match event {
-            Event::Tasks(load, count) => {
-                for _ in 0..count {
-                    let matched = run.queue.add(at).map_err(|error| error.to_string())?;
-                    run.dispatch(matched);
-                }
-                schedule_arrival(&mut run, load);
-            }
-            Event::Unblock => run.dispatch(None),
-            Event::Sample => {
-                run.fleets.tick(at);
-                let targets: Vec<_> = run
-                    .members
-                    .iter()
-                    .map(|member| member.autoscaler.as_ref().map(Autoscaler::target))
-                    .collect();
-                scorer.sample(at - start, &targets, run.queue.tick(at));
-                run.schedule(SAMPLE_EVERY, Event::Sample);
-                (options.progress)(SAMPLE_EVERY);
-            }
-            Event::Of(worker, event) => {
-                run.handle(worker, event).into_iter().for_each(|wait| scorer.task(wait))
-            }
+impl<'a> Member<'a> {
+    fn new(now: Instant, queue: &Queue, model: &'a Worker, index: usize) -> Self {
+        let worker = evenkeel_fleet::Worker::new(&queue.namespace, &queue.name, &model.name);
+        Self {
+            model,
+            poll: Poll::activity(worker.instance_key(index.to_string())),
+            autoscaler: None,
+            open_polls: 0,
+            running_tasks: 0,
+            last_poll_arrival: now,
+            last_response_arrival: now,
+            tickets: BTreeSet::new(),
         }
     }
-    Ok(scorer.finish())
+
+    /// A worker that has stopped, or has an old SDK, sends no heartbeat.
+    fn heartbeat(&self) -> Option<Heartbeat> {
+        let autoscaler = self.autoscaler.as_ref()?;
+        if self.model.sdk == Sdk::Old {
+            return None;
+        }
+
+        let pool =
+            PoolHeartbeat::new(autoscaler.is_autoscaling(), autoscaler.target(), Some(self.model.slots.0));
+        Some(Heartbeat::new(self.poll.worker.clone()).pool(PoolKind::Activity, pool))
+    }
+
+    fn target(&self) -> Option<u32> {
+        self.autoscaler.as_ref().map(Autoscaler::target)
+    }
 }
 
 impl<'a> Run<'a> {
     fn new(
         now: Instant,
-        model: &'a Queue,
-        workers: &'a [Worker],
+        model: &'a FleetModel,
+        duration: Duration,
         hook: Arc<dyn PollerHook>,
         guard: bool,
         network: Rng,
     ) -> Self {
-        let (mut queue_config, mut fleet_config) = (QueueConfig::default(), FleetConfig::default());
-        (queue_config.rate_limit, fleet_config.guard) =
-            (model.rate_limit.map(|limit| RateLimit::new(limit.0 as f32)), guard);
-        let member = |(index, worker): (usize, &'a Worker)| Member {
-            model: worker,
-            poll: Poll::activity(
-                evenkeel_fleet::Worker::new(&model.namespace, &model.name, &worker.name)
-                    .instance_key(index.to_string()),
-            ),
-            autoscaler: None,
-            open_polls: 0,
-            running: 0,
-            last_arrivals: [now; 2],
-            tickets: BTreeSet::new(),
-        };
+        let FleetModel { queue, workers, .. } = model;
+        let mut queue_config = QueueConfig::default();
+        queue_config.rate_limit = queue.rate_limit.map(|limit| RateLimit::new(limit.0 as f32));
+        let mut fleet_config = FleetConfig::default();
+        fleet_config.guard = guard;
+
+        let members =
+            workers.iter().enumerate().map(|(index, worker)| Member::new(now, queue, worker, index));
         let mut run = Self {
-            model,
+            model: queue,
             now,
-            agenda: BTreeMap::new(),
-            scheduled: 0,
+            agenda: Agenda::new(),
             network,
             queue: SimulatedQueue::new(now, queue_config),
             unblocks_at: None,
             fleets: Fleets::new(hook, fleet_config),
-            members: workers.iter().enumerate().map(member).collect(),
+            members: members.collect(),
+            scorer: Scorer::new(workers, duration),
         };
+
         for (index, worker) in workers.iter().enumerate() {
-            let late = START_SPREAD.mul_f64(run.network.f64());
-            for (at, event) in [
-                (Some(worker.joins), WorkerEvent::Join),
-                (worker.leaves, WorkerEvent::Leave),
-                (worker.crashes, WorkerEvent::Crash),
-            ] {
-                if let Some(at) = at {
-                    run.schedule(at.0 + late, Event::Of(index, event));
-                }
-            }
+            run.schedule_lifetime(index, worker);
         }
         run.schedule(SAMPLE_EVERY, Event::Sample);
         run
     }
 
-    /// Returns a task's wait, if the worker has just got one.
-    fn handle(&mut self, worker: usize, event: WorkerEvent) -> Option<Duration> {
-        let (now, member, mut wait) = (self.now, &mut self.members[worker], None);
+    fn schedule_lifetime(&mut self, worker: usize, model: &Worker) {
+        let late = START_SPREAD.mul_f64(self.network.f64());
+        self.schedule_for(worker, model.joins.0 + late, WorkerEvent::Join);
+        if let Some(leaves) = model.leaves {
+            self.schedule_for(worker, leaves.0 + late, WorkerEvent::Leave);
+        }
+        if let Some(crashes) = model.crashes {
+            self.schedule_for(worker, crashes.0 + late, WorkerEvent::Crash);
+        }
+    }
+
+    fn add_tasks(&mut self, count: u32) -> Result<(), String> {
+        for _ in 0..count {
+            let matched = self.queue.add(self.now).map_err(|error| error.to_string())?;
+            self.dispatch(matched);
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, elapsed: Duration) {
+        self.fleets.tick(self.now);
+        let backlog = self.queue.tick(self.now);
+        let targets: Vec<_> = self.members.iter().map(Member::target).collect();
+        self.scorer.sample(elapsed, &targets, backlog);
+        self.schedule(SAMPLE_EVERY, Event::Sample);
+    }
+
+    /// Applies an event to a worker, which then sends the polls that it lacks.
+    fn handle(&mut self, worker: usize, event: WorkerEvent) {
+        let now = self.now;
+        let member = &mut self.members[worker];
         match event {
             WorkerEvent::Join => {
                 member.autoscaler = Some(Autoscaler::new(now, member.model.behavior(), member.model.gate()));
-                self.schedule(HEARTBEAT_EVERY, Event::Of(worker, WorkerEvent::Heartbeat));
+                self.schedule_for(worker, HEARTBEAT_EVERY, WorkerEvent::Heartbeat);
             }
             WorkerEvent::Leave => {
                 member.autoscaler = None;
                 self.fleets.handle_shutdown(now, &member.poll.worker);
-                self.schedule(Duration::ZERO, Event::Of(worker, WorkerEvent::Disconnect));
+                self.schedule_for(worker, Duration::ZERO, WorkerEvent::Disconnect);
             }
             WorkerEvent::Crash => {
                 member.autoscaler = None;
-                self.schedule(CRASH_NOTICED_AFTER, Event::Of(worker, WorkerEvent::Disconnect));
+                self.schedule_for(worker, CRASH_NOTICED_AFTER, WorkerEvent::Disconnect);
             }
-            WorkerEvent::Disconnect => std::mem::take(&mut member.tickets)
-                .into_iter()
-                .for_each(|ticket| drop(self.queue.cancel(now, ticket))),
+            WorkerEvent::Disconnect => {
+                for ticket in std::mem::take(&mut member.tickets) {
+                    drop(self.queue.cancel(now, ticket));
+                }
+            }
             WorkerEvent::Heartbeat => {
-                let autoscaler = member.autoscaler.as_ref().filter(|_| member.model.sdk != Sdk::Old)?;
-                let pool = PoolHeartbeat::new(
-                    autoscaler.is_autoscaling(),
-                    autoscaler.target(),
-                    Some(member.model.slots.0),
-                );
-                self.fleets.handle_heartbeat(
-                    now,
-                    &Heartbeat::new(member.poll.worker.clone()).pool(PoolKind::Activity, pool),
-                );
-                self.schedule(HEARTBEAT_EVERY, Event::Of(worker, WorkerEvent::Heartbeat));
+                let Some(heartbeat) = member.heartbeat() else { return };
+                self.fleets.handle_heartbeat(now, &heartbeat);
+                self.schedule_for(worker, HEARTBEAT_EVERY, WorkerEvent::Heartbeat);
             }
-            WorkerEvent::PollArrives { target, deadline } => {
-                member.autoscaler.as_ref()?;
-                self.open_poll(worker, target, deadline);
-            }
+            WorkerEvent::PollArrives { .. } if member.autoscaler.is_none() => return,
+            WorkerEvent::PollArrives { target, deadline } => self.open_poll(worker, target, deadline),
             WorkerEvent::PollTimesOut(ticket) => {
                 member.tickets.remove(&ticket);
-                drop(self.queue.cancel(now, ticket)?);
-                self.respond(worker, None);
-            }
-            WorkerEvent::Response(task) => {
-                // A worker that is leaving still runs what it was handed. One that has crashed loses it.
-                wait = task
-                    .filter(|_| member.autoscaler.is_some() || member.model.leaves.is_some())
-                    .map(|(added, _)| now - added);
-                let Some(autoscaler) = &mut member.autoscaler else { return wait };
-                member.open_polls -= 1;
-                match task {
-                    Some((_, suggestion)) => autoscaler.handle_task(now, suggestion),
-                    None => autoscaler.handle_timeout(),
+                let was_waiting = self.queue.cancel(now, ticket).is_some();
+                if !was_waiting {
+                    return;
                 }
-                if task.is_some() && !self.model.task_time.0.is_zero() {
-                    member.running += 1;
-                    self.schedule(self.model.task_time.0, Event::Of(worker, WorkerEvent::TaskDone));
-                }
+                self.transmit(worker, WorkerEvent::Response(None));
             }
-            WorkerEvent::TaskDone => member.running -= 1,
+            WorkerEvent::Response(task) => self.handle_response(worker, task),
+            WorkerEvent::TaskDone => member.running_tasks -= 1,
         }
         self.send_polls(worker);
-        wait
+    }
+
+    fn handle_response(&mut self, worker: usize, task: Option<HandedTask>) {
+        let member = &mut self.members[worker];
+        // A worker that is leaving still runs what it was handed. One that has crashed loses it.
+        let runs_tasks = member.autoscaler.is_some() || member.model.leaves.is_some();
+        if runs_tasks && let Some(task) = task {
+            self.scorer.note_wait(self.now - task.added);
+        }
+
+        let Some(autoscaler) = &mut member.autoscaler else { return };
+        member.open_polls -= 1;
+        match task {
+            Some(task) => autoscaler.handle_task(self.now, task.suggestion),
+            None => autoscaler.handle_timeout(),
+        }
+
+        let task_time = self.model.task_time.0;
+        if task.is_some() && !task_time.is_zero() {
+            member.running_tasks += 1;
+            self.schedule_for(worker, task_time, WorkerEvent::TaskDone);
+        }
     }
 
     fn open_poll(&mut self, worker: usize, target: u32, deadline: Duration) {
         let Member { poll, model, tickets, .. } = &mut self.members[worker];
         poll.target = if model.sdk == Sdk::Old { 0 } else { target };
-        let Ok(ticket) =
-            self.queue.poll(self.now, &model.name, (worker, self.fleets.open_poll(self.now, poll)))
-        else {
-            return self.schedule(SAMPLE_EVERY, Event::Of(worker, WorkerEvent::Response(None)));
+        let waiting = WaitingPoll { worker, poll: self.fleets.open_poll(self.now, poll) };
+        let Ok(ticket) = self.queue.poll(self.now, &model.name, waiting) else {
+            self.schedule_for(worker, SAMPLE_EVERY, WorkerEvent::Response(None));
+            return;
         };
         tickets.insert(ticket);
-        let patience = Config::default().long_poll_timeout.min(deadline - Duration::from_secs(1));
-        self.schedule(patience, Event::Of(worker, WorkerEvent::PollTimesOut(ticket)));
+
+        let timeout = Config::default().long_poll_timeout.min(deadline - Duration::from_secs(1));
+        self.schedule_for(worker, timeout, WorkerEvent::PollTimesOut(ticket));
         self.dispatch(None);
     }
 
-    fn dispatch(&mut self, mut fresh: Option<Handover<(usize, OpenPoll)>>) {
-        while let Some(Handover { poll: (worker, poll), wait, proposed, backlog }) =
-            fresh.take().or_else(|| self.queue.next_handover(self.now))
-        {
-            self.respond(worker, Some((self.now - wait, poll.answer(self.now, proposed, Some(backlog)))));
+    /// Answers the poll that has just been matched, if there is one, and then every poll that the backlog can serve.
+    fn dispatch(&mut self, matched: Option<Handover<WaitingPoll>>) {
+        if let Some(handover) = matched {
+            self.hand_over(handover);
         }
-        if let Some(at) = self.queue.unblocks_at().filter(|&at| self.unblocks_at.replace(at) != Some(at)) {
+        while let Some(handover) = self.queue.next_handover(self.now) {
+            self.hand_over(handover);
+        }
+
+        if let Some(at) = self.queue.unblocks_at()
+            && self.unblocks_at != Some(at)
+        {
+            self.unblocks_at = Some(at);
             self.schedule(at - self.now, Event::Unblock);
         }
     }
 
-    fn respond(&mut self, worker: usize, task: Option<(Instant, Option<i32>)>) {
-        self.transmit(worker, WorkerEvent::Response(task));
+    fn hand_over(&mut self, handover: Handover<WaitingPoll>) {
+        let Handover { poll: WaitingPoll { worker, poll }, wait, proposed, backlog } = handover;
+        let suggestion = poll.answer(self.now, proposed, Some(backlog));
+        let task = HandedTask { added: self.now - wait, suggestion };
+        self.transmit(worker, WorkerEvent::Response(Some(task)));
     }
 
-    /// A poll holds a slot, as a running task does.
     fn send_polls(&mut self, worker: usize) {
-        let Member { autoscaler: Some(autoscaler), model, open_polls, running, .. } =
-            &mut self.members[worker]
-        else {
-            return;
-        };
-        let (target, deadline) = (autoscaler.target(), autoscaler.poll_deadline(self.now));
-        let missing = target.min(model.slots.0 - *running).saturating_sub(*open_polls);
-        *open_polls += missing;
+        let member = &mut self.members[worker];
+        let Some(autoscaler) = &mut member.autoscaler else { return };
+        let target = autoscaler.target();
+        let deadline = autoscaler.poll_deadline(self.now);
+
+        // A poll holds a slot, as a running task does.
+        let slots_for_polls = member.model.slots.0 - member.running_tasks;
+        let missing = target.min(slots_for_polls).saturating_sub(member.open_polls);
+        member.open_polls += missing;
         for _ in 0..missing {
             self.transmit(worker, WorkerEvent::PollArrives { target, deadline });
         }
     }
 
+    /// Delivers a message after about half a round trip, and never before an earlier one in the same direction.
     fn transmit(&mut self, worker: usize, message: WorkerEvent) {
-        let arrival =
-            &mut self.members[worker].last_arrivals[usize::from(matches!(message, WorkerEvent::Response(_)))];
-        *arrival = (self.now + self.model.round_trip.0.mul_f64(0.4 + 0.2 * self.network.f64())).max(*arrival);
-        let delay = *arrival - self.now;
-        self.schedule(delay, Event::Of(worker, message));
+        let member = &mut self.members[worker];
+        let last_arrival = match message {
+            WorkerEvent::Response(_) => &mut member.last_response_arrival,
+            _ => &mut member.last_poll_arrival,
+        };
+
+        let one_way = self.model.round_trip.0.mul_f64(0.4 + 0.2 * self.network.f64());
+        let arrival = (self.now + one_way).max(*last_arrival);
+        *last_arrival = arrival;
+        self.schedule_for(worker, arrival - self.now, message);
+    }
+
+    fn schedule_for(&mut self, worker: usize, after: Duration, event: WorkerEvent) {
+        self.schedule(after, Event::Worker { index: worker, event });
     }
 
     fn schedule(&mut self, after: Duration, event: Event) {
-        self.scheduled += 1;
-        self.agenda.insert((self.now + after, self.scheduled), event);
+        self.agenda.schedule(self.now + after, event);
     }
 }

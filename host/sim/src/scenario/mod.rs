@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::Figure;
-pub(crate) use load::Load;
+pub(crate) use load::{Arrival, Load};
 pub(crate) use tenants::{Applier, Tenant};
 use values::{Checked, Limit, Span, require};
 pub(crate) use workers::{Queue, Sdk, Worker};
@@ -53,20 +53,37 @@ shipped![
 /// Workers on a queue or namespaces on a stream, their load, and what is expected of a policy.
 #[derive(Clone, Debug)]
 pub struct Scenario {
-    /// What it shows.
+    /// What the scenario shows.
     pub description: String,
     pub(crate) duration: Duration,
-    pub(crate) cast: Cast,
+    pub(crate) model: Model,
     pub(crate) expect: BTreeMap<Figure, f64>,
     settings: BTreeMap<String, toml::Table>,
 }
 
+/// What a scenario simulates.
 #[derive(Clone, Debug)]
-pub(crate) enum Cast {
-    Fleet(Queue, Vec<Load>, Vec<Worker>),
-    Stream(Applier, Vec<Tenant>),
+pub(crate) enum Model {
+    Fleet(FleetModel),
+    Stream(StreamModel),
 }
 
+/// Workers on one task queue.
+#[derive(Clone, Debug)]
+pub(crate) struct FleetModel {
+    pub(crate) queue: Queue,
+    pub(crate) loads: Vec<Load>,
+    pub(crate) workers: Vec<Worker>,
+}
+
+/// Namespaces on one replication stream.
+#[derive(Clone, Debug)]
+pub(crate) struct StreamModel {
+    pub(crate) applier: Applier,
+    pub(crate) tenants: Vec<Tenant>,
+}
+
+/// A scenario as it is written, where one table may stand for several workers or namespaces.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -88,12 +105,12 @@ struct File {
 }
 
 impl Scenario {
-    /// Whether it is for a poller policy, and not for a throttle policy.
+    /// Whether the scenario is for a poller policy, and not for a throttle policy.
     pub fn is_for_pollers(&self) -> bool {
-        matches!(self.cast, Cast::Fleet(..))
+        matches!(self.model, Model::Fleet(_))
     }
 
-    /// The settings that it has for the policy of this name, in TOML.
+    /// Returns the scenario's settings for the policy of this name, in TOML.
     pub fn settings_for(&self, policy: &str) -> Option<String> {
         self.settings.get(policy).map(ToString::to_string)
     }
@@ -104,49 +121,12 @@ impl FromStr for Scenario {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let file: File = toml::from_str(text).map_err(|error| error.to_string())?;
-        let (duration, loads) =
-            (file.duration.0, Vec::from_iter(file.load.iter().map(|load| load.0.clone())));
+        let duration = file.duration.0;
         require(duration >= Duration::from_secs(1), "`duration` must be at least 1s")?;
-        let members = file
-            .worker
-            .iter()
-            .map(|group| group.0.count.0)
-            .chain(file.namespace.iter().map(|group| group.0.count.0));
-        require(
-            members.map(|count| count as usize).sum::<usize>() <= MAX_MEMBERS,
-            format!("a scenario has at most {MAX_MEMBERS} workers or namespaces; use fewer"),
-        )?;
-        let tenants_loads =
-            file.namespace.iter().map(|group| group.0.count.0 as usize * group.0.loads().count());
-        require(
-            loads.len() + tenants_loads.sum::<usize>() <= MAX_LOADS,
-            format!("a scenario has at most {MAX_LOADS} loads over all of its namespaces; use fewer"),
-        )?;
-        let cast = match (&file.worker[..], &file.namespace[..]) {
-            ([_, ..], []) => {
-                require(!loads.is_empty(), "the workers have no tasks; add a [[load]] with a `rate`")?;
-                require(file.applier.is_none(), "[applier] is for namespaces; workers have a [queue]")?;
-                Cast::Fleet(file.queue.unwrap_or_default(), loads, file.worker.iter().flat_map(|group| group.0.members()).collect())
-            }
-            ([], [_, ..]) => {
-                require(loads.is_empty() && file.queue.is_none(), "[queue] and [[load]] are for workers; give each namespace its `rate` or `load`")?;
-                Cast::Stream(file.applier.unwrap_or_default(), file.namespace.iter().flat_map(|group| group.0.members()).collect())
-            }
-            _ => return Err("a scenario has either [[worker]] tables, for a poller policy, or [[namespace]] tables, for a throttle policy".into()),
-        };
-        if let Cast::Stream(_, tenants) = &cast {
-            let names = BTreeSet::from_iter(tenants.iter().map(|tenant| &tenant.name));
-            require(
-                names.len() == tenants.len(),
-                "two namespaces have the same name; give each table its own `name`",
-            )?;
-        }
-        let tasks: f64 = match &cast {
-            Cast::Fleet(_, loads, _) => loads.iter().map(|load| load.tasks_within(duration)).sum(),
-            Cast::Stream(_, tenants) => {
-                tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(duration)).sum()
-            }
-        };
+        file.check_size()?;
+
+        let model = file.model()?;
+        let tasks = model.tasks_within(duration);
         require(
             tasks <= MAX_TASKS,
             format!(
@@ -158,7 +138,7 @@ impl FromStr for Scenario {
         let mut scenario = Self {
             description: file.description,
             duration,
-            cast,
+            model,
             expect: BTreeMap::new(),
             settings: file.settings,
         };
@@ -168,6 +148,81 @@ impl FromStr for Scenario {
             scenario.expect.insert(figure, value.map_err(|problem| format!("line {line}: {problem}"))?);
         }
         Ok(scenario)
+    }
+}
+
+impl File {
+    /// This runs before the groups are expanded, so that a huge `count` allocates nothing.
+    fn check_size(&self) -> Result<(), String> {
+        let mut members: usize = self.worker.iter().map(|Checked(group)| group.count.0 as usize).sum();
+        let mut loads = self.load.len();
+        for Checked(group) in &self.namespace {
+            let count = group.count.0 as usize;
+            members += count;
+            loads += count * group.loads().count();
+        }
+
+        require(
+            members <= MAX_MEMBERS,
+            format!("a scenario has at most {MAX_MEMBERS} workers or namespaces; use fewer"),
+        )?;
+        require(
+            loads <= MAX_LOADS,
+            format!("a scenario has at most {MAX_LOADS} loads over all of its namespaces; use fewer"),
+        )
+    }
+
+    fn model(&self) -> Result<Model, String> {
+        let has_workers = !self.worker.is_empty();
+        let has_namespaces = !self.namespace.is_empty();
+        require(
+            has_workers != has_namespaces,
+            "a scenario has either [[worker]] tables, for a poller policy, or [[namespace]] tables, for a throttle policy",
+        )?;
+
+        if has_workers {
+            self.fleet_model().map(Model::Fleet)
+        } else {
+            self.stream_model().map(Model::Stream)
+        }
+    }
+
+    fn fleet_model(&self) -> Result<FleetModel, String> {
+        require(!self.load.is_empty(), "the workers have no tasks; add a [[load]] with a `rate`")?;
+        require(self.applier.is_none(), "[applier] is for namespaces; workers have a [queue]")?;
+
+        Ok(FleetModel {
+            queue: self.queue.clone().unwrap_or_default(),
+            loads: self.load.iter().map(|Checked(load)| load.clone()).collect(),
+            workers: self.worker.iter().flat_map(|Checked(group)| group.members()).collect(),
+        })
+    }
+
+    fn stream_model(&self) -> Result<StreamModel, String> {
+        require(
+            self.load.is_empty() && self.queue.is_none(),
+            "[queue] and [[load]] are for workers; give each namespace its `rate` or `load`",
+        )?;
+
+        let tenants: Vec<_> = self.namespace.iter().flat_map(|Checked(group)| group.members()).collect();
+        let names: BTreeSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
+        require(
+            names.len() == tenants.len(),
+            "two namespaces have the same name; give each table its own `name`",
+        )?;
+
+        Ok(StreamModel { applier: self.applier.clone().unwrap_or_default(), tenants })
+    }
+}
+
+impl Model {
+    fn tasks_within(&self, end: Duration) -> f64 {
+        match self {
+            Self::Fleet(fleet) => fleet.loads.iter().map(|load| load.tasks_within(end)).sum(),
+            Self::Stream(stream) => {
+                stream.tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(end)).sum()
+            }
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::values::{Amount, Check, Checked, Count, Span, require};
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Applier {
     pub(crate) slots: Count,
-    /// Give or take 20 %.
+    /// How long a task takes to apply, give or take 20 %.
     pub(crate) task_time: Span,
     /// Whether the sender gives listed namespaces lanes.
     pub(crate) isolation: bool,
@@ -31,7 +31,7 @@ pub(crate) struct Tenant {
     rate: Amount,
     load: Vec<Checked<Load>>,
     pub(crate) task_time: Option<Span>,
-    /// Whether a policy should isolate it.
+    /// Whether a policy should isolate the namespace.
     pub(crate) floods: bool,
 }
 
@@ -61,14 +61,13 @@ impl Tenant {
     }
 
     pub(crate) fn loads(&self) -> impl Iterator<Item = Load> {
-        self.load
-            .iter()
-            .map(|load| load.0.clone())
-            .chain((self.rate.0 > 0.0).then(|| Load::at_rate(self.rate)))
+        let listed = self.load.iter().map(|Checked(load)| load.clone());
+        let throughout = (self.rate.0 > 0.0).then(|| Load::at_rate(self.rate));
+        listed.chain(throughout)
     }
 
-    /// When its first `load` begins.
+    /// Returns when the namespace's first `load` begins.
     pub(crate) fn flood_start(&self) -> std::time::Duration {
-        self.load.iter().map(|load| load.0.from.0).min().unwrap_or_default()
+        self.load.iter().map(|Checked(load)| load.from.0).min().unwrap_or_default()
     }
 }

@@ -46,8 +46,8 @@ impl TryFrom<f64> for Amount {
     type Error = String;
 
     fn try_from(value: f64) -> Result<Self, String> {
-        require((0.0..=LARGEST.into()).contains(&value), format!("expected a number from 0 to {LARGEST}"))
-            .map(|()| Self(value))
+        require((0.0..=LARGEST.into()).contains(&value), format!("expected a number from 0 to {LARGEST}"))?;
+        Ok(Self(value))
     }
 }
 
@@ -60,13 +60,13 @@ impl TryFrom<u32> for Count {
     type Error = String;
 
     fn try_from(value: u32) -> Result<Self, String> {
-        require((1..=LARGEST).contains(&value), format!("expected a whole number from 1 to {LARGEST}"))
-            .map(|()| Self(value))
+        require((1..=LARGEST).contains(&value), format!("expected a whole number from 1 to {LARGEST}"))?;
+        Ok(Self(value))
     }
 }
 
 impl Count {
-    /// The name itself for one, and numbered names for several.
+    /// Returns the name itself for a count of one, and numbered names for more.
     pub(super) fn names(self, name: &str) -> impl Iterator<Item = String> {
         (1..=self.0).map(move |number| if self.0 == 1 { name.into() } else { format!("{name}-{number}") })
     }
@@ -77,11 +77,12 @@ pub(super) trait Check {
     fn check(&self) -> Result<(), String>;
 }
 
+/// A table that has passed its [`Check`].
 #[derive(Clone, Debug)]
 pub(super) struct Checked<T>(pub(super) T);
 
 impl<'de, T: Check + Deserialize<'de>> Deserialize<'de> for Checked<T> {
-    /// It fails inside a visitor, as TOML gives an error the position of the value being visited.
+    /// The check runs inside a visitor, as TOML gives an error the position of the value being visited.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Table<T>(std::marker::PhantomData<T>);
 
@@ -94,7 +95,8 @@ impl<'de, T: Check + Deserialize<'de>> Deserialize<'de> for Checked<T> {
 
             fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
                 let table = T::deserialize(serde::de::value::MapAccessDeserializer::new(map))?;
-                table.check().map(|()| Checked(table)).map_err(A::Error::custom)
+                table.check().map_err(A::Error::custom)?;
+                Ok(Checked(table))
             }
         }
 
@@ -108,17 +110,18 @@ pub(super) struct Limit(toml::Value);
 
 impl Limit {
     pub(super) fn for_figure(&self, figure: Figure, is_for_pollers: bool) -> Result<f64, String> {
-        let (key, others) = (figure.key(), if is_for_pollers { "namespaces" } else { "workers" });
+        let key = figure.key();
+        let others = if is_for_pollers { "namespaces" } else { "workers" };
         require(figure.applies(is_for_pollers), format!("`{key}` is for {others}; remove it"))?;
+
+        let value = self.0.clone();
         if figure.is_duration() {
-            return Span::try_from(self.0.clone())
-                .map(|span| span.0.as_secs_f64())
-                .map_err(|problem| format!("`{key}`: {problem}"));
+            let Span(span) = Span::try_from(value).map_err(|problem| format!("`{key}`: {problem}"))?;
+            return Ok(span.as_secs_f64());
         }
-        self.0
-            .clone()
-            .try_into()
-            .map(|Amount(amount)| amount)
-            .map_err(|_| format!("`{key}`: expected a number from 0, such as 1.05"))
+
+        let Amount(amount) =
+            value.try_into().map_err(|_| format!("`{key}`: expected a number from 0, such as 1.05"))?;
+        Ok(amount)
     }
 }

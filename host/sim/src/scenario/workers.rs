@@ -6,17 +6,18 @@ use super::values::{Amount, Check, Count, Span, require};
 use crate::{Gate, PollerBehavior};
 
 const MAX_POLLERS: Count = Count(1000);
+const DEFAULT_INITIAL_POLLERS: u32 = 5;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Queue {
     pub(crate) namespace: String,
     pub(crate) name: String,
-    /// From a poll response leaving the server to the next poll arriving, give or take 20 %.
+    /// The time from a poll response leaving the server to the next poll arriving, give or take 20 %.
     pub(crate) round_trip: Span,
     /// How long a task holds a worker's slot.
     pub(crate) task_time: Span,
-    /// Tasks a second.
+    /// The most tasks that the queue hands out in a second.
     pub(crate) rate_limit: Option<Amount>,
 }
 
@@ -39,7 +40,7 @@ pub(crate) enum Sdk {
     Core,
     Go,
     Java,
-    /// It follows suggestions, and sends no target and no heartbeat.
+    /// An old SDK follows suggestions, and sends no target and no heartbeat.
     Old,
 }
 
@@ -58,7 +59,7 @@ pub(crate) struct Worker {
     pub(crate) joins: Span,
     pub(crate) leaves: Option<Span>,
     pub(crate) crashes: Option<Span>,
-    /// The share that it should have.
+    /// The share of the pollers that the worker should have.
     pub(crate) weight: Amount,
     can_grow: bool,
 }
@@ -112,18 +113,22 @@ impl Worker {
     }
 
     pub(crate) fn behavior(&self) -> PollerBehavior {
-        let (minimum, maximum) = (self.minimum.0, self.maximum.0);
-        let initial = self.initial.map_or(5.clamp(minimum, maximum), |initial| initial.0);
-        self.fixed.map_or(PollerBehavior::Autoscaling { minimum, initial, maximum }, |fixed| {
-            PollerBehavior::Fixed(fixed.0)
-        })
+        if let Some(Count(pollers)) = self.fixed {
+            return PollerBehavior::Fixed(pollers);
+        }
+
+        let minimum = self.minimum.0;
+        let maximum = self.maximum.0;
+        let initial =
+            self.initial.map_or(DEFAULT_INITIAL_POLLERS.clamp(minimum, maximum), |initial| initial.0);
+        PollerBehavior::Autoscaling { minimum, initial, maximum }
     }
 
     pub(crate) fn gate(&self) -> Gate {
         if matches!(self.sdk, Sdk::Go | Sdk::Java) { Gate::GoJava } else { Gate::Core }
     }
 
-    /// Whether a policy is judged on its share.
+    /// Whether a policy is judged on this worker's share.
     pub(crate) fn can_grow(&self) -> bool {
         self.can_grow && self.fixed.is_none() && self.sdk != Sdk::Old && self.weight.0 > 0.0
     }

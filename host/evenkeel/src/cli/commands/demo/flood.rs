@@ -84,8 +84,12 @@ impl Flood {
         let mut samples_as_expected = 0;
         while samples_as_expected < lead_in + WINDOW && samples.len() < MAX_SAMPLES {
             sleep(SAMPLE_EVERY).await;
-            let mut lags_ms: Vec<_> =
-                self.applier.take_quiet_lags().into_iter().map(|(_, lag)| lag.as_millis() as u64).collect();
+            let mut lags_ms: Vec<_> = self
+                .applier
+                .take_quiet_lags()
+                .into_iter()
+                .map(|quiet| quiet.lag.as_millis() as u64)
+                .collect();
             let lanes = receiver.status().remove(0).lanes;
             let isolated = lanes.iter().find_map(|status| status.lane.namespace_id());
             out.progress(&show_sample(quantile(&mut lags_ms, 0.99), isolated))?;
