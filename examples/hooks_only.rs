@@ -9,10 +9,8 @@ fn main() -> anyhow::Result<()> {
     let engine = Engine::in_memory()?;
     let fleets = Fleets::new(engine.poller_hook(), FleetConfig::default());
     let open_poll = |identity, target| {
-        fleets.open_poll(
-            Instant::now(),
-            &Poll::activity(Worker::new("shop", "orders", identity)).target(target),
-        )
+        let poll = Poll::activity(Worker::new("shop", "orders", identity)).target(target);
+        fleets.open_poll(Instant::now(), &poll)
     };
 
     // Tell the view of each poll, and ask it when the poll gets a task. The server proposes +1 here.

@@ -10,7 +10,8 @@ async fn main() -> anyhow::Result<()> {
     let mut config = Config::default();
     config.long_poll_timeout = Duration::from_millis(200);
     let host = evenkeel::Host::builder().matcher(config).start().await?;
-    let (matcher, queue) = (host.matcher(), QueueId::new("shop", "orders", TaskKind::Activity));
+    let matcher = host.matcher();
+    let queue = QueueId::new("shop", "orders", TaskKind::Activity);
 
     let [early, late] =
         ["early", "late"].map(|name| Poll::activity(Worker::new("shop", "orders", name)).target(1));

@@ -7,8 +7,11 @@ use evenkeel_benches::{Bare, Traffic, fleet_hook};
 use evenkeel_engine::Engine;
 
 fn main() -> wasmtime::Result<()> {
-    let (engine, mut bare, traffic) = (Engine::in_memory()?, Bare::start()?, Traffic::steered_with("{}"));
-    let (hook, mut now) = (fleet_hook(&engine, "orders"), Instant::now());
+    let engine = Engine::in_memory()?;
+    let mut bare = Bare::start()?;
+    let traffic = Traffic::steered_with("{}");
+    let hook = fleet_hook(&engine, "orders");
+    let mut now = Instant::now();
 
     let mut criterion = Criterion::default().configure_from_args();
     let mut group = criterion.benchmark_group("fair-share");

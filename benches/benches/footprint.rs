@@ -29,12 +29,27 @@ async fn main() {
     }
 }
 
-fn matcher(idle_timeout: Duration) -> (Matcher, TempDir) {
-    let (directory, mut config) = (tempfile::tempdir().unwrap(), testing::config());
+/// A matcher with its store in a directory of its own.
+struct OnDisk {
+    matcher: Matcher,
+    _directory: TempDir,
+}
+
+/// A matcher that holds one backlog, and what that costs.
+struct Backlog {
+    on_disk: OnDisk,
+    heap_kib: f64,
+    per_task: Duration,
+}
+
+fn start_matcher(idle_timeout: Duration) -> OnDisk {
+    let directory = tempfile::tempdir().unwrap();
+    let mut config = testing::config();
     config.idle_timeout = idle_timeout;
     let store = SqliteStore::open(directory.path().join("matcher.db")).unwrap();
     let fleets = Fleets::new(Arc::new(Native(PassThrough)), FleetConfig::default());
-    (Matcher::start(config, Arc::new(store), Arc::new(fleets)).unwrap(), directory)
+    let matcher = Matcher::start(config, Arc::new(store), Arc::new(fleets)).unwrap();
+    OnDisk { matcher, _directory: directory }
 }
 
 async fn add(matcher: &Matcher, count: usize, queue: impl Fn(usize) -> String) {
@@ -45,8 +60,10 @@ async fn add(matcher: &Matcher, count: usize, queue: impl Fn(usize) -> String) {
     stream::iter(0..count).for_each_concurrent(ADDS_AT_ONCE, add).await;
 }
 
+/// Takes this many tasks, and returns the mean time for one.
 async fn take(matcher: &Matcher, queue: &str, count: u32) -> Duration {
-    let (poll, began) = (Poll::activity(Worker::new("default", queue, "worker")), Instant::now());
+    let poll = Poll::activity(Worker::new("default", queue, "worker"));
+    let began = Instant::now();
     for _ in 0..count {
         matcher.poll(&poll).await.unwrap().expect("the backlog is kept");
     }
@@ -60,47 +77,56 @@ fn kib(bytes: usize) -> f64 {
 async fn backlogs() {
     let mut loaded = Vec::new();
     for size in [100_000, 1_000_000] {
-        let (heap, resident) = (HEAP.allocated(), resident_bytes());
-        let (matcher, directory) = matcher(Duration::from_secs(3600));
-        add(&matcher, size, |_| "deep".into()).await;
-        take(&matcher, "deep", 1).await;
-        let grown = (kib(HEAP.allocated() - heap), kib(resident_bytes().saturating_sub(resident)));
-        println!("backlog of {size:>9}: heap +{:.0} KiB, RSS +{:.0} KiB", grown.0, grown.1);
-        loaded.push((matcher, grown.0, Duration::ZERO, directory));
+        let heap = HEAP.allocated();
+        let resident = resident_bytes();
+        let on_disk = start_matcher(Duration::from_secs(3600));
+        add(&on_disk.matcher, size, |_| "deep".into()).await;
+        take(&on_disk.matcher, "deep", 1).await;
+
+        let heap_kib = kib(HEAP.allocated() - heap);
+        let resident_kib = kib(resident_bytes().saturating_sub(resident));
+        println!("backlog of {size:>9}: heap +{heap_kib:.0} KiB, RSS +{resident_kib:.0} KiB");
+        loaded.push(Backlog { on_disk, heap_kib, per_task: Duration::ZERO });
     }
-    // In turns, so that a change in the machine's load hits both alike.
+
+    // The backlogs take turns, so that a change in the machine's load hits both alike.
     for _ in 0..ROUNDS {
-        for (matcher, _, per_task, _) in &mut loaded {
-            *per_task += take(matcher, "deep", TASKS_PER_ROUND).await / ROUNDS as u32;
+        for backlog in &mut loaded {
+            backlog.per_task += take(&backlog.on_disk.matcher, "deep", TASKS_PER_ROUND).await / ROUNDS as u32;
         }
     }
-    let ((_, small_heap, small_time, _), (_, large_heap, large_time, _)) = (&loaded[0], &loaded[1]);
-    println!("a dispatch: {small_time:.1?} and {large_time:.1?}");
+
+    let small = &loaded[0];
+    let large = &loaded[1];
+    println!("a dispatch: {:.1?} and {:.1?}", small.per_task, large.per_task);
     println!(
         "ten times the backlog: {:.2}x the heap, {:.2}x the time\n",
-        large_heap / small_heap,
-        large_time.div_duration_f64(*small_time)
+        large.heap_kib / small.heap_kib,
+        large.per_task.div_duration_f64(small.per_task)
     );
-    for (matcher, ..) in &loaded {
-        matcher.shutdown().await;
+
+    for backlog in &loaded {
+        backlog.on_disk.matcher.shutdown().await;
     }
 }
 
 async fn one_use_queues() {
     const QUEUES: usize = 10_000;
     let idle_timeout = testing::config().idle_timeout;
-    let (matcher, _directory) = matcher(idle_timeout);
+    let OnDisk { matcher, _directory } = start_matcher(idle_timeout);
     let show = |when: &str| {
         let mut series = 0;
         matcher.report(&mut |_: &Metric, _: &[&str], _| series += 1);
         let tasks = matcher.metric(BACKGROUND_TASKS.name, &[]).unwrap();
         println!("{when:24} {tasks:>6} tasks {series:>6} series {:>8.0} KiB of heap", kib(HEAP.allocated()));
     };
+
     show("baseline");
     add(&matcher, QUEUES, |number| number.to_string()).await;
     show("10,000 one-use queues");
     tokio::time::sleep(idle_timeout + Duration::from_secs(5)).await;
     show("35 s later");
+
     stream::iter(0..QUEUES)
         .for_each_concurrent(ADDS_AT_ONCE, async |queue| _ = take(&matcher, &queue.to_string(), 1).await)
         .await;
@@ -110,9 +136,11 @@ async fn one_use_queues() {
 
 fn samples() {
     for count in [1000, 1_000_000] {
-        let (before, mut capture) = (HEAP.allocated(), Capture::new(100));
-        (0..count)
-            .for_each(|value| capture.sample(&BACKGROUND_TASKS, &[["a", "b"][value % 2]], value as f64));
+        let before = HEAP.allocated();
+        let mut capture = Capture::new(100);
+        for value in 0..count {
+            capture.sample(&BACKGROUND_TASKS, &[["a", "b"][value % 2]], value as f64);
+        }
         println!("a capture of {count:>7} samples: {} bytes", HEAP.allocated() - before);
     }
 }

@@ -43,8 +43,11 @@ async fn main() {
     if !is_benchmarking() {
         return;
     }
-    let (binary, stub, directory) = (release_binary(), start_stub(), tempfile::tempdir().unwrap());
-    let Some((nginx, nginx_address)) = start_nginx(&stub, directory.path()).await else {
+
+    let binary = release_binary();
+    let stub = start_stub();
+    let directory = tempfile::tempdir().unwrap();
+    let Some(nginx) = start_nginx(&stub, directory.path()).await else {
         return println!("Not run: this needs nginx on PATH. Debian's package is nginx-light.");
     };
     let mut one_thread = evenkeel(&binary);
@@ -55,11 +58,12 @@ async fn main() {
     let mut contenders = Vec::new();
     for (name, address, process) in [
         ("direct", &stub, None),
-        ("nginx, 1 worker", &nginx_address, Some(&nginx)),
+        ("nginx, 1 worker", &nginx.address, Some(&nginx.process)),
         ("gateway, 1 thread", &one_thread.listen, Some(&one_thread.process)),
         ("gateway, all cores", &gateway.listen, Some(&gateway.process)),
     ] {
-        let (peer, process) = (Peer::connect(address).await, process.map(|process| process.0.id()));
+        let peer = Peer::connect(address).await;
+        let process = process.map(|process| process.0.id());
         join_all((0..BUSY_CONCURRENCY).map(|worker| calls(&peer, worker, 10))).await;
         contenders.push(Contender {
             name,
@@ -70,11 +74,13 @@ async fn main() {
             busy_cpu: Duration::ZERO,
         });
     }
+
     for _ in 0..ROUNDS {
         for contender in &mut contenders {
             contender.run_round().await;
         }
     }
+
     print_table(&mut contenders);
     let status = &gateway.json(&["policy", "status"])["poller"];
     println!(
@@ -91,12 +97,13 @@ impl Contender {
         let latencies = calls(&self.peer, 0, SINGLE_CALLS).await;
         let between = cpu();
         join_all((0..BUSY_CONCURRENCY).map(|worker| calls(&self.peer, worker, BUSY_CALLS))).await;
+
         self.busy_cpu += cpu().saturating_sub(between);
         self.single_cpu += between.saturating_sub(before);
         self.latencies.extend(latencies);
     }
 
-    /// In microseconds: p50, p99, and CPU for each call alone and under load.
+    /// Returns the table's columns in microseconds: p50, p99, and CPU for each call alone and under load.
     fn figures(&mut self) -> [f64; 4] {
         self.latencies.sort_unstable();
         let [p50, p99] = [50, 99].map(|percent| self.latencies[self.latencies.len() * percent / 100]);
@@ -108,17 +115,19 @@ impl Contender {
 
 fn print_table(contenders: &mut [Contender]) {
     let figures: Vec<_> = contenders.iter_mut().map(Contender::figures).collect();
-    let added =
-        |row: usize| std::array::from_fn::<_, 4, _>(|column| figures[row][column] - figures[0][column]);
+    let direct = figures[0];
+    let added = |row: usize| std::array::from_fn::<_, 4, _>(|column| figures[row][column] - direct[column]);
+    let added_by_nginx = added(1);
+
+    let [p50, p99, ..] = direct;
     println!(
-        "Direct to the stub: p50 {:.0} µs, p99 {:.0} µs. Added to that, and as a multiple of nginx's:",
-        figures[0][0], figures[0][1]
+        "Direct to the stub: p50 {p50:.0} µs, p99 {p99:.0} µs. Added to that, and as a multiple of nginx's:"
     );
     println!("{:20}{:>18}{:>18}{:>18}{:>18}", "", "p50", "p99", "CPU, 1 at a time", "CPU, 32 at once");
     for (row, contender) in contenders.iter().enumerate().skip(1) {
         let cells = added(row)
             .into_iter()
-            .zip(added(1))
+            .zip(added_by_nginx)
             .map(|(own, nginx)| format!("{own:>7.1} µs {:>6.2}x", own / nginx));
         println!("{:20}{}", contender.name, cells.collect::<String>());
     }
@@ -136,10 +145,11 @@ fn poll(worker: usize) -> Bytes {
     frame(false, &request.encode_to_vec())
 }
 
-/// One after the other. Returns their latencies.
+/// Makes calls one after the other, and returns their latencies.
 async fn calls(peer: &Peer, worker: usize, count: usize) -> Vec<Duration> {
-    let (path, request, mut latencies) =
-        (format!("{WORKFLOW_SERVICE}PollActivityTaskQueue"), poll(worker), Vec::new());
+    let path = format!("{WORKFLOW_SERVICE}PollActivityTaskQueue");
+    let request = poll(worker);
+    let mut latencies = Vec::new();
     for _ in 0..count {
         let start = Instant::now();
         let reply = peer.call(&path, &METADATA, request.clone()).reply().await;
@@ -160,7 +170,8 @@ fn start_stub() -> String {
             poller_scaling_decision: decision,
             ..Default::default()
         };
-        let (mut stub, response) = (Stub::start().await, frame(false, &task.encode_to_vec()));
+        let mut stub = Stub::start().await;
+        let response = frame(false, &task.encode_to_vec());
         address.send(stub.address.clone()).unwrap();
         while let Some(mut call) = stub.calls.recv().await {
             call.body().await;
@@ -173,8 +184,13 @@ fn start_stub() -> String {
     address.recv().unwrap()
 }
 
-/// With no log, and with upstream connections kept open, which is its fastest way.
-async fn start_nginx(stub: &str, directory: &Path) -> Option<(Process, String)> {
+struct Nginx {
+    process: Process,
+    address: String,
+}
+
+/// Starts nginx with no log, and with upstream connections kept open, which is its fastest way.
+async fn start_nginx(stub: &str, directory: &Path) -> Option<Nginx> {
     let address = free_address();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path .;"))
@@ -188,38 +204,41 @@ async fn start_nginx(stub: &str, directory: &Path) -> Option<(Process, String)> 
          }}"
     );
     fs::write(directory.join("nginx.conf"), config).unwrap();
+
     let mut nginx =
         Process(Command::new("nginx").args(["-c", "nginx.conf", "-p"]).arg(directory).spawn().ok()?);
     while tokio::net::TcpStream::connect(address).await.is_err() {
         assert!(nginx.0.try_wait().unwrap().is_none(), "nginx did not start");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    Some((nginx, address.to_string()))
+    Some(Nginx { process: nginx, address: address.to_string() })
 }
 
 async fn measure_open_polls(binary: &Path) {
-    let (mut stub, path) = (Stub::start().await, format!("{WORKFLOW_SERVICE}PollActivityTaskQueue"));
+    let mut stub = Stub::start().await;
+    let path = format!("{WORKFLOW_SERVICE}PollActivityTaskQueue");
     let gateway = Server::start(binary, &["--upstream", &stub.address]);
     let resident_mb = || {
         let status = fs::read_to_string(format!("/proc/{}/status", gateway.process.0.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok())
-            .unwrap()
-            * 1024.0
-            / 1e6
+        let kib = |line: &str| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok();
+        status.lines().find_map(kib).unwrap() * 1024.0 / 1e6
     };
+
     // One answered poll admits the caller to the fleet view.
     let first = Peer::connect(&gateway.listen).await;
     let call = first.call(&path, &METADATA, poll(0));
     stub.next().await.answer(&[], frame(false, &[]));
     call.reply().await;
 
-    let (idle, mut workers, mut open) = (resident_mb(), Vec::new(), Vec::new());
+    let idle = resident_mb();
+    let mut workers = Vec::new();
+    let mut open = Vec::new();
     for worker in 0..OPEN_POLLS / POLLS_PER_CONNECTION {
         let peer = Peer::connect(&gateway.listen).await;
         for _ in 0..POLLS_PER_CONNECTION {
-            open.push((peer.call(&path, &METADATA, poll(worker)), stub.next().await));
+            let at_worker = peer.call(&path, &METADATA, poll(worker));
+            let at_stub = stub.next().await;
+            open.push((at_worker, at_stub));
         }
         workers.push(peer);
     }

@@ -10,7 +10,7 @@ use evenkeel::engine::{Builtin, Upload};
 use evenkeel::replication::sender::{self, SqliteLog};
 use evenkeel::replication::{Applier, Config, Task};
 use evenkeel_benches::is_benchmarking;
-use evenkeel_sim::live::{TimedApplier, offer_flood, offer_quiet};
+use evenkeel_sim::live::{QuietLag, TimedApplier, offer_flood, offer_quiet};
 use evenkeel_sim::quantile;
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -37,15 +37,20 @@ const VARIANTS: [Variant; 3] = [
     Variant { name: "the same, no lanes", policy: Builtin::NoisyNeighbor, isolation: false },
 ];
 
+/// What happened under one variant. Its times count from the start of the flood.
 #[derive(Default)]
 struct Outcome {
-    /// These count from the start of the flood.
     isolated: Option<Duration>,
     drained: Duration,
     merged: Option<Duration>,
     splits: u32,
-    /// Each quiet task's lag, with when it was appended; `None` is before the flood.
-    lags: Vec<(Option<Duration>, Duration)>,
+    quiet_tasks: Vec<QuietTask>,
+}
+
+struct QuietTask {
+    /// This is `None` for a task from before the flood.
+    appended: Option<Duration>,
+    lag: Duration,
 }
 
 #[tokio::main]
@@ -53,6 +58,7 @@ async fn main() {
     if !is_benchmarking() {
         return;
     }
+
     let capacity = SLOTS as f64 / measure_apply_time().await.as_secs_f64();
     println!("The applier takes {capacity:.0} tasks a second.");
     for (case, per_second, count) in [
@@ -61,13 +67,15 @@ async fn main() {
     ] {
         let runs =
             VARIANTS.map(|variant| tokio::spawn(run(variant, QUIET_SHARE * capacity, per_second, count)));
-        report(case, &join_all(runs).await.into_iter().map(Result::unwrap).collect::<Vec<_>>());
+        let outcomes: Vec<_> = join_all(runs).await.into_iter().map(Result::unwrap).collect();
+        report(case, &outcomes);
     }
 }
 
 async fn measure_apply_time() -> Duration {
     const TIMES: u32 = 400;
-    let (applier, began) = (TimedApplier::new(APPLY_TIME), Instant::now());
+    let applier = TimedApplier::new(APPLY_TIME);
+    let began = Instant::now();
     for _ in 0..TIMES {
         applier.apply(Default::default(), &Task::default()).await.unwrap();
     }
@@ -75,13 +83,14 @@ async fn measure_apply_time() -> Duration {
 }
 
 async fn run(variant: Variant, quiet_per_second: f64, flood_per_second: f64, count: u64) -> Outcome {
-    let (directory, applier) = (tempfile::tempdir().unwrap(), TimedApplier::new(APPLY_TIME));
-    let (log, mut sending, mut receiving) = (
-        SqliteLog::open(directory.path().join("log.db"), 1).await.unwrap(),
-        sender::Config::default(),
-        Config::default(),
-    );
-    (sending.isolation, receiving.high_concurrency) = (variant.isolation, SLOTS);
+    let directory = tempfile::tempdir().unwrap();
+    let applier = TimedApplier::new(APPLY_TIME);
+    let log = SqliteLog::open(directory.path().join("log.db"), 1).await.unwrap();
+    let mut sending = sender::Config::default();
+    let mut receiving = Config::default();
+    sending.isolation = variant.isolation;
+    receiving.high_concurrency = SLOTS;
+
     let source = Host::builder().sender(sending, log.clone()).listen("127.0.0.1:0").start().await.unwrap();
     let host = Host::builder()
         .replicate_from(source.listen_address().unwrap().to_string(), receiving, applier.clone())
@@ -89,7 +98,7 @@ async fn run(variant: Variant, quiet_per_second: f64, flood_per_second: f64, cou
         .await
         .unwrap();
     host.upload(Upload::new(variant.policy.component())).await.unwrap();
-    // Until the other variants have compiled their policies.
+    // The other variants need this time to compile their policies.
     sleep(Duration::from_secs(5)).await;
 
     let flood = async {
@@ -98,8 +107,10 @@ async fn run(variant: Variant, quiet_per_second: f64, flood_per_second: f64, cou
         let (offered, mut outcome) =
             tokio::join!(offer_flood(&log, flood_per_second, count), watch(&host, &applier, count));
         offered.unwrap();
-        let since_flood = |(created, lag): (SystemTime, _)| (created.duration_since(began).ok(), lag);
-        outcome.lags = applier.take_quiet_lags().into_iter().map(since_flood).collect();
+
+        let since_flood =
+            |QuietLag { appended, lag }| QuietTask { appended: appended.duration_since(began).ok(), lag };
+        outcome.quiet_tasks = applier.take_quiet_lags().into_iter().map(since_flood).collect();
         outcome
     };
     let outcome = tokio::select! {
@@ -110,10 +121,12 @@ async fn run(variant: Variant, quiet_per_second: f64, flood_per_second: f64, cou
     outcome
 }
 
-/// Until the flood is applied, every quiet task from that time is too, and a while longer.
+/// Watches the lanes until the flood and every quiet task from that time are applied, and a while longer.
 async fn watch(host: &Host, applier: &TimedApplier, count: u64) -> Outcome {
-    let (began, mut outcome, mut had_lane, mut last_lagging) =
-        (Instant::now(), Outcome::default(), false, Instant::now());
+    let began = Instant::now();
+    let mut outcome = Outcome::default();
+    let mut had_lane = false;
+    let mut last_lagging = Instant::now();
     while applier.noisy_applied() < count || last_lagging.elapsed() < AFTERMATH {
         sleep(LOOK_EVERY).await;
         let lanes = host.receiver().unwrap().status().remove(0).lanes;
@@ -125,12 +138,12 @@ async fn watch(host: &Host, applier: &TimedApplier, count: u64) -> Outcome {
             outcome.merged = Some(began.elapsed());
         }
         had_lane = has_lane;
-        if applier.noisy_applied() < count {
+
+        let is_draining = applier.noisy_applied() < count;
+        if is_draining {
             outcome.drained = began.elapsed();
         }
-        if applier.noisy_applied() < count
-            || lanes.iter().any(|lane| Duration::from_millis(lane.lag_ms) > HELD_UP)
-        {
+        if is_draining || lanes.iter().any(|lane| Duration::from_millis(lane.lag_ms) > HELD_UP) {
             last_lagging = Instant::now();
         }
     }
@@ -139,23 +152,21 @@ async fn watch(host: &Host, applier: &TimedApplier, count: u64) -> Outcome {
 
 impl Outcome {
     fn p99(&self, is_counted: impl Fn(Option<Duration>) -> bool) -> Duration {
-        quantile(
-            &mut Vec::from_iter(self.lags.iter().filter(|(at, _)| is_counted(*at)).map(|(_, lag)| *lag)),
-            0.99,
-        )
-        .unwrap_or_default()
+        let counted = self.quiet_tasks.iter().filter(|task| is_counted(task.appended));
+        let mut lags: Vec<_> = counted.map(|task| task.lag).collect();
+        quantile(&mut lags, 0.99).unwrap_or_default()
     }
 
-    /// When the flood, and the quiet tasks that it had held up, were all applied.
+    /// Returns when the flood, and the quiet tasks that it had held up, were all applied.
     fn cleared(&self) -> Duration {
-        self.lags
+        self.quiet_tasks
             .iter()
-            .filter(|(_, lag)| *lag > HELD_UP)
-            .filter_map(|(at, lag)| Some((*at)? + *lag))
+            .filter(|task| task.lag > HELD_UP)
+            .filter_map(|task| Some(task.appended? + task.lag))
             .fold(self.drained, Duration::max)
     }
 
-    /// Of the quiet tasks that were appended from then until the flood had drained.
+    /// Returns the p99 lag of the quiet tasks that were appended between `from` and when the flood had drained.
     fn p99_from(&self, from: Duration) -> Duration {
         self.p99(|at| at.is_some_and(|at| (from..self.drained).contains(&at)))
     }
@@ -165,7 +176,8 @@ fn report(case: &str, outcomes: &[Outcome]) {
     println!("\n{case}");
     let stock = &outcomes[0];
     for (Variant { name, .. }, outcome) in VARIANTS.iter().zip(outcomes) {
-        let (calm, whole) = (outcome.p99(|at| at.is_none()), outcome.p99_from(Duration::ZERO));
+        let calm = outcome.p99(|at| at.is_none());
+        let whole = outcome.p99_from(Duration::ZERO);
         println!(
             "{name:19} quiet p99 {calm:.1?} with no flood, {whole:.1?} over the whole flood ({:.2}x better); flood applied in {:.1?} ({:.2}x), whole backlog in {:.1?} ({:.2}x)",
             stock.p99_from(Duration::ZERO).div_duration_f64(whole),
@@ -175,10 +187,8 @@ fn report(case: &str, outcomes: &[Outcome]) {
             outcome.cleared().div_duration_f64(stock.cleared()),
         );
         if let Some(isolated) = outcome.isolated {
-            let (lag, merged) = (
-                outcome.p99_from(isolated),
-                outcome.merged.map(|merged| merged.saturating_sub(outcome.drained)),
-            );
+            let lag = outcome.p99_from(isolated);
+            let merged = outcome.merged.map(|merged| merged.saturating_sub(outcome.drained));
             println!(
                 "{:19} isolated after {isolated:.2?}; quiet p99 from then {lag:.1?} ({:.2}x that with no flood, {:.0}x better); lanes opened: {}; back on the shared lane {merged:.1?} after draining",
                 "",

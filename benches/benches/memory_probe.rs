@@ -14,7 +14,7 @@ use evenkeel::matcher::testing::{Call, Fault, FaultyStore};
 use evenkeel::matcher::{Config, PRIORITY_LEVELS, QueueId, TaskKind};
 use evenkeel::metrics::Report;
 use evenkeel_benches::{Heap, is_benchmarking, resident_bytes};
-use evenkeel_sim::plot::{self, Chart};
+use evenkeel_sim::plot::{self, Chart, Line, Point};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
@@ -29,16 +29,32 @@ type Sample = [f64; COLUMNS.len()];
 
 struct Scenario {
     name: &'static str,
-    /// Idle, task poll and configuration poll, in seconds.
-    timeouts: [u64; 3],
+    timeouts: Timeouts,
     /// The store refuses each drained side's final GC, so that its manager is never stopped.
     keeps_drained: bool,
 }
 
+struct Timeouts {
+    idle: Duration,
+    long_poll: Duration,
+    config_poll: Duration,
+}
+
+const PRODUCTION: Timeouts = Timeouts {
+    idle: Duration::from_secs(300),
+    long_poll: Duration::from_secs(60),
+    config_poll: Duration::from_secs(290),
+};
+const TEST_PROFILE: Timeouts = Timeouts {
+    idle: Duration::from_secs(30),
+    long_poll: Duration::from_secs(5),
+    config_poll: Duration::from_secs(5),
+};
+
 const SCENARIOS: [Scenario; 3] = [
-    Scenario { name: "production", timeouts: [300, 60, 290], keeps_drained: false },
-    Scenario { name: "control", timeouts: [300, 60, 290], keeps_drained: true },
-    Scenario { name: "test profile", timeouts: [30, 5, 5], keeps_drained: false },
+    Scenario { name: "production", timeouts: PRODUCTION, keeps_drained: false },
+    Scenario { name: "control", timeouts: PRODUCTION, keeps_drained: true },
+    Scenario { name: "test profile", timeouts: TEST_PROFILE, keeps_drained: false },
 ];
 
 fn main() {
@@ -51,20 +67,26 @@ fn main() {
         let start = |scenario: Scenario| {
             Command::new(std::env::current_exe().unwrap()).arg(scenario.name).stdout(Stdio::piped()).spawn()
         };
-        let runs = SCENARIOS
-            .map(start)
-            .map(|child| serde_json::from_slice(&child.unwrap().wait_with_output().unwrap().stdout).unwrap());
-        report(&runs);
+        let children = SCENARIOS.map(start);
+        let outputs = children.map(|child| child.unwrap().wait_with_output().unwrap());
+        let runs = outputs.map(|output| serde_json::from_slice(&output.stdout).unwrap());
+        print_table(&runs);
+        write_plot(&runs);
     }
 }
 
 impl Scenario {
-    /// The baseline, then one sample a second from when the workers stop.
+    /// Returns the baseline, and then one sample a second from when the workers stop.
     async fn run(&self) -> Vec<Sample> {
-        let (directory, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        [config.idle_timeout, config.long_poll_timeout, config.config_poll_timeout] =
-            self.timeouts.map(Duration::from_secs);
-        (config.partitions, config.write_partitions, config.fairness) = (4, Some(4), false);
+        let directory = tempfile::tempdir().unwrap();
+        let mut config = Config::default();
+        config.idle_timeout = self.timeouts.idle;
+        config.long_poll_timeout = self.timeouts.long_poll;
+        config.config_poll_timeout = self.timeouts.config_poll;
+        config.partitions = 4;
+        config.write_partitions = Some(4);
+        config.fairness = false;
+
         let store = FaultyStore::new(SqliteStore::open(directory.path().join("matcher.db")).unwrap());
         if self.keeps_drained {
             store.set_rule(|call| match call {
@@ -72,6 +94,7 @@ impl Scenario {
                 _ => Fault::None,
             });
         }
+
         let host = Host::builder().matcher(config).matcher_store(store).start().await.unwrap();
         let mut samples = Vec::with_capacity(SECONDS + 2);
         samples.push(sample(&host));
@@ -95,8 +118,10 @@ async fn work_across_a_migration(host: &Host) {
     for queue in &queues {
         host.matcher().add(queue, "task").await.unwrap();
     }
+
     host.matcher().set_fairness(true);
     sleep(Duration::from_secs(1)).await;
+
     let work = async |QueueId { name, kind, .. }: &QueueId| {
         let worker = Worker::new("default", name, format!("worker of {name}"));
         let poll = if *kind == TaskKind::Workflow { Poll::workflow(worker) } else { Poll::activity(worker) }
@@ -123,7 +148,7 @@ fn sample(host: &Host) -> Sample {
     ]
 }
 
-fn report(runs: &[Vec<Sample>; 3]) {
+fn print_table(runs: &[Vec<Sample>; 3]) {
     println!("{:13} {:>9} {}", "scenario", "time", COLUMNS.map(|column| format!("{column:>17}")).concat());
     for (scenario, samples) in SCENARIOS.iter().zip(runs) {
         for (time, index) in [("baseline", 0), ("0 s", 1), ("40 s", 41), ("120 s", SECONDS + 1)] {
@@ -137,28 +162,26 @@ fn report(runs: &[Vec<Sample>; 3]) {
             None => println!(),
         }
     }
+}
 
+fn write_plot(runs: &[Vec<Sample>; 3]) {
     let row = |what: &str, columns: std::ops::Range<usize>| -> Vec<Chart> {
         let chart = |(scenario, samples): (&Scenario, &Vec<Sample>)| {
             let line = |column: usize| {
-                (
-                    COLUMNS[column].into(),
-                    (0..).map(f64::from).zip(samples[1..].iter().map(|sample| sample[column])).collect(),
-                )
+                let point = |(second, sample): (usize, &Sample)| Point {
+                    seconds: second as f64,
+                    value: sample[column],
+                };
+                let points = samples[1..].iter().enumerate().map(point).collect();
+                Line { name: COLUMNS[column].into(), points }
             };
             Chart { title: format!("{}: {what}", scenario.name), lines: columns.clone().map(line).collect() }
         };
         SCENARIOS.iter().zip(runs).map(chart).collect()
     };
+
     let path = evenkeel_testbed::repository().join("target").canonicalize().unwrap().join("memory-probe.svg");
-    std::fs::write(
-        &path,
-        plot::svg(&[
-            row("after the workers stop", 0..3),
-            row("live heap", 4..5),
-            row("resident memory", 5..6),
-        ]),
-    )
-    .unwrap();
+    let grid = [row("after the workers stop", 0..3), row("live heap", 4..5), row("resident memory", 5..6)];
+    std::fs::write(&path, plot::svg(&grid)).unwrap();
     println!("Plot: {}", path.display());
 }

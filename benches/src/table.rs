@@ -8,11 +8,11 @@ pub struct Row<'a> {
     pub work: &'a str,
     /// What it is compared with.
     pub beside: &'a str,
-    /// Ours, then the other.
+    /// Our figure, and then the other.
     pub figures: [f64; 2],
-    /// Of both figures.
+    /// The unit of both figures.
     pub unit: Unit,
-    /// On the ratio.
+    /// What the ratio of the figures should be.
     pub goal: Goal,
 }
 
@@ -28,11 +28,11 @@ pub enum Unit {
 /// What a ratio should be.
 #[derive(Clone, Copy)]
 pub enum Goal {
-    /// Ours over the other.
+    /// Our figure is at most this many times the other.
     AtMost(f64),
-    /// Ours over the other.
+    /// Our figure is at least this many times the other.
     AtLeast(f64),
-    /// The other over ours.
+    /// The other figure is at least this many times ours.
     TimesLess(f64),
     /// The row only explains another.
     None,
@@ -43,37 +43,60 @@ impl Row<'_> {
     pub const HEAD: &'static str =
         "| Work | Takes | Beside | Takes | Ratio | Goal |\n|---|---|---|---|---|---|";
 
-    /// Writes it to standard output.
+    /// Writes the row to standard output.
     pub fn print(&self) {
         let Self { work, beside, figures: [ours, other], unit, goal } = *self;
-        let (ratio, inverse) = (ours / other, other / ours);
-        let (ratio, goal, holds) = match goal {
-            Goal::AtMost(most) => (format!("{ratio:.2}x"), format!("at most {most}x"), ratio <= most),
-            Goal::AtLeast(least) => (format!("{ratio:.2}x"), format!("at least {least}x"), ratio >= least),
-            Goal::TimesLess(times) => {
-                (format!("{inverse:.1}x less"), format!("{times}x less"), inverse >= times)
-            }
-            Goal::None => (format!("{ratio:.2}x"), String::new(), true),
+        let ratio = ours / other;
+        let inverse = other / ours;
+
+        let shown_ratio = match goal {
+            Goal::TimesLess(_) => format!("{inverse:.1}x less"),
+            _ => format!("{ratio:.2}x"),
         };
-        let (ours, other, verdict) =
-            (Figure(ours, unit), Figure(other, unit), if holds { "" } else { ": **missed**" });
-        println!("| {work} | {ours} | {beside} | {other} | {ratio} | {goal}{verdict} |");
+        let is_met = match goal {
+            Goal::AtMost(most) => ratio <= most,
+            Goal::AtLeast(least) => ratio >= least,
+            Goal::TimesLess(times) => inverse >= times,
+            Goal::None => true,
+        };
+        let verdict = if is_met { "" } else { ": **missed**" };
+
+        println!(
+            "| {work} | {} | {beside} | {} | {shown_ratio} | {goal}{verdict} |",
+            unit.show(ours),
+            unit.show(other)
+        );
     }
 }
 
-struct Figure(f64, Unit);
-
-impl fmt::Display for Figure {
+impl fmt::Display for Goal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scale, unit) = match *self {
-            Self(..1e-6, Unit::Seconds) => (1e9, " ns"),
-            Self(..1e-3, Unit::Seconds) => (1e6, " µs"),
-            Self(_, Unit::Seconds) => (1e3, " ms"),
-            Self(..1e6, Unit::PerSecond) => (1e-3, " k/s"),
-            Self(_, Unit::PerSecond) => (1e-6, " M/s"),
-        };
-        let value = self.0 * scale;
-        let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
-        write!(out, "{value:.decimals$}{unit}")
+        match self {
+            Self::AtMost(most) => write!(out, "at most {most}x"),
+            Self::AtLeast(least) => write!(out, "at least {least}x"),
+            Self::TimesLess(times) => write!(out, "{times}x less"),
+            Self::None => Ok(()),
+        }
     }
+}
+
+impl Unit {
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Seconds if value < 1e-6 => three_digits(value * 1e9, "ns"),
+            Self::Seconds if value < 1e-3 => three_digits(value * 1e6, "µs"),
+            Self::Seconds => three_digits(value * 1e3, "ms"),
+            Self::PerSecond if value < 1e6 => three_digits(value * 1e-3, "k/s"),
+            Self::PerSecond => three_digits(value * 1e-6, "M/s"),
+        }
+    }
+}
+
+fn three_digits(value: f64, suffix: &str) -> String {
+    let decimals = match value {
+        ..10.0 => 2,
+        ..100.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {suffix}")
 }

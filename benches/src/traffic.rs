@@ -13,20 +13,36 @@ use evenkeel_policy::poller::Names;
 const SEED: u64 = 1;
 const BETWEEN_TASKS: Duration = Duration::from_millis(10);
 const FIRST_TARGETS: [u32; 6] = [30, 12, 6, 3, 2, 1];
-/// The last worker cannot grow past the smaller.
+/// The last worker is the capped one.
 const MAXIMUM_TARGETS: [u32; 6] = [40, 40, 40, 40, 40, 2];
 const RESTART_EVERY: usize = 250;
 
 /// Twenty seconds of six workers at 100 tasks a second. One task in five has a suggestion, one worker is
 /// capped, and now and then another restarts.
 pub struct Traffic {
-    /// Each poll, and the server's suggestion.
-    polls: Vec<(Poll, i32)>,
-    /// What native `fair-share` was asked for each, and answered.
-    pub decisions: Vec<(PollerQuestion, PollerAnswer)>,
+    polls: Vec<MatchedPoll>,
+    /// What native `fair-share` was asked for each poll, and what it answered.
+    pub decisions: Vec<Decision>,
 }
 
-struct Recorder(Native<FairShare>, Mutex<Vec<(PollerQuestion, PollerAnswer)>>);
+struct MatchedPoll {
+    poll: Poll,
+    /// The server's suggestion.
+    proposed: i32,
+}
+
+/// One call of native `fair-share`.
+pub struct Decision {
+    /// What the policy was asked.
+    pub question: PollerQuestion,
+    /// What the policy answered.
+    pub answer: PollerAnswer,
+}
+
+struct Recorder {
+    policy: Native<FairShare>,
+    decisions: Mutex<Vec<Decision>>,
+}
 
 impl PollerHook for Recorder {
     fn decide(
@@ -35,8 +51,8 @@ impl PollerHook for Recorder {
         ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion,
     ) -> Option<PollerAnswer> {
         let question = ask(MemoryEpoch::default());
-        let answer = self.0.decide(now, &mut |_| question.clone())?;
-        self.1.lock().ok()?.push((question, answer));
+        let answer = self.policy.decide(now, &mut |_| question.clone())?;
+        self.decisions.lock().ok()?.push(Decision { question, answer });
         Some(answer)
     }
 }
@@ -45,33 +61,44 @@ impl Traffic {
     /// The number of polls.
     pub const POLLS: usize = 2000;
 
-    /// The workers follow what `fair-share` sends them under these settings.
+    /// Records the traffic of workers that follow what `fair-share` sends them under these settings.
     pub fn steered_with(settings: &str) -> Self {
-        let recorder =
-            Arc::new(Recorder(Native::poller(settings).expect("valid settings"), Mutex::default()));
-        let (fleets, mut now) = (Fleets::new(recorder.clone(), FleetConfig::default()), Instant::now());
-        let (mut rng, mut targets) = (fastrand::Rng::with_seed(SEED), FIRST_TARGETS);
-        let poll = |number| {
+        let policy = Native::poller(settings).expect("valid settings");
+        let recorder = Arc::new(Recorder { policy, decisions: Mutex::default() });
+        let fleets = Fleets::new(recorder.clone(), FleetConfig::default());
+        let mut now = Instant::now();
+        let mut rng = fastrand::Rng::with_seed(SEED);
+        let mut targets = FIRST_TARGETS;
+
+        let mut polls = Vec::with_capacity(Self::POLLS);
+        for number in 1..=Self::POLLS {
             now += BETWEEN_TASKS;
-            if number % RESTART_EVERY == RESTART_EVERY - 1 {
+            if number % RESTART_EVERY == 0 {
                 targets[rng.usize(..targets.len())] = 1;
             }
-            let (worker, proposed) =
-                (rng.usize(..targets.len()), [1, -1].get(rng.usize(..10)).map_or(0, |&delta| delta));
+
+            let worker = rng.usize(..targets.len());
+            let proposed = match rng.usize(..10) {
+                0 => 1,
+                1 => -1,
+                _ => 0,
+            };
             let poll = Poll::activity(Worker::new("default", "orders", format!("{worker}@host")))
                 .target(targets[worker]);
             let sent = fleets.open_poll(now, &poll).answer(now, proposed, None).unwrap_or(0);
             targets[worker] = targets[worker].saturating_add_signed(sent).clamp(1, MAXIMUM_TARGETS[worker]);
-            (poll, proposed)
-        };
-        let polls = (0..Self::POLLS).map(poll).collect();
-        Self { polls, decisions: std::mem::take(&mut recorder.1.lock().expect("nothing has panicked")) }
+            polls.push(MatchedPoll { poll, proposed });
+        }
+
+        let decisions = std::mem::take(&mut *recorder.decisions.lock().expect("nothing has panicked"));
+        Self { polls, decisions }
     }
 
     /// Serves every poll from a new fleet view, with its guard and its counters.
     pub fn serve(&self, hook: Arc<dyn PollerHook>) {
-        let (fleets, mut now) = (Fleets::new(hook, FleetConfig::default()), Instant::now());
-        for (poll, proposed) in &self.polls {
+        let fleets = Fleets::new(hook, FleetConfig::default());
+        let mut now = Instant::now();
+        for MatchedPoll { poll, proposed } in &self.polls {
             now += BETWEEN_TASKS;
             black_box(fleets.open_poll(now, poll).answer(now, *proposed, None));
         }
@@ -82,19 +109,16 @@ impl Traffic {
         self.decisions.iter().for_each(|decision| Self::ask_one(hook, now, decision));
     }
 
-    /// Likewise for one of [`Traffic::decisions`].
+    /// Puts one question to a hook, and checks its answer.
     #[inline]
-    pub fn ask_one(
-        hook: &dyn PollerHook,
-        now: &mut Instant,
-        (question, expected): &(PollerQuestion, PollerAnswer),
-    ) {
+    pub fn ask_one(hook: &dyn PollerHook, now: &mut Instant, decision: &Decision) {
+        let Decision { question, answer: expected } = decision;
         *now += BETWEEN_TASKS;
         assert!(hook.decide(*now, &mut |_| question.clone()).as_ref() == Some(expected));
     }
 }
 
-/// The hook that a fleet on this queue gets.
+/// Returns the hook that a fleet on this queue gets.
 pub fn fleet_hook(engine: &Engine, queue: &str) -> Arc<dyn PollerHook> {
     let names = Names { namespace: "default".into(), queue: queue.into(), ..Names::default() };
     engine.poller_hook().for_fleet(&names).expect("the engine tells fleets apart")

@@ -17,17 +17,20 @@ static FILE: LazyLock<TempPath> = LazyLock::new(|| NamedTempFile::new().unwrap()
 pub fn check(input: &[u8]) {
     std::fs::write(&*FILE, input).unwrap();
     let Ok(text) = text_file::read(&FILE) else { return };
+
+    let as_file = args::Settings { config: Some(FILE.to_path_buf()), set: Vec::new() };
+    let as_flag = args::Settings { config: None, set: text.lines().take(1).map(Into::into).collect() };
     let outcomes = [
-        Config::load(&args::Settings { config: Some(FILE.to_path_buf()), set: Vec::new() }).and_then(resolve),
-        Config::load(&args::Settings { config: None, set: text.lines().take(1).map(Into::into).collect() })
-            .and_then(resolve),
+        Config::load(&as_file).and_then(resolve),
+        Config::load(&as_flag).and_then(resolve),
         follow::read(&FILE).and_then(|(_, policies)| policies.map(drop)),
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
         assert!(!with_suggestion(format!("{error:#}")).is_empty());
     }
+
     if let Ok(settings) = text.parse::<Settings>() {
-        // They are stored as JSON, and must read back as they were.
+        // Settings are stored as JSON, and must read back as they were.
         assert!(settings.to_string().parse().ok().is_none_or(|again: Settings| again == settings));
     }
 }
@@ -36,7 +39,8 @@ fn resolve(config: Config) -> anyhow::Result<()> {
     config.fleet.resolve(config.observe);
     config.listener.resolve()?;
     config.gateway.resolve(config.upstream)?;
-    let (matcher, replication) = (config.matcher.resolve(), config.replication.resolve()?);
+    let matcher = config.matcher.resolve();
+    let replication = config.replication.resolve()?;
     let sender = replication.sender.map_or(Ok(()), |sender| sender.check(replication.receiver.shards));
     config.activities.resolve("activities.db".into()).check()?;
     matcher.check().and(replication.receiver.check()).and(sender).map_err(anyhow::Error::msg)

@@ -14,8 +14,12 @@ static POLICIES: LazyLock<[Sandboxed; 2]> = LazyLock::new(|| {
 
 /// The input is tried as the frames of a file, and as one entry under a true length and checksum.
 pub fn check(input: &[u8]) {
-    let head = [input.len() as u32, crc32fast::hash(input)].map(u32::to_le_bytes);
-    for file in [[HEADER, input].concat(), [HEADER, head.as_flattened(), input].concat()] {
+    let length = (input.len() as u32).to_le_bytes();
+    let checksum = crc32fast::hash(input).to_le_bytes();
+    let as_frames = [HEADER, input].concat();
+    let as_entry = [HEADER, &length, &checksum, input].concat();
+
+    for file in [as_frames, as_entry] {
         for entry in recording::read(&file[..]).unwrap() {
             let Entry::Decision(_, recorded) = entry else { continue };
             let policy = &POLICIES[usize::from(matches!(recorded, Exchange::Throttle(..)))];

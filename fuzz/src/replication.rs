@@ -41,6 +41,7 @@ fn receive(batches: impl Iterator<Item = Batch>) {
         }
         intake.question(now, 0, MemoryEpoch::default());
         intake.status(now, SystemTime::now(), 0);
+
         while let Some((_, work)) = intake.poll_work() {
             intake.handle_outcome(now, 0, work.id, Duration::ZERO, Ok(()));
         }
@@ -52,15 +53,18 @@ fn receive(batches: impl Iterator<Item = Batch>) {
 }
 
 fn send(acks: impl Iterator<Item = AckFrame>) {
-    let (mut now, receiver) = (Instant::now(), ReceiverId { source_shard: 1, cluster: 2, shard: 1 });
+    let mut now = Instant::now();
+    let receiver = ReceiverId { source_shard: 1, cluster: 2, shard: 1 };
     let mut outflow =
         Outflow::new(now, Clock::start(), Arc::default(), receiver, Cursors::default(), LOG_END).unwrap();
     let mut sent = [false; LOG_END as usize];
+
     for ack in acks.filter_map(|frame| decode_ack(frame).ok()) {
         now += BETWEEN_FRAMES;
         if outflow.handle_ack(now, &ack).is_err() {
             return;
         }
+
         loop {
             let batch = match outflow.poll(now) {
                 Next::Send(batch) => Some(batch),
@@ -72,7 +76,8 @@ fn send(acks: impl Iterator<Item = AckFrame>) {
                 Next::Wait(_) => break,
             };
             for task in batch.into_iter().flat_map(|batch| batch.tasks) {
-                assert!(!std::mem::replace(&mut sent[task.id as usize], true), "a task is sent twice");
+                assert!(!sent[task.id as usize], "a task is sent twice");
+                sent[task.id as usize] = true;
             }
         }
         outflow.lane_status(now);

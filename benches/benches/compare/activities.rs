@@ -33,8 +33,10 @@ pub(crate) async fn beside_a_native_policy() {
             rates[contender] = ACTIVITIES as f64 / start.elapsed().as_secs_f64();
         }
     }
+
     assert_eq!(hosts[0].engine().status().poller.decisions, (ROUNDS * ACTIVITIES) as u64);
-    let (work, figures) = ("activities over gRPC, `fair-share` in Wasm", medians(&rounds));
+    let work = "activities over gRPC, `fair-share` in Wasm";
+    let figures = medians(&rounds);
     Row {
         work,
         beside: "the policy as native code",
@@ -51,9 +53,11 @@ pub(crate) async fn beside_a_native_policy() {
 pub(crate) async fn beside_temporal() {
     const ROUNDS: usize = 5;
     const ACTIVITIES: usize = 6 * AT_ONCE;
-    /// For the work that a server does after it has answered.
+    /// This leaves time for the work that a server does after it has answered.
     const SETTLE: Duration = Duration::from_millis(200);
-    let (ours, directory) = (Server::start(&release_binary(), &[]), tempfile::tempdir().unwrap());
+
+    let ours = Server::start(&release_binary(), &[]);
+    let directory = tempfile::tempdir().unwrap();
     let temporal = Temporal::start_on(Some(&directory.path().join("temporal.db")), &Temporal::ONE_PARTITION);
     let servers =
         [(connect(&ours.listen).await, &ours.process), (connect(&temporal.address).await, &temporal.process)];
@@ -86,7 +90,8 @@ pub(crate) async fn beside_temporal() {
 async fn run(client: &Client, activities: usize, at_once: usize) {
     static IDS: AtomicU64 = AtomicU64::new(0);
     let work = |worker: usize| async move {
-        let (mut starter, mut poller) = (client.clone(), client.clone());
+        let mut starter = client.clone();
+        let mut poller = client.clone();
         for _ in 0..activities / at_once {
             let (task, started) = tokio::join!(
                 biased;

@@ -12,10 +12,17 @@ use tokio::runtime::{Builder, Runtime};
 
 const POLLS: usize = 10_000;
 
+/// A host, and how many workers poll it.
+struct Fleet {
+    host: Host,
+    workers: usize,
+}
+
 pub(crate) fn compare() {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-    let [large, small] =
-        [10_000, 10].map(|workers| (runtime.block_on(Host::builder().start()).unwrap(), workers));
+    let [large, small] = [10_000, 10]
+        .map(|workers| Fleet { host: runtime.block_on(Host::builder().start()).unwrap(), workers });
+
     let [matched_large, matched_small, viewed_large, viewed_small] = side_by_side(
         POLLS,
         [
@@ -25,6 +32,7 @@ pub(crate) fn compare() {
             &mut || view_polls(&small),
         ],
     );
+
     for (work, figures, goal) in [
         (
             "a poll and its task, in a fleet of 10,000 workers",
@@ -35,14 +43,16 @@ pub(crate) fn compare() {
     ] {
         Row { work, beside: "a fleet of 10", figures, unit: Unit::Seconds, goal }.print();
     }
-    for (host, workers) in [large, small] {
+
+    for Fleet { host, workers } in [large, small] {
         assert_eq!(host.fleets().snapshot()[0].pools.len(), workers);
         runtime.block_on(host.shutdown());
     }
 }
 
-fn match_tasks(runtime: &Runtime, (host, workers): &(Host, usize)) {
-    let (queue, matcher) = (QueueId::new("default", "orders", TaskKind::Activity), host.matcher());
+fn match_tasks(runtime: &Runtime, Fleet { host, workers }: &Fleet) {
+    let queue = QueueId::new("default", "orders", TaskKind::Activity);
+    let matcher = host.matcher();
     each_poll(*workers, |poll| {
         let (dispatch, added) =
             runtime.block_on(async { tokio::join!(biased; matcher.poll(poll), matcher.add(&queue, "task")) });
@@ -50,7 +60,7 @@ fn match_tasks(runtime: &Runtime, (host, workers): &(Host, usize)) {
     });
 }
 
-fn view_polls((host, workers): &(Host, usize)) {
+fn view_polls(Fleet { host, workers }: &Fleet) {
     let now = Instant::now();
     each_poll(*workers, |poll| _ = black_box(host.fleets().open_poll(now, poll).answer(now, 0, None)));
 }

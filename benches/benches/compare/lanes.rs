@@ -25,13 +25,21 @@ const APPEND_AT_ONCE: usize = 1000;
 
 #[tokio::main]
 pub(crate) async fn compare() {
-    let (with_lanes, without) = (Link::start(true).await, Link::start(false).await);
+    let with_lanes = Link::start(true).await;
+    let without = Link::start(false).await;
     let mut rounds = [[0.0; 4]; ROUNDS];
     for round in &mut rounds {
-        let (ours, other) = (with_lanes.measure().await, without.measure().await);
-        *round = [ours.0, other.0, ours.1, other.1];
+        let ours = with_lanes.measure().await;
+        let other = without.measure().await;
+        *round = [
+            ours.tasks_per_second,
+            other.tasks_per_second,
+            ours.cpu_seconds_per_task,
+            other.cpu_seconds_per_task,
+        ];
         assert_eq!([with_lanes.lanes(), without.lanes()], [NAMESPACES, 0]);
     }
+
     let [rate, plain_rate, cpu, plain_cpu] = medians(&rounds);
     for (work, figures, unit, goal) in [
         (
@@ -44,6 +52,7 @@ pub(crate) async fn compare() {
     ] {
         Row { work, beside: "one lane, no policy", figures, unit, goal }.print();
     }
+
     for Link { source, receiver, .. } in [with_lanes, without] {
         tokio::join!(source.shutdown(), receiver.shutdown());
     }
@@ -56,6 +65,12 @@ struct Link {
     room: Arc<Semaphore>,
 }
 
+struct Measurement {
+    tasks_per_second: f64,
+    cpu_seconds_per_task: f64,
+}
+
+/// An applier that lets one more task be appended for each that it is given.
 struct MakesRoom(Arc<Semaphore>);
 
 #[async_trait::async_trait]
@@ -68,13 +83,15 @@ impl Applier for MakesRoom {
 
 impl Link {
     async fn start(has_lanes: bool) -> Self {
-        let (log, room) = (MemoryLog::new(1).unwrap(), Arc::new(Semaphore::new(BACKLOG)));
+        let log = MemoryLog::new(1).unwrap();
+        let room = Arc::new(Semaphore::new(BACKLOG));
         let source = Host::builder()
             .sender(sender::Config::default(), log.clone())
             .listen("127.0.0.1:0")
             .start()
             .await
             .unwrap();
+
         let mut builder = Host::builder().replicate_from(
             source.listen_address().unwrap().to_string(),
             Config::default(),
@@ -84,34 +101,35 @@ impl Link {
             builder = builder.throttle_hook(Native::<PassThrough>::throttle("{}").unwrap());
         }
         let link = Self { source, receiver: builder.start().await.unwrap(), log, room };
+
         // `noisy-neighbor` lists no more than half of the tenants, and only while they hold others up.
-        link.receiver
-            .upload(Upload::new(Guest::throttle("everybody").listing_everybody().build()))
-            .await
-            .unwrap();
+        let guest = Guest::throttle("everybody").listing_everybody();
+        link.receiver.upload(Upload::new(guest.build())).await.unwrap();
         link.measure().await;
         link
     }
 
-    /// Tasks a second, and seconds of CPU a task.
-    async fn measure(&self) -> (f64, f64) {
-        let (began, cpu, mut appended) = (Instant::now(), cpu_time(process::id()), 0);
+    async fn measure(&self) -> Measurement {
+        let began = Instant::now();
+        let cpu = cpu_time(process::id());
+        let mut appended = 0;
         while began.elapsed() < ROUND {
             self.room.acquire_many(APPEND_AT_ONCE as u32).await.unwrap().forget();
             let task = |number: usize| {
                 Task::new(0, format!("{:036}", number % NAMESPACES), number.to_string(), "run")
                     .carrying(vec![0; 100])
             };
-            appended += self
-                .log
-                .append((appended..appended + APPEND_AT_ONCE).map(task).collect())
-                .await
-                .unwrap()
-                .len();
+            let tasks = (appended..appended + APPEND_AT_ONCE).map(task).collect();
+            appended += self.log.append(tasks).await.unwrap().len();
         }
+
+        // All of the room is free again once every task is applied.
         drop(self.room.acquire_many(BACKLOG as u32).await);
         let cpu = cpu_time(process::id()).saturating_sub(cpu);
-        (appended as f64 / began.elapsed().as_secs_f64(), cpu.as_secs_f64() / appended as f64)
+        Measurement {
+            tasks_per_second: appended as f64 / began.elapsed().as_secs_f64(),
+            cpu_seconds_per_task: cpu.as_secs_f64() / appended as f64,
+        }
     }
 
     fn lanes(&self) -> usize {

@@ -8,28 +8,33 @@ mod swaps;
 
 use evenkeel_benches::{Row, is_benchmarking};
 
-const PARTS: [(&str, fn()); 8] = [
-    ("bare", decisions::beside_bare_wasmtime),
-    ("threads", decisions::on_two_threads),
-    ("throttle", decisions::over_more_namespaces),
-    ("native", activities::beside_a_native_policy),
-    ("temporal", activities::beside_temporal),
-    ("fleet", fleet_size::compare),
-    ("swaps", swaps::compare),
-    ("lanes", lanes::compare),
+struct Part {
+    name: &'static str,
+    compare: fn(),
+}
+
+const PARTS: [Part; 8] = [
+    Part { name: "bare", compare: decisions::beside_bare_wasmtime },
+    Part { name: "threads", compare: decisions::on_two_threads },
+    Part { name: "throttle", compare: decisions::over_more_namespaces },
+    Part { name: "native", compare: activities::beside_a_native_policy },
+    Part { name: "temporal", compare: activities::beside_temporal },
+    Part { name: "fleet", compare: fleet_size::compare },
+    Part { name: "swaps", compare: swaps::compare },
+    Part { name: "lanes", compare: lanes::compare },
 ];
 
 fn main() {
     if !is_benchmarking() {
         return;
     }
-    let (wanted, names) = (
-        Vec::from_iter(std::env::args().skip(1).filter(|name| !name.starts_with('-'))),
-        PARTS.map(|(name, _)| name),
-    );
+
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|name| !name.starts_with('-')));
+    let names = PARTS.map(|part| part.name);
     assert!(wanted.iter().all(|name| names.contains(&&name[..])), "the parts are {names:?}");
+
     println!("{}", Row::HEAD);
-    for (name, compare) in PARTS {
+    for Part { name, compare } in PARTS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             compare();
         }

@@ -25,17 +25,20 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn start(directory: &Path) -> Self {
-        let (mut listener, mut activities, mut fleets) =
-            (ListenerOptions::default(), ActivityConfig::default(), FleetConfig::default());
+        let mut listener = ListenerOptions::default();
+        let mut activities = ActivityConfig::default();
+        let mut fleets = FleetConfig::default();
         listener.max_connection_age = Some(RECONNECT_EVERY);
         activities.path = Some(directory.join("activities.db"));
         fleets.forget_after = matcher::testing::config().idle_timeout;
+
         let builder = |name| {
             let policies = DirectoryStore::open(directory.join(name)).unwrap();
             Host::builder().policy_store(policies).matcher(matcher::testing::config()).fleets(fleets.clone())
         };
-        let (log, applier) =
-            (SqliteLog::open(directory.join("task-log.db"), 1).await.unwrap(), Checklist::default());
+
+        let log = SqliteLog::open(directory.join("task-log.db"), 1).await.unwrap();
+        let applier = Checklist::default();
         // The buffer is a cache, which stays full. This one fills during the warm-up.
         let mut sending = sender::Config::default();
         sending.buffer_bytes = 2 << 20;
@@ -46,11 +49,13 @@ impl Cluster {
             .listener_options(listener.clone());
         let server = server.listen(ANY_PORT).start().await.unwrap();
 
-        let (address, mut receiving) =
-            (server.listen_address().unwrap().to_string(), replication::Config::default());
+        let address = server.listen_address().unwrap().to_string();
+        let mut receiving = replication::Config::default();
         // At this cap, the faulty throttle policies misbehave.
-        (receiving.max_lanes, receiving.max_lifetime, receiving.high_concurrency) =
-            (TRIGGER.into(), Some(RECONNECT_EVERY), 8);
+        receiving.max_lanes = TRIGGER.into();
+        receiving.max_lifetime = Some(RECONNECT_EVERY);
+        receiving.high_concurrency = 8;
+
         let gateway = builder("gateway")
             .gateway(GatewayConfig::new([&address]))
             .listener_options(listener)
@@ -69,6 +74,7 @@ impl Cluster {
         [&self.server, &self.gateway, &self.receiver]
     }
 
+    /// Waits until the stream has reconnected, and is well clear of its next reconnect.
     pub(crate) async fn await_fresh_stream(&self) {
         let status = || self.receiver.receiver().unwrap().status().remove(0);
         let disconnects = status().disconnects;

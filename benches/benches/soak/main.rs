@@ -16,6 +16,7 @@ use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
 use cluster::Cluster;
+use operator::Tally;
 use workers::Activities;
 
 #[global_allocator]
@@ -24,7 +25,7 @@ static HEAP: Heap = Heap::new(std::alloc::System, usize::MAX);
 const SEED: u64 = 1;
 const WARM_UP: Duration = Duration::from_secs(120);
 const DRAIN_WITHIN: Duration = Duration::from_secs(300);
-/// Longer than the test profile keeps an idle queue, and than tokio keeps an idle thread.
+/// This is longer than the test profile keeps an idle queue, and than tokio keeps an idle thread.
 const SETTLE: Duration = Duration::from_secs(45);
 
 #[tokio::main]
@@ -32,47 +33,65 @@ async fn main() {
     if !is_benchmarking() {
         return;
     }
+
     let seconds = std::env::var("EVENKEEL_SOAK_SECONDS")
         .map_or(1200, |text| text.parse().expect("a number of seconds"));
-    let (directory, mut rng) = (tempfile::tempdir().unwrap(), Rng::with_seed(SEED));
-    let (cluster, activities) = (Cluster::start(directory.path()).await, Activities::default());
+    let directory = tempfile::tempdir().unwrap();
+    let mut rng = Rng::with_seed(SEED);
+    let cluster = Cluster::start(directory.path()).await;
+    let activities = Activities::default();
     println!("Seed {SEED}.");
 
-    let (footprint, tasks_and_series) =
-        stir(&cluster, &activities, &mut rng, WARM_UP.min(Duration::from_secs(seconds))).await;
-    let (last_footprint, last_tasks_and_series) =
-        stir(&cluster, &activities, &mut rng, Duration::from_secs(seconds)).await;
-    println!("  tasks and series  {tasks_and_series:?} -> {last_tasks_and_series:?}");
-    let grown = last_footprint.grown_since(footprint);
-    assert!(grown.is_empty() && last_tasks_and_series == tasks_and_series, "these grew: {grown:?}");
+    let length = Duration::from_secs(seconds);
+    let first = run_phase(&cluster, &activities, &mut rng, WARM_UP.min(length)).await;
+    let last = run_phase(&cluster, &activities, &mut rng, length).await;
+
+    println!(
+        "  tasks and series  ({:?}, {}) -> ({:?}, {})",
+        first.tasks, first.series, last.tasks, last.series
+    );
+    let grown = last.footprint.grown_since(first.footprint);
+    assert!(
+        grown.is_empty() && last.tasks == first.tasks && last.series == first.series,
+        "these grew: {grown:?}"
+    );
     cluster.shutdown().await;
 }
 
+/// What the hosts hold when they are idle.
+struct Holdings {
+    footprint: Footprint,
+    tasks: f64,
+    series: usize,
+}
+
+/// How much work one phase has done.
+struct Totals {
+    started: usize,
+    appended: usize,
+    tally: Tally,
+}
+
 /// Runs everything at once, checks that nothing is lost, and returns what the hosts hold when they are idle again.
-async fn stir(
-    cluster: &Cluster,
-    activities: &Activities,
-    rng: &mut Rng,
-    length: Duration,
-) -> (Footprint, (f64, usize)) {
-    let (until, mut withdrawn) = (tokio::time::Instant::now() + length, 0);
+async fn run_phase(cluster: &Cluster, activities: &Activities, rng: &mut Rng, length: Duration) -> Holdings {
+    let until = tokio::time::Instant::now() + length;
     let loads = async {
-        let (started, appended, changes) = tokio::join!(
+        let (started, appended, tally) = tokio::join!(
             activities.keep_starting(cluster, until),
             tenants::keep_appending(cluster, until),
-            operator::keep_changing(cluster, rng.fork(), until, &mut withdrawn),
+            operator::keep_changing(cluster, rng.fork(), until),
         );
         let drained = async {
             tokio::join!(workers::check_results(cluster, started.clone()), cluster.applier.drained())
         };
         timeout(DRAIN_WITHIN, drained).await.expect("a task is lost");
-        (started.count(), appended, changes)
+        Totals { started: started.count(), appended, tally }
     };
-    let (started, appended, changes) = tokio::select! {
+    let Totals { started, appended, tally: Tally { changes, withdrawn } } = tokio::select! {
         () = activities.churn(cluster, Rng::with_seed(SEED)) => unreachable!("workers come and go for good"),
         totals = loads => totals,
     };
-    let total = |name| cluster.hosts().iter().filter_map(|host| host.metric(name, &[])).sum::<f64>();
+
     let faults: u64 = cluster
         .hosts()
         .iter()
@@ -90,7 +109,16 @@ async fn stir(
     sleep(SETTLE).await;
     // A stream that is being reopened has fewer series and sockets.
     cluster.await_fresh_stream().await;
+    holdings(cluster)
+}
+
+fn holdings(cluster: &Cluster) -> Holdings {
     let mut series = 0;
-    cluster.hosts().iter().for_each(|host| host.report(&mut |_: &Metric, _: &[&str], _| series += 1));
-    (Footprint::now(&HEAP), (total("evenkeel_background_tasks"), series))
+    for host in cluster.hosts() {
+        host.report(&mut |_: &Metric, _: &[&str], _| series += 1);
+    }
+
+    let footprint = Footprint::now(&HEAP);
+    let tasks = cluster.hosts().iter().filter_map(|host| host.metric("evenkeel_background_tasks", &[])).sum();
+    Holdings { footprint, tasks, series }
 }

@@ -12,37 +12,38 @@ use tokio::time::{Instant, interval};
 use crate::cluster::Cluster;
 
 const CHANGE_EVERY: Duration = Duration::from_secs(1);
-/// More than the history and the rollback chain hold.
+/// This many uploads are more than the history and the rollback chain hold.
 const TO_FILL_HISTORY: usize = 200;
 
-/// Returns how many changes it has made, and counts the versions that the hosts have withdrawn.
-pub(crate) async fn keep_changing(
-    cluster: &Cluster,
-    mut rng: Rng,
-    until: Instant,
-    withdrawn: &mut usize,
-) -> usize {
-    let (mut pace, mut changes, mut looked) = (interval(CHANGE_EVERY), 0, SystemTime::now());
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) changes: usize,
+    /// How many versions the hosts have withdrawn.
+    pub(crate) withdrawn: usize,
+}
+
+pub(crate) async fn keep_changing(cluster: &Cluster, mut rng: Rng, until: Instant) -> Tally {
+    let mut pace = interval(CHANGE_EVERY);
+    let mut tally = Tally::default();
+    let mut looked = SystemTime::now();
     while pace.tick().await < until {
-        let (host, hook) = [
-            (&cluster.server, Hook::Poller),
-            (&cluster.gateway, Hook::Poller),
-            (&cluster.receiver, Hook::Throttle),
-        ][rng.usize(..3)];
+        let host = cluster.hosts()[rng.usize(..3)];
+        let hook = if host.receiver().is_some() { Hook::Throttle } else { Hook::Poller };
         match change(host, hook, &mut rng).await {
-            Ok(()) => changes += 1,
+            Ok(()) => tally.changes += 1,
             Err(Error::NothingToRollBack(_) | Error::Conflict(_)) => {}
             Err(error) => panic!("{error}"),
         }
+
         let since = std::mem::replace(&mut looked, SystemTime::now());
         let history = cluster.hosts().into_iter().flat_map(|host| host.engine().history());
-        *withdrawn += history
+        tally.withdrawn += history
             .filter(|entry| {
                 (since..looked).contains(&entry.at) && matches!(entry.change, Change::Withdrawn { .. })
             })
             .count();
     }
-    changes
+    tally
 }
 
 async fn change(host: &Host, hook: Hook, rng: &mut Rng) -> Result<(), Error> {
@@ -54,7 +55,8 @@ async fn change(host: &Host, hook: Hook, rng: &mut Rng) -> Result<(), Error> {
         6 => Upload::new(misbehaving(hook, rng).build()).stage(Stage::Shadow),
         7 => return act(Action::RollBack(hook, Scope::default())),
         8 => {
-            return act(Action::Pause(Pauser::Operator)).and_then(|()| act(Action::Resume(Pauser::Operator)));
+            act(Action::Pause(Pauser::Operator))?;
+            return act(Action::Resume(Pauser::Operator));
         }
         _ => {
             host.matcher().set_fairness(rng.bool());
@@ -64,12 +66,12 @@ async fn change(host: &Host, hook: Hook, rng: &mut Rng) -> Result<(), Error> {
     host.upload(upload).await.map(drop)
 }
 
-/// It faults or talks nonsense, but not in its trial: no trial call has a fleet from 10 s to an hour old.
+/// Makes a policy that faults or talks nonsense, but not in its trial.
+/// No trial call has a fleet from 10 s to an hour old.
 fn misbehaving(hook: Hook, rng: &mut Rng) -> Guest {
-    let (name, wat) = (
-        rng.u64(..).to_string(),
-        [misdeed::PANIC, misdeed::LOOP, misdeed::RECURSE, misdeed::HOARD, misdeed::CHATTER][rng.usize(..5)],
-    );
+    let name = rng.u64(..).to_string();
+    let wat =
+        [misdeed::PANIC, misdeed::LOOP, misdeed::RECURSE, misdeed::HOARD, misdeed::CHATTER][rng.usize(..5)];
     match (hook == Hook::Poller, rng.u8(..4)) {
         (true, 0) => Guest::poller(&name).replacing(-1),
         (true, _) => Guest::poller(&name).always(&format!(
@@ -80,7 +82,7 @@ fn misbehaving(hook: Hook, rng: &mut Rng) -> Guest {
     }
 }
 
-/// So that two footprints are taken with the same policies, and with histories of the same length.
+/// Uploads the defaults, so that two footprints are taken with the same policies and equally long histories.
 pub(crate) async fn restore_defaults(cluster: &Cluster) {
     for host in cluster.hosts() {
         for hook in Hook::ALL.iter().cycle().take(TO_FILL_HISTORY) {

@@ -43,20 +43,20 @@ impl Checklist {
 
 /// Returns how many tasks it has appended.
 pub(crate) async fn keep_appending(cluster: &Cluster, until: Instant) -> usize {
-    let (mut pace, mut appended) = (interval(APPEND_EVERY), 0);
+    let mut pace = interval(APPEND_EVERY);
+    let mut appended = 0;
     for round in 0.. {
         if pace.tick().await >= until {
             break;
         }
-        let flood = std::iter::repeat_n(
-            format!("noisy-{}", round / FLOOD_EVERY % 2),
-            if round % FLOOD_EVERY == 10 { FLOOD_TASKS } else { 0 },
-        );
+
+        let quiet = (0..QUIET_NAMESPACES).map(|number| format!("quiet-{number}"));
+        let flood_size = if round % FLOOD_EVERY == 10 { FLOOD_TASKS } else { 0 };
+        let flood = std::iter::repeat_n(format!("noisy-{}", round / FLOOD_EVERY % 2), flood_size);
         let task =
             |namespace| Task::new(0, namespace, fastrand::u128(..).to_string(), "run").carrying(vec![0; 100]);
-        let tasks = Vec::from_iter(
-            (0..QUIET_NAMESPACES).map(|number| format!("quiet-{number}")).chain(flood).map(task),
-        );
+        let tasks: Vec<_> = quiet.chain(flood).map(task).collect();
+
         cluster.applier.0.lock().extend(tasks.iter().map(|task| task.workflow_id.clone()));
         appended += cluster.log.append(tasks).await.unwrap().len();
     }

@@ -28,7 +28,7 @@ pub(crate) struct Activities {
 }
 
 impl Activities {
-    /// How many have joined.
+    /// How many workers have joined.
     pub(crate) fn workers(&self) -> usize {
         self.workers.load(Relaxed)
     }
@@ -36,7 +36,8 @@ impl Activities {
     /// Returns the ids that the server has accepted.
     pub(crate) async fn keep_starting(&self, cluster: &Cluster, until: Instant) -> Range<usize> {
         let client = connect(cluster.gateway.listen_address().unwrap()).await;
-        let (first, mut pace) = (self.started.load(Relaxed), interval(START_EVERY));
+        let first = self.started.load(Relaxed);
+        let mut pace = interval(START_EVERY);
         for round in 0.. {
             if pace.tick().await >= until {
                 break;
@@ -50,21 +51,17 @@ impl Activities {
         first..self.started.load(Relaxed)
     }
 
-    /// Half of the workers go through the gateway.
+    /// Replaces workers for good. Half of them go through the gateway.
     pub(crate) async fn churn(&self, cluster: &Cluster, mut rng: Rng) {
         let succession = async |mut rng: Rng| {
             loop {
                 let host = if rng.bool() { &cluster.server } else { &cluster.gateway };
-                let (client, key) = (
-                    connect(host.listen_address().unwrap()).await,
-                    self.workers.fetch_add(1, Relaxed).to_string(),
-                );
-                let (pollers, life) = (rng.i32(1..8), Duration::from_millis(rng.u64(500..10_000)));
-                let _ = timeout(
-                    life,
-                    join_all((0..pollers).map(|_| keep_working(client.clone(), &key, pollers))),
-                )
-                .await;
+                let client = connect(host.listen_address().unwrap()).await;
+                let key = self.workers.fetch_add(1, Relaxed).to_string();
+                let pollers = rng.i32(1..8);
+                let life = Duration::from_millis(rng.u64(500..10_000));
+                let work = join_all((0..pollers).map(|_| keep_working(client.clone(), &key, pollers)));
+                let _ = timeout(life, work).await;
             }
         };
         join_all((0..WORKERS_AT_ONCE).map(|_| succession(rng.fork()))).await;
@@ -96,7 +93,8 @@ async fn keep_working(mut client: Client, key: &str, target: i32) {
     loop {
         let task = client.poll_activity_task_queue(poll_request(key, target, 70)).await;
         sleep(PAUSE).await;
-        if let Some(task) = task.ok().map(|task| task.into_inner()).filter(|task| !task.task_token.is_empty())
+        if let Ok(task) = task.map(|task| task.into_inner())
+            && !task.task_token.is_empty()
         {
             let result =
                 CompleteRequest { task_token: task.task_token, result: Some(task.activity_id.into()) };
@@ -110,17 +108,13 @@ async fn keep_working(mut client: Client, key: &str, target: i32) {
 pub(crate) async fn check_results(cluster: &Cluster, ids: Range<usize>) {
     let client = connect(cluster.server.listen_address().unwrap()).await;
     let check = |id: usize| {
-        let (mut client, activity) = (
-            client.clone(),
-            ActivityRef { namespace: "default".into(), activity_id: id.to_string(), run_id: String::new() },
-        );
+        let mut client = client.clone();
+        let activity =
+            ActivityRef { namespace: "default".into(), activity_id: id.to_string(), run_id: String::new() };
         async move {
             loop {
-                if let Ok(Some(outcome)) = client
-                    .poll_activity_execution(activity.clone())
-                    .await
-                    .map(|reply| reply.into_inner().outcome)
-                {
+                let reply = client.poll_activity_execution(activity.clone()).await;
+                if let Ok(Some(outcome)) = reply.map(|reply| reply.into_inner().outcome) {
                     return assert_eq!(
                         outcome.value,
                         Some(outcome::Value::Result(activity.activity_id.into()))

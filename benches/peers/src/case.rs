@@ -1,9 +1,9 @@
 //! The decisions as whole numbers, which every peer can take. Each weight in the traffic is 0 or 1.
 
-use evenkeel_benches::Traffic;
-use evenkeel_policy::hook::{PollerAnswer, PollerQuestion};
+use evenkeel_benches::{Decision, Traffic};
+use evenkeel_policy::hook::PollerQuestion;
 
-/// The observation, then the fleet's memory, then the pool's.
+/// The inputs are the observation, then the fleet's memory, and then the pool's.
 pub const INPUTS: [&str; 18] = [
     "proposed",
     "reported",
@@ -24,8 +24,14 @@ pub const INPUTS: [&str; 18] = [
     "old_loan",
     "old_last_moved",
 ];
-/// A time of -1 is none.
-pub const EMPTY_MEMORY: ([i64; 2], [i64; 6]) = ([0, -1], [0, 0, 0, 0, 0, -1]);
+/// The memory of a rule in Rego or CEL at its start. A time of -1 is none.
+pub const EMPTY_MEMORY: Memory<2, 6> = Memory { fleet: [0, -1], pool: [0, 0, 0, 0, 0, -1] };
+
+/// The words that a peer keeps for the fleet, and for each pool.
+pub struct Memory<const FLEET: usize, const POOL: usize> {
+    pub fleet: [i64; FLEET],
+    pub pool: [i64; POOL],
+}
 
 /// The delta, the weight, and the memory as in [`INPUTS`].
 pub type Output = anyhow::Result<[i64; 10]>;
@@ -45,8 +51,9 @@ struct Case {
 impl Cases {
     pub fn of(traffic: &Traffic) -> Self {
         let mut identities = Vec::new();
-        let case = |(PollerQuestion { seen, .. }, answer): &(PollerQuestion, PollerAnswer)| {
-            let (identity, details) = (seen.names().identity.clone(), seen.details());
+        let case = |Decision { question: PollerQuestion { seen, .. }, answer }: &Decision| {
+            let identity = seen.names().identity.clone();
+            let details = seen.details();
             let pool = identities.iter().position(|known| *known == identity).unwrap_or_else(|| {
                 identities.push(identity);
                 identities.len() - 1
@@ -70,14 +77,16 @@ impl Cases {
         Self { cases, pools: identities.len() }
     }
 
-    /// The peer's own memory is carried from each answer to the next question.
+    /// Checks a peer's answer to every case. Its own memory is carried from each answer to the next question.
     pub fn check<const FLEET: usize, const POOL: usize>(
         &self,
         peer: &str,
-        (mut fleet, empty_pool): ([i64; FLEET], [i64; POOL]),
+        empty: Memory<FLEET, POOL>,
         mut decide: impl FnMut(&[i64]) -> Output,
     ) {
-        let (mut pools, mut input) = (vec![empty_pool; self.pools], [0; INPUTS.len()]);
+        let mut fleet = empty.fleet;
+        let mut pools = vec![empty.pool; self.pools];
+        let mut input = [0; INPUTS.len()];
         for Case { seen, pool, expected } in &self.cases {
             input
                 .iter_mut()
@@ -91,7 +100,7 @@ impl Cases {
         }
     }
 
-    /// For a rule with no memory, which reads the first seven inputs. It cannot know a pool that is stuck.
+    /// Checks a rule with no memory, which reads the first seven inputs. Such a rule cannot know a pool that is stuck.
     pub fn check_deltas(&self, peer: &str, mut decide: impl FnMut(&[i64]) -> Output) {
         for Case { seen, expected: [delta, weight], .. } in &self.cases {
             let output =

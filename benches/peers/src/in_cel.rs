@@ -20,7 +20,7 @@ pub struct Cel {
     /// The inputs come first, and then each step's result.
     places: HashMap<&'static str, usize, FxBuildHasher>,
     steps: Vec<Program>,
-    /// The last steps, whose names start with `new_`.
+    /// How many steps give an output. They are the last ones, and their names start with `new_`.
     outputs: usize,
 }
 
@@ -70,7 +70,8 @@ impl Cel {
             inputs: std::array::from_fn(|index| input.get(index).copied().unwrap_or(0).into()),
             results: [const { OnceLock::new() }; MAX_VARIABLES],
         };
-        let (mut scope, mut output) = (self.root.new_inner_scope(), [0; 10]);
+        let mut scope = self.root.new_inner_scope();
+        let mut output = [0; 10];
         scope.set_variable_resolver(&variables);
         for (number, (step, result)) in self.steps.iter().zip(&variables.results).enumerate() {
             let scalar = match step.execute(&scope).map_err(|error| anyhow!("step {number}: {error}"))? {

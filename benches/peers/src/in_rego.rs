@@ -16,7 +16,8 @@ pub struct Rego {
 
 impl Rego {
     pub fn new(source: &str) -> anyhow::Result<Self> {
-        let (mut engine, mut machine) = (Engine::new(), RegoVM::new());
+        let mut engine = Engine::new();
+        let mut machine = RegoVM::new();
         engine.add_policy("rule.rego".into(), source.into())?;
         machine.load_program(Compiler::compile_from_policy(
             &engine.compile_with_entrypoint(&ENTRY.into())?,
@@ -33,7 +34,8 @@ impl Rego {
             fields.insert(key.clone(), value.into());
         }
         self.machine.set_input(self.input.clone());
-        let (answer, mut output) = (self.machine.execute()?, [0; 10]);
+        let answer = self.machine.execute()?;
+        let mut output = [0; 10];
         for (value, output) in answer.as_array()?.iter().zip(&mut output) {
             *output = value.as_i64()?;
         }

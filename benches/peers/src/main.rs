@@ -11,35 +11,39 @@ use anyhow::Context;
 use evenkeel_benches::{Goal, Row, Traffic, Unit, side_by_side};
 use evenkeel_engine::Engine;
 
-use case::Cases;
+use case::{Cases, Memory};
 use in_cel::Cel;
 use in_extism::Extism;
 use in_rego::Rego;
 
 fn main() -> anyhow::Result<()> {
     let plugin = std::fs::read(std::env::args().nth(1).context("give the path of the Extism plug-in")?)?;
-    let (engine, traffic) = (Engine::in_memory()?, Traffic::steered_with("{}"));
-    let (cases, withholding) =
-        (Cases::of(&traffic), Cases::of(&Traffic::steered_with(r#"{"withhold_only": true}"#)));
+    let engine = Engine::in_memory()?;
+    let traffic = Traffic::steered_with("{}");
+    let cases = Cases::of(&traffic);
+    let withholding = Cases::of(&Traffic::steered_with(r#"{"withhold_only": true}"#));
 
     let mut rego = Rego::new(include_str!("../rules/fair-share.rego"))?;
-    let (cel, mut extism) = (Cel::new(include_str!("../rules/fair-share.cel"))?, Extism::new(&plugin)?);
-    let (mut short_rego, short_cel) = (
-        Rego::new(include_str!("../rules/one-line.rego"))?,
-        Cel::new(include_str!("../rules/one-line.cel"))?,
-    );
+    let cel = Cel::new(include_str!("../rules/fair-share.cel"))?;
+    let mut extism = Extism::new(&plugin)?;
+    let mut short_rego = Rego::new(include_str!("../rules/one-line.rego"))?;
+    let short_cel = Cel::new(include_str!("../rules/one-line.cel"))?;
+
     let [ours, rego, cel, extism, short_rego, short_cel] = side_by_side(
         Traffic::POLLS,
         [
             &mut || traffic.serve(engine.poller_hook()),
             &mut || cases.check("Rego", case::EMPTY_MEMORY, |input| rego.decide(input)),
             &mut || cases.check("CEL", case::EMPTY_MEMORY, |input| cel.decide(input)),
-            &mut || cases.check("Extism", ([0; 4], [0; 4]), |input| extism.decide(input)),
+            &mut || {
+                cases.check("Extism", Memory { fleet: [0; 4], pool: [0; 4] }, |input| extism.decide(input))
+            },
             &mut || withholding.check_deltas("one line of Rego", |seen| short_rego.decide(seen)),
             &mut || withholding.check_deltas("one line of CEL", |seen| short_cel.decide(seen)),
         ],
     );
     anyhow::ensure!(engine.status().poller.faults == 0, "`fair-share` has faulted");
+
     for (work, beside, other, goal) in [
         (
             "a whole poll: fleet view, decision and guard",

@@ -23,7 +23,7 @@ pub struct Settings {
 
 impl Policy for KeepWarm {
     const NAME: &str = "keep-warm";
-    // The same memory as `fair-share`, so a swap between the two forgets nothing.
+    // The memory is that of `fair-share`, so a swap between the two forgets nothing.
     const MEMORY_LAYOUT: &str = FairShare::MEMORY_LAYOUT;
     type Settings = Settings;
     type FleetMemory = Ledger;

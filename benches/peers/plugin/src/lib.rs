@@ -30,10 +30,11 @@ pub fn decide(input: Vec<u8>) -> FnResult<Vec<u8>> {
     let (policy, names) = &*POLICY;
 
     let mut details = Details::default();
-    (details.slots, details.poll_wait) =
-        ((slots > 0).then_some(slots as u32), Duration::from_millis(poll_wait));
+    details.slots = (slots > 0).then_some(slots as u32);
+    details.poll_wait = Duration::from_millis(poll_wait);
     let mut seen = Observation::new(names.clone(), details);
-    (seen.proposed, seen.now) = (proposed as i32, Duration::from_millis(now));
+    seen.proposed = proposed as i32;
+    seen.now = Duration::from_millis(now);
     seen.pool =
         Pool { reported_target: reported as u32, sent_since_report: sent as i32, weight: weight as f32 };
     seen.fleet =

@@ -25,8 +25,10 @@ impl Policy for PlainWithholding {
     }
 
     fn decide(&self, seen: &Observation, _: &mut (), _: &mut ()) -> Decision {
-        let gap = seen.pool.reported_target as f32 - seen.fleet.total_target as f32 / seen.fleet.size as f32;
-        if gap * seen.proposed as f32 > 0.0 { Decision::withhold() } else { Decision::forward() }
+        let mean = seen.fleet.total_target as f32 / seen.fleet.size as f32;
+        let gap = seen.pool.reported_target as f32 - mean;
+        let widens_the_gap = gap * seen.proposed as f32 > 0.0;
+        if widens_the_gap { Decision::withhold() } else { Decision::forward() }
     }
 }
 
