@@ -3,9 +3,9 @@
 //! The matcher carries only a token. A run is stored first, and its token is offered until the matcher
 //! confirms it, so a crash between the two loses nothing. A repeated or outdated token is obsolete.
 
-mod ledger;
 mod options;
 mod run;
+mod store;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,9 +26,9 @@ use tonic::{Code, Status};
 use uuid::Uuid;
 
 use crate::ConfigError;
-use ledger::{Ledger, Signals};
 pub(crate) use options::{check_queue, refuse_if};
 use run::{Attempt, Progress, Reused, Run};
+use store::{Ledger, Signals};
 use table::Table;
 use token::Token;
 
