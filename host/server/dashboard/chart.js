@@ -6,88 +6,229 @@ import * as words from "./words.js";
 
 /** @import { Change } from "./api.js" */
 /** @import { Sample } from "./timeline.js" */
-/** @typedef {{key: string, label: string, floor?: string}} Series With `floor`, a band from that key up to `key`. */
 
-/** One for each colour. */
+/**
+ * @typedef {object} Series
+ * @property {string} key The name of the series' value in each sample.
+ * @property {string} label
+ * @property {string} [floor] With this, the series is a band from the value of this key up to that of `key`.
+ */
+
+/** @typedef {(value: number) => string} Format */
+
+/**
+ * @typedef {object} Scale
+ * @property {number} end The time at the right edge.
+ * @property {number} span The milliseconds between the edges.
+ * @property {number} top The value at the upper edge.
+ */
+
+/** The style sheet has this many colours. */
 export const MAX_SERIES = 6;
 const MIN_SPAN_MS = 30_000;
 /** A longer time with no sample breaks the line. */
 const MAX_GAP_MS = 5000;
-const [TOP, HEIGHT] = [20, 120];
-/** In percent of the width. */
-const [LEFT, WIDTH, LABEL_WIDTH] = [8, 92, 32];
+const MAX_LABEL_LENGTH = 26;
 
-/** A round number that halves well. @param {number} value */
-function ceiling(value) {
-  const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * unit >= value) ?? 10);
-}
+// These are in pixels.
+const TOP = 20;
+const HEIGHT = 120;
 
-/** The unbroken stretches that have this key. @param {Sample[]} samples @param {string} key */
-function runs(samples, key) {
-  /** @type {Sample[][]} */
-  const found = [];
-  samples.forEach((sample, index) => {
-    if (!sample.values.has(key)) return;
-    const before = samples[index - 1];
-    if (before?.values.has(key) && sample.at - before.at <= MAX_GAP_MS) found[found.length - 1].push(sample);
-    else found.push([sample]);
-  });
-  return found;
-}
+// These are in percent of the chart's width.
+const LEFT = 8;
+const WIDTH = 92;
+const LABEL_WIDTH = 32;
 
-/** Where labels would collide, the newer wins. @param {Change[]} changes @param {(at: number) => number} fraction */
-function marks(changes, fraction) {
-  let free = Infinity;
-  return changes.filter(({ at }) => fraction(Date.parse(at)) >= 0).reverse().map((change) => {
-    const x = LEFT + WIDTH * Math.min(1, fraction(Date.parse(change.at)));
-    const text = words.change(change);
-    const isLeftward = x + LABEL_WIDTH > Math.min(free, 100);
-    const hasRoom = x <= free && (!isLeftward || x > LABEL_WIDTH);
-    if (hasRoom) free = isLeftward ? x - LABEL_WIDTH : x;
-    const label = text.length > 26 ? `${text.slice(0, 25)}…` : text;
-    const place = { x: `${x}%`, dx: isLeftward ? 3 : -3, y: TOP - 8, "text-anchor": isLeftward ? "end" : "start" };
-    return h("g.mark", {},
-      h("title", {}, `${words.clock(Date.parse(change.at))} ${text}`),
-      h("line", { x1: `${x}%`, x2: `${x}%`, y1: TOP - 4, y2: TOP + HEIGHT + 4 }),
-      hasRoom && h("text", place, isLeftward ? `${label} ▾` : `▾ ${label}`));
-  });
+// Lines are drawn in a box of this size, which is stretched to fit.
+const BOX_WIDTH = 1000;
+const BOX_HEIGHT = 100;
+
+/**
+ * @param {object} chart
+ * @param {string} chart.title
+ * @param {Sample[]} chart.samples
+ * @param {Series[]} chart.series
+ * @param {Change[]} chart.changes
+ * @param {number} chart.minTop The scale reaches at least this value.
+ * @param {Format} chart.format
+ */
+export function chart({ title, samples, series, changes, minTop, format }) {
+  const newest = samples[samples.length - 1];
+  const values = samples.flatMap((sample) => series.map(({ key }) => sample.values.get(key) ?? 0));
+  const scale = {
+    end: newest.at,
+    span: Math.min(WINDOW_MS, Math.max(MIN_SPAN_MS, newest.at - samples[0].at)),
+    top: roundUp(Math.max(minTop, ...values)),
+  };
+
+  const box = {
+    x: `${LEFT}%`,
+    y: TOP,
+    width: `${WIDTH}%`,
+    height: HEIGHT,
+    viewBox: `0 0 ${BOX_WIDTH} ${BOX_HEIGHT}`,
+    preserveAspectRatio: "none",
+    overflow: "visible",
+  };
+  const paths = series.map((one, index) => h(`path.${classesOf(one, index)}`, { d: outline(one, samples, scale) }));
+  const legend = series.map((one, index) =>
+    h("span", {},
+      h(`span.swatch.${classesOf(one, index)}`),
+      h("span", {}, one.label),
+      " ",
+      h("strong", {}, valueText(one, newest, format))));
+
+  return h("div", { "data-key": "chart" },
+    h("svg.chart", { role: "img", "aria-label": `${title} over time` },
+      ...valueAxis(scale, format),
+      ...timeAxis(scale),
+      ...changeMarks(changes, scale),
+      h("svg", box, ...paths)),
+    h("div.row.legend", {}, h("span.muted", {}, title), ...legend));
 }
 
 /**
- * @param {{title: string, samples: Sample[], series: Series[], changes: Change[], least: number,
- *   format: (value: number) => string}} chart `least` is the lowest top of the scale.
+ * Rounds up to a number whose half is round too.
+ * @param {number} value
  */
-export function chart({ title, samples, series, changes, least, format }) {
-  const last = samples[samples.length - 1];
-  const span = Math.min(WINDOW_MS, Math.max(MIN_SPAN_MS, last.at - samples[0].at));
-  const fraction = (/** @type {number} */ at) => 1 - (last.at - at) / span;
-  const top = ceiling(Math.max(least, ...samples.flatMap(({ values }) => series.map(({ key }) => values.get(key) ?? 0))));
-  const points = (/** @type {Sample[]} */ run, /** @type {string} */ key) =>
-    run.map(({ at, values }) => `${(1000 * fraction(at)).toFixed(1)},${(100 - (100 * (values.get(key) ?? 0)) / top).toFixed(1)}`);
+function roundUp(value) {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  const step = [1, 1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * unit >= value) ?? 10;
+  return step * unit;
+}
 
-  const paths = series.map(({ key, floor }, index) => {
-    const outline = (/** @type {Sample[]} */ run) =>
-      floor ? `M${points(run, key)} ${points(run, floor).reverse()}Z` : `M${points(run, key)}h0`;
-    return h(`path.s${index}.${floor ? "band" : ""}`, { d: runs(samples, key).map(outline).join("") });
+/**
+ * Returns where a time is, from 0 at the left edge to 1 at the right.
+ * @param {number} at
+ * @param {Scale} scale
+ */
+function shareOfWidth(at, { end, span }) {
+  return 1 - (end - at) / span;
+}
+
+/**
+ * @param {Series} series
+ * @param {number} index
+ */
+function classesOf({ floor }, index) {
+  return floor ? `s${index}.band` : `s${index}`;
+}
+
+/**
+ * @param {Series} series
+ * @param {Sample} sample
+ * @param {Format} format
+ */
+function valueText({ key, floor }, sample, format) {
+  const values = (floor ? [floor, key] : [key]).map((name) => sample.values.get(name));
+  return values.filter((value) => value !== undefined).map(format).join("–");
+}
+
+/**
+ * Returns the SVG path of a series.
+ * @param {Series} series
+ * @param {Sample[]} samples
+ * @param {Scale} scale
+ */
+function outline({ key, floor }, samples, scale) {
+  const pieces = unbrokenStretches(samples, key).map((stretch) => {
+    const upper = stretch.map((sample) => point(sample, key, scale));
+    // The closing `h0` lets a single sample show as a dot.
+    if (!floor) return `M${upper}h0`;
+    const lower = stretch.map((sample) => point(sample, floor, scale));
+    return `M${upper} ${lower.reverse()}Z`;
   });
-  const levels = [0, 0.5, 1].flatMap((share) => {
+  return pieces.join("");
+}
+
+/**
+ * @param {Sample} sample
+ * @param {string} key
+ * @param {Scale} scale
+ */
+function point({ at, values }, key, scale) {
+  const x = BOX_WIDTH * shareOfWidth(at, scale);
+  const y = BOX_HEIGHT - (BOX_HEIGHT * (values.get(key) ?? 0)) / scale.top;
+  return `${x.toFixed(1)},${y.toFixed(1)}`;
+}
+
+/**
+ * Groups the samples that have this key into stretches with no gap.
+ * @param {Sample[]} samples
+ * @param {string} key
+ */
+function unbrokenStretches(samples, key) {
+  /** @type {Sample[][]} */
+  const stretches = [];
+  for (const [index, sample] of samples.entries()) {
+    if (!sample.values.has(key)) continue;
+    const before = samples[index - 1];
+    const continuesStretch = before?.values.has(key) && sample.at - before.at <= MAX_GAP_MS;
+    if (continuesStretch) stretches[stretches.length - 1].push(sample);
+    else stretches.push([sample]);
+  }
+  return stretches;
+}
+
+/**
+ * @param {Scale} scale
+ * @param {Format} format
+ */
+function valueAxis({ top }, format) {
+  return [0, 0.5, 1].flatMap((share) => {
     const y = TOP + HEIGHT * (1 - share);
     return [
       h("line", { x1: `${LEFT}%`, x2: "100%", y1: y, y2: y }),
       h("text", { x: `${LEFT}%`, dx: -6, y: y + 4, "text-anchor": "end" }, format(top * share)),
     ];
   });
-  const times = ["start", "middle", "end"].map((anchor, index) =>
-    h("text", { x: `${LEFT + (WIDTH * index) / 2}%`, y: TOP + HEIGHT + 17, "text-anchor": anchor },
-      words.clock(last.at - span * (1 - index / 2))));
-  const legend = series.map(({ key, label, floor }, index) => {
-    const now = [floor, key].map((name) => last.values.get(name ?? "")).flatMap((value) => (value === undefined ? [] : [format(value)]));
-    return h("span", {}, h(`span.swatch.s${index}.${floor ? "band" : ""}`), h("span", {}, label), " ", h("strong", {}, now.join("–")));
+}
+
+/** @param {Scale} scale */
+function timeAxis({ end, span }) {
+  return ["start", "middle", "end"].map((anchor, index) => {
+    const share = index / 2;
+    const place = { x: `${LEFT + WIDTH * share}%`, y: TOP + HEIGHT + 17, "text-anchor": anchor };
+    return h("text", place, words.clock(end - span * (1 - share)));
   });
-  const plot = { x: `${LEFT}%`, y: TOP, width: `${WIDTH}%`, height: HEIGHT, viewBox: "0 0 1000 100", preserveAspectRatio: "none", overflow: "visible" };
-  return h("div", { "data-key": "chart" },
-    h("svg.chart", { role: "img", "aria-label": `${title} over time` },
-      ...levels, ...times, ...marks(changes, fraction), h("svg", plot, ...paths)),
-    h("div.row.legend", {}, h("span.muted", {}, title), ...legend));
+}
+
+/**
+ * Draws a line at each change. Where labels would collide, the newer change keeps its label.
+ * @param {Change[]} changes
+ * @param {Scale} scale
+ */
+function changeMarks(changes, scale) {
+  const marks = [];
+  // The labels of newer changes take the room to the right of this.
+  let freeUpTo = Infinity;
+  for (const change of changes.toReversed()) {
+    const at = Date.parse(change.at);
+    const share = shareOfWidth(at, scale);
+    if (share < 0) continue;
+
+    const x = LEFT + WIDTH * Math.min(1, share);
+    const isLeftward = x + LABEL_WIDTH > Math.min(freeUpTo, 100);
+    const hasRoom = x <= freeUpTo && (!isLeftward || x > LABEL_WIDTH);
+    if (hasRoom) freeUpTo = isLeftward ? x - LABEL_WIDTH : x;
+
+    const text = words.change(change);
+    marks.push(h("g.mark", {},
+      h("title", {}, `${words.clock(at)} ${text}`),
+      h("line", { x1: `${x}%`, x2: `${x}%`, y1: TOP - 4, y2: TOP + HEIGHT + 4 }),
+      hasRoom && markLabel(text, x, isLeftward)));
+  }
+  return marks;
+}
+
+/**
+ * @param {string} text
+ * @param {number} x
+ * @param {boolean} isLeftward Whether the label is to the left of its line.
+ */
+function markLabel(text, x, isLeftward) {
+  const label = text.length > MAX_LABEL_LENGTH ? `${text.slice(0, MAX_LABEL_LENGTH - 1)}…` : text;
+  const place = { x: `${x}%`, y: TOP - 8 };
+  if (isLeftward) return h("text", { ...place, dx: 3, "text-anchor": "end" }, `${label} ▾`);
+  return h("text", { ...place, dx: -3, "text-anchor": "start" }, `▾ ${label}`);
 }

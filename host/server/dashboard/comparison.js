@@ -1,38 +1,54 @@
 // How a candidate fares beside the active version.
 
 import { h } from "./dom.js";
+import { wordingOf } from "./hooks.js";
 import { table } from "./widgets.js";
 import * as words from "./words.js";
 
-/** @import { Canary, Hook, Shadow, Vitals } from "./api.js" */
+/** @import { Canary, Hook, Shadow } from "./api.js" */
+/** @import { Figure } from "./hooks.js" */
+
+const MAX_SAMPLES = 3;
+/** @type {Figure} */
+const FAULTS = { heading: "Faults", show: (vitals) => words.number(vitals.faults) };
 
 /** @param {Shadow} shadow */
 export function shadowComparison({ agreements, disagreements, samples, dropped }) {
-  const kinds = Object.entries(disagreements).sort((a, b) => b[1] - a[1]);
-  const total = kinds.reduce((sum, [, count]) => sum + count, agreements);
-  if (!total) return [h("p.muted", {}, "No decisions to compare yet.")];
-  const row = (/** @type {[string, number]} */ [kind, count]) =>
-    [words.capitalized(kind), words.number(count), `${((100 * count) / total).toFixed(1)} %`];
+  const differing = Object.entries(disagreements).map(([kind, count]) => ({ kind, count }));
+  differing.sort((a, b) => b.count - a.count);
+  const outcomes = [{ kind: "the same", count: agreements }, ...differing];
+  const total = outcomes.reduce((sum, { count }) => sum + count, 0);
+  if (total === 0) return [h("p.muted", {}, "No decisions to compare yet.")];
+
+  const outcomeRows = outcomes.map(({ kind, count }) => [
+    words.capitalized(kind),
+    words.number(count),
+    `${((100 * count) / total).toFixed(1)} %`,
+  ]);
+  const sampleRows = samples.slice(-MAX_SAMPLES).map((sample) => [sample]);
   return [
-    table("Shadow comparison", ["Beside the active version", "Decisions", "Share"], [row(["the same", agreements]), ...kinds.map(row)]),
+    table("Shadow comparison", ["Beside the active version", "Decisions", "Share"], outcomeRows),
     dropped > 0 && h("p.warn", {}, `It was too slow for ${words.count(dropped, "observation")}.`),
-    samples.length > 0 && table("Samples", ["Recent disagreements"], samples.slice(-3).map((sample) => [sample])),
+    sampleRows.length > 0 && table("Samples", ["Recent disagreements"], sampleRows),
   ];
 }
 
-/** @param {Canary} canary @param {Hook} hook */
+/**
+ * @param {Canary} canary
+ * @param {Hook} hook
+ */
 export function canaryComparison({ selected, selected_count, rest, rest_count }, hook) {
-  /** @type {Record<string, (vitals: Vitals) => string>} */
-  const figures = hook === "poller"
-    ? { "Max/min": (vitals) => words.number(vitals.imbalance), Wait: (vitals) => words.duration(vitals.wait_ms) }
-    : { Lag: (vitals) => words.duration(vitals.lag_ms) };
-  figures.Faults = (vitals) => words.number(vitals.faults);
-  const [columns, noun] = [Object.values(figures), hook === "poller" ? "fleet" : "stream"];
+  const { noun, figures } = wordingOf(hook);
+  const columns = [...figures, FAULTS];
+
+  const headings = [words.capitalized(noun), ...columns.map((column) => column.heading)];
+  const restRow = [h("span.muted", {}, `The rest (${rest_count}), now`), ...columns.map((column) => column.show(rest))];
+  const selectedRows = selected.map(({ name, before, now }) => [
+    name,
+    ...columns.map((column) => `${column.show(before)} → ${column.show(now)}`),
+  ]);
   return [
     h("p.muted", {}, `It rules ${words.count(selected_count, noun)}. Each figure is before → now.`),
-    table("Canary comparison", [words.capitalized(noun), ...Object.keys(figures)], [
-      [h("span.muted", {}, `The rest (${rest_count}), now`), ...columns.map((figure) => figure(rest))],
-      ...selected.map(({ name, before, now }) => [name, ...columns.map((figure) => `${figure(before)} → ${figure(now)}`)]),
-    ]),
+    table("Canary comparison", headings, [restRow, ...selectedRows]),
   ];
 }

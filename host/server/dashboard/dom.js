@@ -6,63 +6,99 @@
 const SVG_TAGS = new Set(["svg", "g", "path", "line", "text", "title"]);
 
 /** @param {Child[]} children */
-const present = (children) => children.flatMap((child) => (child ? [child] : []));
+const withoutEmpty = (children) => children.flatMap((child) => (child ? [child] : []));
 
-/** @param {string} tag With any classes, as in `p.muted`. @param {Attributes} attributes @param {Child[]} children */
+/**
+ * Builds an element. An attribute that is a function handles clicks, and an empty child is left out.
+ * @param {string} tag The element's name with any classes, as in `p.muted`.
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = SVG_TAGS.has(name)
     ? document.createElementNS("http://www.w3.org/2000/svg", name)
     : document.createElement(name);
-  element.classList.add(...classes.filter(Boolean));
+  element.classList.add(...classes);
+
   for (const [key, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.onclick = value;
     else if (value !== false) element.setAttribute(key, value === true ? "" : String(value));
   }
-  element.append(...present(children));
+  element.append(...withoutEmpty(children));
   return element;
 }
 
 /** @param {Node} node */
-const identity = (node) => `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
+const matchKey = (node) => `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
 
 /**
  * Makes `parent` hold the like of `children`. It keeps the nodes that match by tag and `data-key`, and with them
  * the focus, the selection and the scroll position.
- * @param {Element} parent @param {Child[]} children
+ * @param {Element} parent
+ * @param {Child[]} children
  */
 export function patch(parent, ...children) {
   /** @type {Map<string, ChildNode[]>} */
   const spare = new Map();
   for (const node of parent.childNodes) {
-    if (!spare.get(identity(node))?.push(node)) spare.set(identity(node), [node]);
+    const alike = spare.get(matchKey(node)) ?? [];
+    alike.push(node);
+    spare.set(matchKey(node), alike);
   }
-  const nodes = present(children).map((child) => {
+
+  const nodes = withoutEmpty(children).map((child) => {
     const wanted = typeof child === "string" ? new Text(child) : child;
-    const kept = spare.get(identity(wanted))?.shift();
+    const kept = spare.get(matchKey(wanted))?.shift();
     return kept ? update(kept, wanted) : wanted;
   });
   for (const node of [...spare.values()].flat()) node.remove();
-  // Moving a node drops its focus, so the others move around that one.
+
+  placeInOrder(parent, nodes);
+}
+
+/**
+ * @param {Element} parent
+ * @param {Node[]} nodes
+ */
+function placeInOrder(parent, nodes) {
   let next = null;
-  for (const node of nodes.reverse()) {
-    const isPlaced = node.parentNode === parent && (node.nextSibling === next || node.contains(document.activeElement));
-    if (!isPlaced) parent.insertBefore(node, next);
+  for (const node of nodes.toReversed()) {
+    // Moving a node drops its focus, so the others move around that one.
+    const hasFocus = node.contains(document.activeElement);
+    const canStay = node.parentNode === parent && (node.nextSibling === next || hasFocus);
+    if (!canStay) parent.insertBefore(node, next);
     next = node;
   }
 }
 
-/** @param {Node} kept @param {Node} wanted */
+/**
+ * Makes `kept` like `wanted`, and returns it.
+ * @param {Node} kept
+ * @param {Node} wanted
+ */
 function update(kept, wanted) {
   if (kept instanceof Element && wanted instanceof Element) {
-    for (const name of kept.getAttributeNames()) if (!wanted.hasAttribute(name)) kept.removeAttribute(name);
-    for (const { name, value } of wanted.attributes) if (kept.getAttribute(name) !== value) kept.setAttribute(name, value);
-    if (kept instanceof HTMLElement && wanted instanceof HTMLElement) kept.onclick = wanted.onclick;
+    copyAttributes(kept, wanted);
     patch(kept, ...wanted.childNodes);
   } else if (kept.nodeValue !== wanted.nodeValue) {
     kept.nodeValue = wanted.nodeValue;
   }
   return kept;
+}
+
+/**
+ * @param {Element} kept
+ * @param {Element} wanted
+ */
+function copyAttributes(kept, wanted) {
+  for (const name of kept.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) kept.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (kept.getAttribute(name) !== value) kept.setAttribute(name, value);
+  }
+  if (kept instanceof HTMLElement && wanted instanceof HTMLElement) kept.onclick = wanted.onclick;
 }
 
 /** @param {string} id */

@@ -1,32 +1,32 @@
 // Signs in, and polls the host.
 
-import { Unauthorized, snapshot, token } from "./api.js";
+import { Unauthorized, readSnapshot, token } from "./api.js";
 import { CHANGED } from "./changes.js";
 import { byId, h, inputById, patch } from "./dom.js";
 import { drawFleets, recordFleets } from "./fleets.js";
 import { drawLogs } from "./logs.js";
 import { drawPolicies } from "./policies.js";
 import { drawStreams, recordStreams } from "./replication.js";
-import { REDRAW, say } from "./widgets.js";
+import { REDRAW, showNotice } from "./widgets.js";
 import * as words from "./words.js";
 
 const POLL_MS = 1000;
 
 /** @type {import("./api.js").Snapshot | undefined} */
 let latest;
-/** Counts polls, so that a slow answer cannot replace a newer one. */
+/** This counts polls, so that a slow answer cannot replace a newer one. */
 let round = 0;
 let timer = 0;
 
 /** @param {boolean} isSignedIn */
-function show(isSignedIn) {
+function showSignedIn(isSignedIn) {
   byId("sign-in").hidden = isSignedIn;
   for (const part of document.querySelectorAll(".signed-in")) part.toggleAttribute("hidden", !isSignedIn);
 }
 
 /** @param {string} problem */
 function setUnreachable(problem) {
-  say("unreachable", "bad", problem);
+  showNotice("unreachable", "bad", problem);
   document.querySelector("main")?.classList.toggle("stale", problem !== "");
 }
 
@@ -35,11 +35,12 @@ function signOut(reason = "") {
   round += 1;
   latest = undefined;
   clearTimeout(timer);
+
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   setUnreachable("");
-  say("outcome", "muted", "");
-  say("sign-in-error", "bad", reason);
-  show(false);
+  showNotice("outcome", "muted", "");
+  showNotice("sign-in-error", "bad", reason);
+  showSignedIn(false);
   byId("token").focus();
 }
 
@@ -49,21 +50,32 @@ function draw() {
   patch(byId("session"),
     h("span.muted", {}, `v${version} · ${token} (${access})`),
     h("button", { onclick: () => signOut() }, "Sign out"));
-  for (const section of [drawPolicies, drawFleets, drawStreams, drawLogs]) section(latest);
-  show(true);
+  drawPolicies(latest);
+  drawFleets(latest);
+  drawStreams(latest);
+  drawLogs(latest);
+  showSignedIn(true);
 }
 
 async function poll() {
   clearTimeout(timer);
-  const own = ++round;
-  const result = await snapshot().catch((error) => (error instanceof Error ? error : new Error(String(error))));
-  if (own !== round) return;
-  if (result instanceof Unauthorized) return signOut(`${words.capitalized(result.message)}.`);
+  round += 1;
+  const ownRound = round;
+  const result = await readSnapshot().catch((error) => (error instanceof Error ? error : new Error(String(error))));
+  if (ownRound !== round) return;
+
+  if (result instanceof Unauthorized) {
+    signOut(`${words.capitalized(result.message)}.`);
+    return;
+  }
+
   timer = setTimeout(poll, POLL_MS);
   if (result instanceof Error) {
     const age = latest ? ` The figures below are from ${words.clock(latest.at)}.` : "";
-    return setUnreachable(`Cannot reach the host (${result.message}). Still trying.${age}`);
+    setUnreachable(`Cannot reach the host (${result.message}). Still trying.${age}`);
+    return;
   }
+
   latest = result;
   recordFleets(latest);
   recordStreams(latest);
@@ -72,7 +84,7 @@ async function poll() {
 }
 
 /** Takes a token out of the address, and says whether there was one. */
-function takeToken() {
+function takeTokenFromAddress() {
   // A plus in a token is not a space.
   const secret = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
   if (secret === null) return false;
@@ -89,9 +101,14 @@ byId("sign-in").addEventListener("submit", (event) => {
 });
 for (const id of ["fleet-filter", "stream-filter"]) byId(id).addEventListener("input", draw);
 addEventListener(REDRAW, draw);
-addEventListener(CHANGED, () => token.get() && poll());
-addEventListener("hashchange", () => takeToken() && poll());
+addEventListener(CHANGED, () => {
+  if (token.get()) poll();
+});
+addEventListener("hashchange", () => {
+  const hasNewToken = takeTokenFromAddress();
+  if (hasNewToken) poll();
+});
 
-takeToken();
+takeTokenFromAddress();
 if (token.get()) poll();
 else signOut();

@@ -1,98 +1,196 @@
 // Each hook's versions, and the buttons that change them.
 
-import { confirmChange, openUpload } from "./changes.js";
+import { confirmChange } from "./changes.js";
 import { canaryComparison, shadowComparison } from "./comparison.js";
 import { byId, h, patch } from "./dom.js";
+import { wordingOf } from "./hooks.js";
+import { openUpload } from "./upload.js";
 import { badge } from "./widgets.js";
 import * as words from "./words.js";
 
-/** @import { Candidate, Hook, Scope, Snapshot, Version } from "./api.js" */
-/** @typedef {{revision: number, canRollBack: boolean, canChange: boolean}} Rights */
+/** @import { Binding, Candidate, Hook, HookStatus, Host, Scope, Snapshot, Version } from "./api.js" */
+/** @import { ChangeRequest } from "./changes.js" */
+
+/**
+ * @typedef {object} Card What the parts of one hook's card share.
+ * @property {Hook} hook
+ * @property {HookStatus} hookStatus
+ * @property {Host} host
+ * @property {number} revision
+ */
+
+const SHORT_DIGEST_LENGTH = "sha256:".length + 12;
+
+/** @param {Host} host */
+const canWrite = (host) => host.access === "read-write";
+
+/**
+ * A host that follows a file can only be paused, resumed and rolled back.
+ * @param {Host} host
+ */
+const canReplacePolicies = (host) => canWrite(host) && !host.follows;
+
+/** @param {Snapshot} snapshot */
+export function drawPolicies(snapshot) {
+  const { host, status } = snapshot;
+  const uploadButton = { disabled: !canReplacePolicies(host), onclick: () => openUpload(status) };
+  patch(byId("controls"), pauseOrResumeButton(snapshot), h("button.primary", uploadButton, "Upload a policy"));
+  patch(byId("notices"), ...notices(snapshot));
+
+  const cards = [...status.hooks].map(([hook, hookStatus]) =>
+    hookCard({ hook, hookStatus, host, revision: status.revision }, snapshot));
+  patch(byId("hooks"), ...cards);
+}
+
+/** @param {Snapshot} snapshot */
+function pauseOrResumeButton({ host, status }) {
+  const canResume = status.paused_by.includes("operator") || (status.paused_by.length > 0 && !host.follows);
+  const resume = { verb: "Resume", question: "Let the policies decide again?", path: "policies/resume", body: {} };
+  const pause = {
+    verb: "Pause",
+    question: "Force stock Temporal behaviour on every hook, until someone resumes?",
+    path: "policies/pause",
+    body: {},
+  };
+  const request = canResume ? resume : pause;
+  return h("button", { disabled: !canWrite(host), onclick: () => confirmChange(request) }, request.verb);
+}
+
+/** @param {Snapshot} snapshot */
+function notices({ host, status }) {
+  const pausers = status.paused_by.map((pauser) => (pauser === "file" ? "the followed file" : "an operator"));
+  return [
+    pausers.length > 0 && h("p.notice.warn", {},
+      `Paused by ${pausers.join(" and ")}. Every hook behaves as stock Temporal does.`),
+    !canWrite(host) && h("p.notice.muted", {},
+      `The token “${host.token}” is read-only. To change anything, sign in with a read-write one.`),
+    host.follows && h("p.notice.muted", {},
+      "This host follows ", h("code", {}, host.follows),
+      ". Change its policies there; from here you can only pause, resume and roll back."),
+  ];
+}
+
+/**
+ * @param {Card} card
+ * @param {Snapshot} snapshot
+ */
+function hookCard(card, { status, history }) {
+  const { active, bindings, candidate } = card.hookStatus;
+  const { title } = wordingOf(card.hook);
+  const newestChange = history.findLast((entry) => entry.hook === card.hook);
+  return h("article.card", { "data-key": card.hook, "aria-label": `${title} hook` },
+    h("div.row", { "data-key": "active" },
+      status.paused_by.length > 0 ? badge("warn", "paused") : badge("good", "active"),
+      h("h3", {}, h("span.muted", {}, `${title}: `), words.version(active)),
+      rollBackButton(card, active)),
+    versionDetails(active),
+    hookCounts(card.hookStatus),
+    newestChange?.change === "withdrawn" && h("p.bad", {}, `The host ${words.change(newestChange)}`),
+    ...bindings.map((binding) => bindingRow(card, binding)),
+    candidate && candidatePanel(card, candidate));
+}
+
+/** @param {HookStatus} hookStatus */
+function hookCounts({ decisions, faults, fallbacks, last_fault }) {
+  const counts = [words.count(decisions, "decision"), words.count(faults, "fault"), words.count(fallbacks, "fallback")];
+  return h(faults > 0 ? "p.warn" : "p.muted", {}, counts.join(" · "), last_fault && ` · last fault: ${last_fault}`);
+}
 
 /** @param {Version} version */
-function particulars({ digest, source, builtin, settings }) {
+function versionDetails({ digest, source, builtin, settings }) {
+  const origin = builtin ? "built-in" : source;
   return h("p.muted", {},
-    h("code", { title: digest }, digest.slice(0, 19)),
-    (builtin || source) && ` · ${builtin ? "built-in" : source}`,
+    h("code", { title: digest }, digest.slice(0, SHORT_DIGEST_LENGTH)),
+    origin && ` · ${origin}`,
     Object.keys(settings).length > 0 && h("code", {}, ` · ${JSON.stringify(settings)}`));
 }
 
 /**
- * @param {string} label @param {boolean} isEnabled @param {string} question @param {string} path @param {object} body
- * @param {string} subject For a screen reader, as labels repeat.
+ * @param {Card} card
+ * @param {Binding} binding
  */
-function action(label, isEnabled, question, path, body, subject) {
-  const onclick = () => confirmChange(label, question, `policies/${path}`, body);
-  return h("button", { "data-key": subject + label, "aria-label": `${label} ${subject}`, disabled: !isEnabled, onclick }, label);
+function bindingRow(card, { scope, active }) {
+  return h("div.row.binding", { "data-key": JSON.stringify(scope) },
+    badge("muted", "bound"),
+    h("code", {}, words.scope(scope)),
+    h("strong", {}, words.version(active)),
+    h("div.grow", {}, versionDetails(active)),
+    rollBackButton(card, active, scope));
 }
 
-/** @param {Hook} hook @param {Candidate} candidate @param {Rights} rights */
-function trial(hook, candidate, { revision, canChange, canRollBack }) {
-  const [name, scope, subject] = [words.version(candidate), words.scope(candidate.scope), `the ${hook} candidate`];
-  const guards = Object.entries(candidate.guards).flatMap(([guard, limit]) =>
-    limit === null ? [] : [`${guard.replace("_", " ")} ${limit}`]);
+/**
+ * @param {Card} card
+ * @param {Version} version
+ * @param {Scope} [scope] The binding to roll back. By default, the default binding.
+ */
+function rollBackButton({ hook, hookStatus: { candidate }, host, revision }, version, scope) {
+  // The same call would give up the candidate instead, and that has its own button.
+  if (candidate && (!scope || words.scope(scope) === words.scope(candidate.scope))) return null;
+
+  const target = scope ? `the binding ${words.scope(scope)}` : `the ${hook} policy`;
+  const hasSomethingToUndo = version.number > 0 || scope !== undefined;
+  return changeButton(target, canWrite(host) && hasSomethingToUndo, {
+    verb: "Roll back",
+    question: `Return ${target} from ${words.version(version)} to what ran before it?`,
+    path: `policies/${hook}/rollback`,
+    body: { revision, scope },
+  });
+}
+
+/**
+ * @param {Card} card
+ * @param {Candidate} candidate
+ */
+function candidatePanel({ hook, host, revision }, candidate) {
+  const name = words.version(candidate);
+  const scope = words.scope(candidate.scope);
+  const target = `the ${hook} candidate`;
+  const promoteButton = changeButton(target, canReplacePolicies(host), {
+    verb: "Promote",
+    question: `Make ${name} the active ${hook} policy for ${scope}?`,
+    path: `policies/${hook}/promote`,
+    body: { revision },
+  });
+  const giveUpButton = changeButton(target, canWrite(host), {
+    verb: "Roll back",
+    question: `Give up the candidate, ${name}? The active version stays.`,
+    path: `policies/${hook}/rollback`,
+    body: { revision, scope: candidate.scope },
+  });
+
   return h("div.candidate", { "data-key": "candidate" },
     h("div.row", {},
       badge("warn", words.stage(candidate.stage)),
       h("strong.grow", {}, name, scope !== "*/*" && ` for ${scope}`),
-      action("Promote", canChange, `Make ${name} the active ${hook} policy for ${scope}?`, `${hook}/promote`, { revision }, subject),
-      action("Roll back", canRollBack, `Give up the candidate, ${name}? The active version stays.`, `${hook}/rollback`,
-        { revision, scope: candidate.scope }, subject)),
-    particulars(candidate),
-    h("p.muted", {}, `${words.count(candidate.decisions, "decision")} · ${words.count(candidate.faults, "fault")} · `,
-      `fuel ${words.number(candidate.mean_fuel)} mean, ${words.number(candidate.most_fuel)} most · guards: ${guards.join(", ")}`),
+      promoteButton,
+      giveUpButton),
+    versionDetails(candidate),
+    candidateCounts(candidate),
     ...(candidate.shadow ? shadowComparison(candidate.shadow) : []),
     ...(candidate.canary ? canaryComparison(candidate.canary, hook) : []));
 }
 
-/** @param {Hook} hook @param {Snapshot} snapshot @param {Rights} rights */
-function card(hook, { status, history }, rights) {
-  const { active, bindings, candidate, decisions, faults, fallbacks, last_fault } = status[hook];
-  const newest = history.findLast((entry) => entry.hook === hook);
-  /** @param {Version} version @param {Scope} [scope] */
-  function rollBack(version, scope) {
-    // The same call would give up the candidate instead, and that has its own button.
-    if (candidate && (!scope || words.scope(scope) === words.scope(candidate.scope))) return null;
-    const subject = scope ? `the binding ${words.scope(scope)}` : `the ${hook} policy`;
-    const question = `Return ${subject} from ${words.version(version)} to what ran before it?`;
-    const isEnabled = rights.canRollBack && (version.number > 0 || Boolean(scope));
-    return action("Roll back", isEnabled, question, `${hook}/rollback`, { revision: rights.revision, scope }, subject);
-  }
-  return h("article.card", { "data-key": hook, "aria-label": `${words.capitalized(hook)} hook` },
-    h("div.row", { "data-key": "active" },
-      status.paused_by.length ? badge("warn", "paused") : badge("good", "active"),
-      h("h3", {}, h("span.muted", {}, `${words.capitalized(hook)}: `), words.version(active)),
-      rollBack(active)),
-    particulars(active),
-    h(faults ? "p.warn" : "p.muted", {},
-      [words.count(decisions, "decision"), words.count(faults, "fault"), words.count(fallbacks, "fallback")].join(" · "),
-      last_fault && ` · last fault: ${last_fault}`),
-    newest?.change === "withdrawn" && h("p.bad", {}, `The host ${words.change(newest)}`),
-    ...bindings.map(({ scope, active }) =>
-      h("div.row.binding", { "data-key": JSON.stringify(scope) },
-        badge("muted", "bound"), h("code", {}, words.scope(scope)), h("strong", {}, words.version(active)),
-        h("div.grow", {}, particulars(active)), rollBack(active, scope))),
-    candidate && trial(hook, candidate, rights));
+/** @param {Candidate} candidate */
+function candidateCounts({ decisions, faults, mean_fuel, most_fuel, guards }) {
+  const limits = Object.entries(guards)
+    .filter(([, limit]) => limit !== null)
+    .map(([guard, limit]) => `${guard.replace("_", " ")} ${limit}`);
+  const parts = [
+    words.count(decisions, "decision"),
+    words.count(faults, "fault"),
+    `fuel ${words.number(mean_fuel)} mean, ${words.number(most_fuel)} most`,
+    `guards: ${limits.join(", ")}`,
+  ];
+  return h("p.muted", {}, parts.join(" · "));
 }
 
-/** @param {Snapshot} snapshot */
-export function drawPolicies(snapshot) {
-  const { host, status: { revision, paused_by } } = snapshot;
-  const canRollBack = host.access === "read-write";
-  const rights = { revision, canRollBack, canChange: canRollBack && !host.follows };
-  const canResume = paused_by.includes("operator") || (paused_by.length > 0 && !host.follows);
-  const [verb, question] = canResume
-    ? ["Resume", "Let the policies decide again?"]
-    : ["Pause", "Force stock Temporal behaviour on both hooks, until someone resumes?"];
-  patch(byId("controls"),
-    h("button", { disabled: !canRollBack, onclick: () => confirmChange(verb, question, `policies/${verb.toLowerCase()}`, {}) }, verb),
-    h("button.primary", { disabled: !rights.canChange, onclick: () => openUpload(revision) }, "Upload a policy"));
-  patch(byId("notices"),
-    paused_by.length > 0 && h("p.notice.warn", {}, "Paused by ",
-      paused_by.map((pauser) => (pauser === "file" ? "the followed file" : "an operator")).join(" and "),
-      ". Both hooks behave as stock Temporal does."),
-    !canRollBack && h("p.notice.muted", {}, `The token “${host.token}” is read-only. To change anything, sign in with a read-write one.`),
-    host.follows && h("p.notice.muted", {}, "This host follows ", h("code", {}, host.follows),
-      ". Change its policies there; from here you can only pause, resume and roll back."));
-  patch(byId("hooks"), card("poller", snapshot, rights), card("throttle", snapshot, rights));
+/**
+ * @param {string} target What the button changes. A screen reader says it, as the labels repeat.
+ * @param {boolean} isEnabled
+ * @param {ChangeRequest} request
+ */
+function changeButton(target, isEnabled, request) {
+  const label = `${request.verb} ${target}`;
+  const onclick = () => confirmChange(request);
+  return h("button", { "data-key": label, "aria-label": label, disabled: !isEnabled, onclick }, request.verb);
 }

@@ -2,6 +2,7 @@
 
 import { MAX_SERIES, chart } from "./chart.js";
 import { byId, h, inputById, patch } from "./dom.js";
+import { changesFor } from "./hooks.js";
 import { Timelines } from "./timeline.js";
 import { badge, empty, paged, table } from "./widgets.js";
 import * as words from "./words.js";
@@ -9,10 +10,12 @@ import * as words from "./words.js";
 /** @import { Change, LaneStatus, Receiving, Sending, Snapshot } from "./api.js" */
 /** @typedef {Receiving | Sending} Stream */
 
+const STREAMS_PER_PAGE = 6;
+
 const timelines = new Timelines();
 
 /** @param {Stream} stream */
-const nameOf = (stream) =>
+const streamName = (stream) =>
   "local_shard" in stream
     ? `Receiving ${stream.source_cluster}/${stream.source_shard}>${stream.local_shard}`
     : `Sending ${stream.source_shard}>${stream.cluster}/${stream.shard}`;
@@ -27,45 +30,56 @@ const laneName = ({ lane, namespace }) =>
 /** @param {Stream} stream */
 const isTroubled = (stream) => !stream.connected || ("held_by" in stream && Boolean(stream.held_by?.failures));
 
-/** @param {Snapshot} snapshot @returns {Stream[]} */
+/** @param {Stream} stream */
+const chartedLanes = (stream) => stream.lanes.slice(0, MAX_SERIES);
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Stream[]}
+ */
 const streamsOf = ({ replication }) => [...replication.receiving, ...replication.sending];
 
 /** @param {Snapshot} snapshot */
 export function recordStreams(snapshot) {
-  timelines.record(snapshot.at, streamsOf(snapshot).map((stream) =>
-    [nameOf(stream), new Map(stream.lanes.slice(0, MAX_SERIES).map((lane) => [laneKey(lane), lane.lag_ms]))]));
+  const lagsByStream = new Map();
+  for (const stream of streamsOf(snapshot)) {
+    const lagByLane = new Map(chartedLanes(stream).map((lane) => [laneKey(lane), lane.lag_ms]));
+    lagsByStream.set(streamName(stream), lagByLane);
+  }
+  timelines.record(snapshot.at, lagsByStream);
 }
 
-/** @param {Receiving} stream */
-function receiving({ lanes, held_by: held, throttled }) {
-  const rows = lanes.map((lane) => [
-    laneName(lane), words.duration(lane.lag_ms), words.number(lane.pending), String(lane.acked),
-    lane.paused ? h("span.warn", {}, `paused: ${lane.paused}`) : lane.retiring ? "retiring" : "flowing",
-  ]);
-  return [
-    rows.length > 0 && table("Lanes", ["Lane", "Lag", "Pending", "Acked", "State"], rows),
-    throttled.length > 0 && h("p.warn", {}, `Throttled: ${throttled.map(({ id, name }) => name ?? id).join(", ")}`),
-    h(held?.failures ? "p.bad" : "p.muted", {},
-      held ? `The ack waits for task ${held.task} of ${held.namespace ?? held.namespace_id}` : "Nothing holds the ack",
-      held?.failures ? `, which has failed ${words.count(held.failures, "time")}: ${held.last_error}` : "."),
-  ];
+/** @param {Snapshot} snapshot */
+export function drawStreams(snapshot) {
+  const streams = streamsOf(snapshot);
+  const filter = inputById("stream-filter").value.trim().toLowerCase();
+  const found = streams.filter((stream) => {
+    const names = [streamName(stream), ...stream.lanes.map(laneName)];
+    return names.some((name) => name.toLowerCase().includes(filter));
+  });
+  const troubledFirst = found.toSorted((a, b) => Number(isTroubled(b)) - Number(isTroubled(a)));
+  const page = paged("streams", troubledFirst, STREAMS_PER_PAGE);
+
+  const changes = changesFor(snapshot.history, "streams");
+  patch(byId("stream-list"),
+    ...page.items.map((stream) => streamCard(stream, changes)),
+    page.controls,
+    found.length === 0 && nothingFound(streams));
 }
 
-/** @param {Sending} stream */
-function sending({ lanes, ready_through }) {
-  const rows = lanes.map((lane) => [
-    laneName(lane), words.duration(lane.lag_ms), words.number(lane.behind), String(lane.acked),
-    h(lane.state === "paused" ? "span.warn" : "span", {}, lane.state.replace("-", " ")),
-  ]);
-  return [
-    rows.length > 0 && table("Lanes", ["Lane", "Lag", "Behind", "Acked", "State"], rows),
-    ready_through !== null && h("p.muted", {}, `The receiver has every live task through ${ready_through}.`),
-  ];
+/** @param {Stream[]} streams */
+function nothingFound(streams) {
+  if (streams.length > 0) return empty("No stream matches", "Shorten the filter.");
+  return empty("No replication streams",
+    "To receive from another cluster, start this host with ", h("code", {}, "--replicate-from"), ".");
 }
 
-/** @param {Stream} stream @param {Change[]} changes */
-function card(stream, changes) {
-  const name = nameOf(stream);
+/**
+ * @param {Stream} stream
+ * @param {Change[]} changes
+ */
+function streamCard(stream, changes) {
+  const name = streamName(stream);
   const isReceiving = "local_shard" in stream;
   return h("article.card", { "data-key": name, "aria-label": name },
     h("div.row", {},
@@ -77,26 +91,56 @@ function card(stream, changes) {
     chart({
       title: "Lag",
       samples: timelines.get(name),
-      series: stream.lanes.slice(0, MAX_SERIES).map((lane) => ({ key: laneKey(lane), label: laneName(lane) })),
+      series: chartedLanes(stream).map((lane) => ({ key: laneKey(lane), label: laneName(lane) })),
       changes: isReceiving ? changes : [],
-      least: 100,
+      minTop: 100,
       format: words.duration,
     }),
-    ...(isReceiving ? receiving(stream) : sending(stream)));
+    ...(isReceiving ? receivingDetails(stream) : sendingDetails(stream)));
 }
 
-/** @param {Snapshot} snapshot */
-export function drawStreams(snapshot) {
-  const [streams, filter] = [streamsOf(snapshot), inputById("stream-filter").value.trim().toLowerCase()];
-  const found = streams.filter((stream) =>
-    [nameOf(stream), ...stream.lanes.map(laneName)].some((name) => name.toLowerCase().includes(filter)));
-  const [shown, more] = paged("streams", found.sort((a, b) => Number(isTroubled(b)) - Number(isTroubled(a))), 6);
-  const changes = snapshot.history.filter((entry) => entry.hook === "throttle");
-  patch(byId("stream-list"),
-    ...shown.map((stream) => card(stream, changes)),
-    more,
-    !found.length && (streams.length
-      ? empty("No stream matches", "Shorten the filter.")
-      : empty("No replication streams", "To receive from another cluster, start this host with ",
-        h("code", {}, "--replicate-from"), ".")));
+/** @param {Receiving} stream */
+function receivingDetails(stream) {
+  const rows = stream.lanes.map((lane) => [
+    laneName(lane),
+    words.duration(lane.lag_ms),
+    words.number(lane.pending),
+    String(lane.acked),
+    receivingLaneState(lane),
+  ]);
+  const throttled = stream.throttled.map(({ id, name }) => name ?? id);
+  return [
+    rows.length > 0 && table("Lanes", ["Lane", "Lag", "Pending", "Acked", "State"], rows),
+    throttled.length > 0 && h("p.warn", {}, `Throttled: ${throttled.join(", ")}`),
+    whatHoldsTheAck(stream),
+  ];
+}
+
+/** @param {{paused: string | null, retiring: boolean}} lane */
+function receivingLaneState({ paused, retiring }) {
+  if (paused) return h("span.warn", {}, `paused: ${paused}`);
+  return retiring ? "retiring" : "flowing";
+}
+
+/** @param {Receiving} stream */
+function whatHoldsTheAck({ held_by: holder }) {
+  if (!holder) return h("p.muted", {}, "Nothing holds the ack.");
+  const waiting = `The ack waits for task ${holder.task} of ${holder.namespace ?? holder.namespace_id}`;
+  if (!holder.failures) return h("p.muted", {}, `${waiting}.`);
+  return h("p.bad", {}, `${waiting}, which has failed ${words.count(holder.failures, "time")}: ${holder.last_error}`);
+}
+
+/** @param {Sending} stream */
+function sendingDetails({ lanes, ready_through }) {
+  const rows = lanes.map((lane) => [
+    laneName(lane),
+    words.duration(lane.lag_ms),
+    words.number(lane.behind),
+    String(lane.acked),
+    h(lane.state === "paused" ? "span.warn" : "span", {}, lane.state.replace("-", " ")),
+  ]);
+  return [
+    rows.length > 0 && table("Lanes", ["Lane", "Lag", "Behind", "Acked", "State"], rows),
+    ready_through !== null && h("p.muted", {}, `The receiver has every live task through ${ready_through}.`),
+  ];
 }

@@ -8,10 +8,18 @@ export class Timelines {
   /** @type {Map<string, Sample[]>} */
   #samples = new Map();
 
-  /** Adds a sample to each subject, and forgets those that are gone. @param {number} at @param {[string, Map<string, number>][]} subjects */
-  record(at, subjects) {
-    const recent = (/** @type {string} */ key) => this.get(key).filter((old) => old.at > at - WINDOW_MS && old.at < at);
-    this.#samples = new Map(subjects.map(([key, values]) => [key, [...recent(key), { at, values }]]));
+  /**
+   * Adds a sample to each of the given timelines, and forgets all others.
+   * @param {number} at
+   * @param {Map<string, Map<string, number>>} valuesByKey
+   */
+  record(at, valuesByKey) {
+    const samples = new Map();
+    for (const [key, values] of valuesByKey) {
+      const recent = this.get(key).filter((old) => old.at > at - WINDOW_MS && old.at < at);
+      samples.set(key, [...recent, { at, values }]);
+    }
+    this.#samples = samples;
   }
 
   /** @param {string} key */

@@ -5,55 +5,98 @@ import { byId, h, patch } from "./dom.js";
 /** @import { Child } from "./dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "muted"} Tone */
 
-/** Fired at the window when the operator changes what is shown. */
+/** This event is fired at the window when the operator changes what is shown. */
 export const REDRAW = "evenkeel-redraw";
 
-/** @type {Map<string, number>} */
+/** A table with more rows than this may scroll. */
+const MAX_ROWS_IN_VIEW = 8;
+
+/**
+ * How many items each list shows, if the operator has asked for more than a page.
+ * @type {Map<string, number>}
+ */
 const limits = new Map();
+/** @type {Set<string>} */
+const openDisclosures = new Set();
 
-/** @param {string} key @param {number} limit */
-function setLimit(key, limit) {
-  if (limit) limits.set(key, limit);
-  else limits.delete(key);
-  dispatchEvent(new Event(REDRAW));
-}
-
-/** @param {Tone} tone @param {string} text */
+/**
+ * @param {Tone} tone
+ * @param {string} text
+ */
 export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
 
-/** @param {string} title @param {Child[]} advice */
+/**
+ * Builds what a section shows when it has nothing to list.
+ * @param {string} title
+ * @param {Child[]} advice
+ */
 export const empty = (title, ...advice) => h("p.empty.wide", {}, h("strong", {}, title), ...advice);
 
-/** @param {string} id @param {Tone} tone @param {string} text */
-export function say(id, tone, text) {
+/**
+ * Fills one of the page's notices. An empty text hides it.
+ * @param {string} id
+ * @param {Tone} tone
+ * @param {string} text
+ */
+export function showNotice(id, tone, text) {
   byId(id).className = `notice ${tone}`;
   patch(byId(id), text);
 }
 
-/** @param {string} label @param {string[]} heads @param {Child[][]} rows */
-export function table(label, heads, rows) {
-  const head = h("thead", {}, h("tr", {}, ...heads.map((text) => h("th", { scope: "col" }, text))));
+/**
+ * @param {string} label
+ * @param {string[]} headings
+ * @param {Child[][]} rows
+ */
+export function table(label, headings, rows) {
+  const head = h("thead", {}, h("tr", {}, ...headings.map((text) => h("th", { scope: "col" }, text))));
   const body = h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map((cell) => h("td", {}, cell)))));
-  // It may scroll, and so the keyboard must reach it.
-  const frame = { "data-key": label, role: "group", "aria-label": label, tabindex: rows.length > 8 && 0 };
+  // The keyboard must be able to reach a table that scrolls.
+  const tabindex = rows.length > MAX_ROWS_IN_VIEW ? 0 : false;
+  const frame = { "data-key": label, role: "group", "aria-label": label, tabindex };
   return h("div.table", frame, h("table", {}, head, body));
 }
 
 /**
- * The first of `items`, and a button for the next.
- * @template T @param {string} key @param {T[]} items @param {number} step @returns {[T[], Child]}
+ * Returns the items to show, and the controls that show more or fewer.
+ * @template T
+ * @param {string} key
+ * @param {T[]} items
+ * @param {number} pageSize
+ * @returns {{items: T[], controls: Child}}
  */
-export function paged(key, items, step) {
-  const limit = limits.get(key) ?? step;
+export function paged(key, items, pageSize) {
+  if (items.length <= pageSize) return { items, controls: null };
+
+  const limit = limits.get(key) ?? pageSize;
   const hasMore = items.length > limit;
-  const button = h("button", { onclick: () => setLimit(key, hasMore ? limit + step : 0) }, hasMore ? "Show more" : "Show fewer");
-  const count = h("span.muted", {}, `${Math.min(limit, items.length)} of ${items.length}`);
-  return [items.slice(0, limit), items.length > step && h("div.row.wide", { "data-key": "more" }, button, count)];
+  function onclick() {
+    if (hasMore) limits.set(key, limit + pageSize);
+    else limits.delete(key);
+    dispatchEvent(new Event(REDRAW));
+  }
+
+  const shown = items.slice(0, limit);
+  const controls = h("div.row.wide", { "data-key": "more" },
+    h("button", { onclick }, hasMore ? "Show more" : "Show fewer"),
+    h("span.muted", {}, `${shown.length} of ${items.length}`));
+  return { items: shown, controls };
 }
 
-/** Content that is built only while it is open. @param {string} key @param {string} label @param {() => Child[]} content */
-export function disclosure(key, label, content) {
-  const isOpen = limits.has(key);
-  const toggle = { "aria-expanded": String(isOpen), onclick: () => setLimit(key, isOpen ? 0 : 1) };
-  return { button: h("button", toggle, label), content: isOpen ? content() : [] };
+/**
+ * Returns a button that opens and closes some content, and that content, which is built only while it is open.
+ * @param {string} key
+ * @param {string} label
+ * @param {() => Child[]} buildContent
+ */
+export function disclosure(key, label, buildContent) {
+  const isOpen = openDisclosures.has(key);
+  function onclick() {
+    if (isOpen) openDisclosures.delete(key);
+    else openDisclosures.add(key);
+    dispatchEvent(new Event(REDRAW));
+  }
+
+  const button = h("button", { "aria-expanded": String(isOpen), onclick }, label);
+  return { button, content: isOpen ? buildContent() : [] };
 }

@@ -9,14 +9,22 @@ const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 /** @param {number | null} value */
 export const number = (value) => (value === null ? "–" : NUMBER.format(value));
 
-/** @param {number} value @param {string} noun */
-export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+/** @param {string} noun */
+export const plural = (noun) => `${noun}s`;
+
+/**
+ * @param {number} value
+ * @param {string} noun
+ */
+export const count = (value, noun) => `${number(value)} ${value === 1 ? noun : plural(noun)}`;
 
 /** @param {number | null} ms */
 export function duration(ms) {
   if (ms === null) return "–";
-  if (ms < 1000) return `${number(ms < 10 ? ms : Math.round(ms))} ms`;
-  return ms < 120_000 ? `${number(Math.round(ms / 10) / 100)} s` : `${number(Math.round(ms / 6000) / 10)} min`;
+  if (ms < 10) return `${number(ms)} ms`;
+  if (ms < 1000) return `${number(Math.round(ms))} ms`;
+  if (ms < 120_000) return `${number(Math.round(ms / 10) / 100)} s`;
+  return `${number(Math.round(ms / 6000) / 10)} min`;
 }
 
 /** @param {number} at */
@@ -57,10 +65,6 @@ export function change(entry) {
 
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-
-/** @param {Change[]} entries */
-export const outcome = (entries) =>
-  entries.map((entry) => `${capitalized(entry.hook)}: ${change(entry)}.`).join(" ") || "Nothing changed.";
 
 /** @param {unknown} error */
 export const failure = (error) => (error instanceof Error ? error.message : String(error));
