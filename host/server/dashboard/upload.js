@@ -33,16 +33,28 @@ export function openUpload(status) {
 /** @param {Hook[]} hooks */
 function drawChoices(hooks) {
   const builtins = [...hooks.flatMap((hook) => wordingOf(hook).builtins), PASS_THROUGH];
-  patch(field("builtin"),
+  setOptions("builtin",
     h("option", { value: "" }, "A file"),
     ...builtins.map((name) => h("option", { value: name }, `Built-in: ${name}`)));
 
-  patch(field("hook"),
+  setOptions("hook",
     h("option", { value: "" }, "Every hook that it exports"),
     ...hooks.map((hook) => h("option", { value: hook }, wordingOf(hook).title)));
 
   const nouns = new Set(hooks.map((hook) => words.plural(wordingOf(hook).noun)));
   patch(byId("canary-nouns"), [...nouns].join(" or "));
+}
+
+/**
+ * Replaces the options of a list, and keeps the choice. `patch` adds the last option first, which would select it.
+ * @param {string} name
+ * @param {Element[]} options
+ */
+function setOptions(name, ...options) {
+  const select = field(name);
+  const chosen = select.value;
+  select.replaceChildren(...options);
+  select.value = chosen;
 }
 
 function enableFields() {

@@ -85,6 +85,9 @@ async function findWorker(page, identity) {
  */
 async function uploadShadow(page, policy) {
   await button(page, "Upload a policy").click();
+  for (const name of ["Policy", "Hook"]) {
+    assert.equal(await page.getByRole("combobox", { name }).inputValue(), "", `the ${name} list starts with a choice`);
+  }
   await page.getByLabel("Component file").setInputFiles(policy);
   await page.getByRole("combobox", { name: "Hook" }).selectOption("poller");
   await page.getByRole("radio", { name: "Shadow" }).check();
