@@ -7,6 +7,7 @@ mod embedded;
 mod gateway;
 mod net;
 mod proxy;
+pub mod remedy;
 pub mod replication;
 mod temporal;
 

@@ -3,13 +3,13 @@
 //! The schema is Evenkeel's own and holds only the fields that it uses. Decoding drops all others, so
 //! whatever is passed on stays as bytes.
 
-/// `temporal.api.workflowservice.v1`, for workers and clients.
+/// The package `temporal.api.workflowservice.v1`, which workers and clients call.
 #[allow(missing_docs, clippy::all, reason = "generated")]
 pub mod workflow {
     tonic::include_proto!("temporal.api.workflowservice.v1");
 }
 
-/// `temporal.server.api.adminservice.v1`, for replication.
+/// The package `temporal.server.api.adminservice.v1`, which replication uses.
 #[allow(missing_docs, clippy::all, reason = "generated")]
 pub mod admin {
     tonic::include_proto!("temporal.server.api.adminservice.v1");

@@ -92,11 +92,11 @@ impl WorkerPort {
 
 /// A host that only receives needs the service too, as Temporal asks it to describe its cluster.
 fn replication_service(parts: &Parts, options: &ReplicationOptions) -> Option<ReplicationService> {
-    let cluster = match &parts.sender {
+    let (cluster_id, shards) = match &parts.sender {
         Some(sender) => sender.cluster(),
         None => parts.receiver.as_ref()?.cluster(),
     };
-    Some(ReplicationService::new(parts.sender.clone(), cluster, options))
+    Some(ReplicationService::new(parts.sender.clone(), cluster_id, shards, options))
 }
 
 impl AdminPort {

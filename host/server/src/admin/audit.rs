@@ -15,16 +15,16 @@ use crate::ConfigError;
 
 const FORMAT: u32 = 1;
 const MAX_IN_MEMORY: usize = 500;
-/// The file is then moved aside, over the one that was moved aside before.
+/// At this size the file is moved aside, over the one that was moved aside before.
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_TEXT_CHARS: usize = 1000;
 
 /// One call that was not a read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuditEntry {
-    /// Of the line.
+    /// The version of the line's format.
     pub format: u32,
-    /// When it ended.
+    /// When the call ended.
     #[serde(with = "humantime_serde")]
     pub at: SystemTime,
     /// The token's name.
@@ -50,30 +50,12 @@ pub struct Audit {
 impl Audit {
     /// Reads the end of the file, or creates it.
     pub fn open(path: Option<PathBuf>) -> Result<Self, ConfigError> {
-        let mut recent = VecDeque::new();
-        if let Some(path) = &path {
-            let read = || {
-                let text = [
-                    fs::read(older(path)).unwrap_or_default(),
-                    append(path, b"").and_then(|()| fs::read(path))?,
-                ]
-                .concat();
-                // A line that a crash cut short must not swallow the next.
-                text.last()
-                    .filter(|&&last| last != b'\n')
-                    .map(|_| append(path, b"\n"))
-                    .transpose()
-                    .map(|_| text)
-            };
-            let text = read().map_err(|error: io::Error| {
+        let recent = match &path {
+            Some(path) => read_recent(path).map_err(|error| {
                 ConfigError(format!("cannot use the audit log {}: {error}", path.display()))
-            })?;
-            let newest = text
-                .rsplit(|&byte| byte == b'\n')
-                .filter_map(|line| serde_json::from_slice(line).ok())
-                .take(MAX_IN_MEMORY);
-            newest.for_each(|entry| recent.push_front(entry));
-        }
+            })?,
+            None => VecDeque::new(),
+        };
         Ok(Self { path, recent: Mutex::new(recent) })
     }
 
@@ -81,63 +63,90 @@ impl Audit {
         self.recent.lock().iter().cloned().collect()
     }
 
-    pub(super) fn begin(&self, token: &str, request: &Request) -> Audited<'_> {
-        let call = format!("{} {:.MAX_TEXT_CHARS$}", request.method(), request.uri().path());
-        Audited(
-            self,
-            AuditEntry {
-                format: FORMAT,
-                at: SystemTime::now(),
-                token: token.into(),
-                call,
-                status: None,
-                outcome: "the caller left; see the history".into(),
-            },
-        )
+    pub(super) fn begin(&self, token: &str, request: &Request) -> PendingEntry<'_> {
+        let entry = AuditEntry {
+            format: FORMAT,
+            at: SystemTime::now(),
+            token: token.into(),
+            call: format!("{} {:.MAX_TEXT_CHARS$}", request.method(), request.uri().path()),
+            status: None,
+            outcome: "the caller left; see the history".into(),
+        };
+        PendingEntry { audit: self, entry }
     }
 
     fn write(&self, entry: &AuditEntry) {
+        // The lock is held while the file is written, so that both have one order.
         let mut recent = self.recent.lock();
-        let excess = (recent.len() + 1).saturating_sub(MAX_IN_MEMORY);
-        recent.drain(..excess);
+        if recent.len() == MAX_IN_MEMORY {
+            recent.pop_front();
+        }
         recent.push_back(entry.clone());
-        let write = |path: &PathBuf| {
-            if fs::metadata(path).is_ok_and(|file| file.len() >= MAX_FILE_BYTES) {
-                fs::rename(path, older(path))?;
-            }
-            append(path, (serde_json::to_string(entry)? + "\n").as_bytes())
-        };
-        if let Err(error) = self.path.iter().try_for_each(write) {
+
+        if let Some(path) = &self.path
+            && let Err(error) = append_entry(path, entry)
+        {
             tracing::error!(%error, ?entry, "cannot write the audit log");
         }
     }
 }
 
-fn older(path: &Path) -> PathBuf {
+/// The entry of a call under way. It is written when it is dropped, and so however the call ends.
+pub(super) struct PendingEntry<'a> {
+    audit: &'a Audit,
+    entry: AuditEntry,
+}
+
+impl PendingEntry<'_> {
+    pub(super) fn finish(mut self, response: &Response) {
+        let outcome = response.extensions().get::<Outcome>().map_or("", |outcome| &outcome.0);
+        self.entry.status = Some(response.status().as_u16());
+        self.entry.outcome = format!("{outcome:.MAX_TEXT_CHARS$}");
+    }
+}
+
+impl Drop for PendingEntry<'_> {
+    fn drop(&mut self) {
+        self.entry.at = SystemTime::now();
+        self.audit.write(&self.entry);
+    }
+}
+
+/// Returns the newest entries, oldest first, and leaves the file ready to be appended to.
+fn read_recent(path: &Path) -> io::Result<VecDeque<AuditEntry>> {
+    // This creates the file if there is none, and shows that it can be written.
+    append(path, b"")?;
+    let mut text = fs::read(rotated_path(path)).unwrap_or_default();
+    text.extend(fs::read(path)?);
+
+    // A line that a crash cut short must not swallow the next.
+    if !text.is_empty() && !text.ends_with(b"\n") {
+        append(path, b"\n")?;
+    }
+
+    let newest_first =
+        text.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    let mut recent = VecDeque::new();
+    for entry in newest_first.take(MAX_IN_MEMORY) {
+        recent.push_front(entry);
+    }
+    Ok(recent)
+}
+
+fn append_entry(path: &Path, entry: &AuditEntry) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|file| file.len() >= MAX_FILE_BYTES) {
+        fs::rename(path, rotated_path(path))?;
+    }
+    let line = serde_json::to_string(entry)? + "\n";
+    append(path, line.as_bytes())
+}
+
+fn rotated_path(path: &Path) -> PathBuf {
     path.with_added_extension("1")
 }
 
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::options().create(true).append(true).open(path)?.write_all(bytes)
-}
-
-/// Writes its entry however the call ends.
-pub(super) struct Audited<'a>(&'a Audit, AuditEntry);
-
-impl Audited<'_> {
-    pub(super) fn end(mut self, response: Response) -> Response {
-        let outcome = response.extensions().get::<Outcome>().map_or("", |outcome| &outcome.0);
-        (self.1.status, self.1.outcome) =
-            (Some(response.status().as_u16()), format!("{outcome:.MAX_TEXT_CHARS$}"));
-        response
-    }
-}
-
-impl Drop for Audited<'_> {
-    fn drop(&mut self) {
-        self.1.at = SystemTime::now();
-        self.0.write(&self.1);
-    }
 }
 
 #[cfg(test)]
@@ -150,18 +159,19 @@ mod tests {
         let path = directory.path().join("audit.log");
         let call = |audit: &Audit, token: &str| drop(audit.begin(token, &Request::default()));
         let audit = Audit::open(Some(path.clone())).unwrap();
-        (0..=MAX_IN_MEMORY).for_each(|_| call(&audit, "early"));
+        for _ in 0..=MAX_IN_MEMORY {
+            call(&audit, "early");
+        }
         append(&path, (" ".repeat(MAX_FILE_BYTES as usize) + "\n").as_bytes()).unwrap();
         call(&audit, "rotated");
         append(&path, b"{\"format\": 1, \"a").unwrap();
         call(&Audit::open(Some(path.clone())).unwrap(), "last");
 
-        assert!(audit.recent().len() == MAX_IN_MEMORY && fs::metadata(&path).unwrap().len() < 1000);
-        let tokens: Vec<_> =
-            Audit::open(Some(path)).unwrap().recent().into_iter().map(|entry| entry.token).collect();
-        assert_eq!(
-            (tokens.len(), &tokens[MAX_IN_MEMORY - 3..]),
-            (MAX_IN_MEMORY, &["early", "rotated", "last"].map(String::from)[..])
-        );
+        assert_eq!(audit.recent().len(), MAX_IN_MEMORY);
+        assert!(fs::metadata(&path).unwrap().len() < 1000);
+        let reopened = Audit::open(Some(path)).unwrap();
+        let tokens: Vec<_> = reopened.recent().into_iter().map(|entry| entry.token).collect();
+        assert_eq!(tokens.len(), MAX_IN_MEMORY);
+        assert_eq!(tokens[MAX_IN_MEMORY - 3..], ["early", "rotated", "last"]);
     }
 }

@@ -12,25 +12,27 @@ use serde_json::value::RawValue;
 
 use super::ApiError;
 
-/// For a route that takes no component and no tasks.
+/// The limit for a route that takes no component and no tasks.
 const MAX_USUAL_BYTES: usize = 1 << 20;
-/// The largest component in base64, with room for the settings.
+/// The limit for the other routes holds the largest component in base64, with room for the settings.
 pub(super) const MAX_LARGE_BYTES: usize = MAX_COMPONENT_BYTES.div_ceil(3) * 4 + MAX_USUAL_BYTES;
 const MAX_ITEMS: usize = 10_000;
-/// A tree's size follows its punctuation. With more, even compact settings are over the engine's limit.
+/// The memory that parsed JSON takes follows its punctuation. With more than this, even
+/// compact settings are over the engine's limit.
 const MAX_SETTINGS_PUNCTUATION: usize = 64 << 10;
 
-pub(super) const USUAL: DefaultBodyLimit = DefaultBodyLimit::max(MAX_USUAL_BYTES);
-pub(super) const LARGE: DefaultBodyLimit = DefaultBodyLimit::max(MAX_LARGE_BYTES);
+pub(super) const USUAL_LIMIT: DefaultBodyLimit = DefaultBodyLimit::max(MAX_USUAL_BYTES);
+pub(super) const LARGE_LIMIT: DefaultBodyLimit = DefaultBodyLimit::max(MAX_LARGE_BYTES);
 pub(super) const TOO_LARGE: &str =
     "the body is over the limit of 1 MiB, or 43 MiB for a policy or tasks; send less at once";
 
-/// Line breaks are dropped, as `base64` wraps its lines unless told not to.
+/// Decodes a field. Line breaks are dropped, as the `base64` command wraps its lines unless told not to.
 pub(super) fn from_base64(field: &str, text: &str) -> Result<Vec<u8>, ApiError> {
     let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
     bytes.map_err(|error| ApiError::bad_request(format!("`{field}` is not base64: {error}")))
 }
 
+/// Deserializes settings, unless their JSON shows that they would be too large.
 pub(super) fn settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Settings>, D::Error> {
     let json = <&RawValue>::deserialize(deserializer)?.get();
     let punctuation = || json.bytes().filter(|byte| b"{}[],:\"".contains(byte)).count();
@@ -41,20 +43,20 @@ pub(super) fn settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Opt
 }
 
 /// A list that is refused at its first item past the limit.
-pub(super) struct List<T>(pub(super) Vec<T>);
+pub(super) struct BoundedList<T>(pub(super) Vec<T>);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for BoundedList<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Items<T>(PhantomData<T>);
+        struct ListVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
-            type Value = List<T>;
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for ListVisitor<T> {
+            type Value = BoundedList<T>;
 
-            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                out.write_str("a list")
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("a list")
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<List<T>, A::Error> {
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<BoundedList<T>, A::Error> {
                 let mut list = Vec::new();
                 while let Some(item) = items.next_element()? {
                     if list.len() == MAX_ITEMS {
@@ -64,11 +66,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
                     }
                     list.push(item);
                 }
-                Ok(List(list))
+                Ok(BoundedList(list))
             }
         }
 
-        deserializer.deserialize_seq(Items(PhantomData))
+        deserializer.deserialize_seq(ListVisitor(PhantomData))
     }
 }
 
@@ -80,11 +82,12 @@ mod tests {
     #[test]
     fn long_lists_and_large_settings_are_refused_before_they_are_built() {
         let zeros = |count| format!("[{}]", vec!["0"; count].join(","));
-        assert!(serde_json::from_str::<List<u8>>(&zeros(MAX_ITEMS)).is_ok());
+        assert!(serde_json::from_str::<BoundedList<u8>>(&zeros(MAX_ITEMS)).is_ok());
         assert!(
-            serde_json::from_str::<List<u8>>(&zeros(MAX_ITEMS + 1))
+            serde_json::from_str::<BoundedList<u8>>(&zeros(MAX_ITEMS + 1))
                 .is_err_and(|error| error.to_string().contains("fewer"))
         );
+
         let upload = |count| {
             serde_json::from_str::<UploadRequest>(&format!(r#"{{"settings": {{"a": {}}}}}"#, zeros(count)))
         };

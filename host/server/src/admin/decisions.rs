@@ -16,15 +16,18 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ApiError, Outcome, Shared, blocking, policies};
+use super::{Admin, AdminState, ApiError, Outcome, policies, run_blocking};
+use crate::remedy;
 
+const DEFAULT_EXPLAINED: usize = 20;
 const MAX_EXPLAINED: usize = 1000;
 const MAX_RECORDING_SECONDS: u64 = 3600;
 const CHUNK_BYTES: usize = 64 << 10;
+const MAX_QUEUED_CHUNKS: usize = 4;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Explain {
+pub(super) struct ExplainQuery {
     worker: Option<Pattern>,
     namespace: Option<Pattern>,
     limit: Option<usize>,
@@ -39,63 +42,69 @@ pub struct RecordRequest {
 }
 
 pub(super) async fn explain(
-    state: Shared,
-    query: Result<Query<Explain>, QueryRejection>,
+    state: AdminState,
+    query: Result<Query<ExplainQuery>, QueryRejection>,
 ) -> Result<Json<Vec<Explanation>>, ApiError> {
-    let Explain { worker, namespace, limit } = query?.0;
-    let limit = Some(limit.unwrap_or(20)).filter(|limit| *limit <= MAX_EXPLAINED);
-    let limit = limit.ok_or_else(|| {
-        ApiError::bad_request(format!(
-            "the limit is at most {MAX_EXPLAINED}; for more, use `evenkeel record`"
-        ))
-    })?;
-    blocking(state, move |admin| Ok(Json(admin.engine.explain(worker.as_ref(), namespace.as_ref(), limit))))
-        .await
+    let Query(ExplainQuery { worker, namespace, limit }) = query?;
+    let limit = limit.unwrap_or(DEFAULT_EXPLAINED);
+    if limit > MAX_EXPLAINED {
+        let message = format!("the limit is at most {MAX_EXPLAINED}; for more, {}", remedy::MAKE_RECORDING);
+        return Err(ApiError::bad_request(message));
+    }
+
+    let explain = move |admin: &Admin| Ok(admin.engine.explain(worker.as_ref(), namespace.as_ref(), limit));
+    run_blocking(state, explain).await.map(Json)
 }
 
 pub(super) async fn record(
-    state: Shared,
+    state: AdminState,
     name: Path<String>,
     request: Result<Json<RecordRequest>, JsonRejection>,
 ) -> Result<Response, ApiError> {
-    let (hook, seconds, draining) = (policies::hook(name)?, request?.seconds, state.draining.clone());
+    let hook = policies::parse_hook(name)?;
+    let seconds = request?.seconds;
     if !(1..=MAX_RECORDING_SECONDS).contains(&seconds) {
         return Err(ApiError::bad_request(format!(
             "a recording lasts from 1 to {MAX_RECORDING_SECONDS} seconds"
         )));
     }
-    let recorder = blocking(state, move |admin| Ok(admin.engine.record(hook)?)).await?;
-    let (chunks, mut outbox) = mpsc::channel(4);
-    let write = move || {
-        recorder.write(
-            &mut BufWriter::with_capacity(CHUNK_BYTES, Chunks(chunks, draining)),
-            Duration::from_secs(seconds),
-        )
-    };
-    // The body owns the writer, which ends within a flush of the body being dropped.
-    let writer = AbortOnDropHandle::new(tokio::task::spawn_blocking(write));
-    let end = stream::once(writer).filter_map(|_| std::future::ready(None));
-    let body = stream::poll_fn(move |context| outbox.poll_recv(context)).chain(end).map(Ok::<_, io::Error>);
-    Ok((
-        Extension(Outcome(format!("recorded the {hook} hook for up to {seconds} s"))),
-        Body::from_stream(body),
-    )
-        .into_response())
+
+    let (sender, mut chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
+    let writer = ChunkWriter { sender, draining: state.draining.clone() };
+    let recorder = run_blocking(state, move |admin| Ok(admin.engine.record(hook)?)).await?;
+    let writing = tokio::task::spawn_blocking(move || {
+        let mut buffered = BufWriter::with_capacity(CHUNK_BYTES, writer);
+        recorder.write(&mut buffered, Duration::from_secs(seconds))
+    });
+
+    // The body owns the writing task, which ends within a flush of the body being dropped.
+    let end_of_writing =
+        stream::once(AbortOnDropHandle::new(writing)).filter_map(|_| std::future::ready(None));
+    let chunks = stream::poll_fn(move |context| chunks.poll_recv(context)).chain(end_of_writing);
+    let body = Body::from_stream(chunks.map(Ok::<_, io::Error>));
+
+    let outcome = Outcome(format!("recorded the {hook} hook for up to {seconds} s"));
+    Ok((Extension(outcome), body).into_response())
 }
 
-struct Chunks(mpsc::Sender<Bytes>, CancellationToken);
+/// Passes what a blocking thread writes to the response's body.
+struct ChunkWriter {
+    sender: mpsc::Sender<Bytes>,
+    draining: CancellationToken,
+}
 
-impl Write for Chunks {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.0.blocking_send(Bytes::copy_from_slice(chunk)).map(|()| chunk.len()).map_err(io::Error::other)
+        self.sender.blocking_send(Bytes::copy_from_slice(chunk)).map_err(io::Error::other)?;
+        Ok(chunk.len())
     }
 
+    /// Fails once the caller has left or the host is draining, which ends the recording.
     fn flush(&mut self) -> io::Result<()> {
-        if self.0.is_closed() || self.1.is_cancelled() {
-            Err(io::ErrorKind::BrokenPipe.into())
-        } else {
-            Ok(())
+        if self.sender.is_closed() || self.draining.is_cancelled() {
+            return Err(io::ErrorKind::BrokenPipe.into());
         }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use evenkeel_matcher::{Error, Matcher, MatcherStatus, QueueId, TaskKind};
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, ApiError, Shared, audited, blocking};
+use super::{Admin, AdminState, ApiError, audited_response, run_blocking};
 
 /// The body of `POST /v1/matcher`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct MatcherChange {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Watch {
+pub(super) struct WatchQuery {
     namespace: String,
     queue: String,
     r#type: TaskKind,
@@ -29,37 +29,38 @@ pub(super) struct Watch {
 }
 
 fn matcher(admin: &Admin) -> Result<&Matcher, ApiError> {
-    admin.matcher.as_deref().ok_or_else(|| {
-        ApiError::new(StatusCode::NOT_FOUND, "this host is a gateway; its upstream does the matching")
-    })
+    admin
+        .matcher
+        .as_deref()
+        .ok_or_else(|| ApiError::not_found("this host is a gateway; its upstream does the matching"))
 }
 
-pub(super) async fn status(state: Shared) -> Result<Json<MatcherStatus>, ApiError> {
-    blocking(state, |admin| Ok(Json(matcher(admin)?.status()))).await
+pub(super) async fn status(state: AdminState) -> Result<Json<MatcherStatus>, ApiError> {
+    run_blocking(state, |admin| Ok(Json(matcher(admin)?.status()))).await
 }
 
 pub(super) async fn change(
-    state: Shared,
+    state: AdminState,
     body: Result<Json<MatcherChange>, JsonRejection>,
 ) -> Result<Response, ApiError> {
     let Json(MatcherChange { fairness }) = body?;
     tracing::info!(fairness, "switching the matcher");
     matcher(&state)?.set_fairness(fairness);
-    Ok(audited(format!("set fairness to {fairness}"), status(state).await?.0))
+
+    let Json(status) = status(state).await?;
+    Ok(audited_response(format!("set fairness to {fairness}"), status))
 }
 
 pub(super) async fn watch_config(
-    State(admin): Shared,
-    query: Result<Query<Watch>, QueryRejection>,
+    State(admin): AdminState,
+    query: Result<Query<WatchQuery>, QueryRejection>,
 ) -> Result<Response, ApiError> {
     let Query(watch) = query?;
-    match matcher(&admin)?
-        .watch_config(&QueueId::new(watch.namespace, watch.queue, watch.r#type), watch.after)
-        .await
-    {
+    let queue = QueueId::new(watch.namespace, watch.queue, watch.r#type);
+    match matcher(&admin)?.watch_config(&queue, watch.after).await {
         Ok(Some(config)) => Ok(Json(config).into_response()),
         Ok(None) => Ok(StatusCode::NO_CONTENT.into_response()),
-        Err(error @ Error::Invalid(_)) => Err(ApiError::new(StatusCode::BAD_REQUEST, error)),
-        Err(error) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error)),
+        Err(error @ Error::Invalid(_)) => Err(ApiError::bad_request(error)),
+        Err(error) => Err(ApiError::unavailable(error)),
     }
 }

@@ -5,7 +5,10 @@ mod audit;
 mod body;
 mod dashboard;
 mod decisions;
+mod error;
+mod host;
 mod matcher;
+mod origin;
 mod policies;
 mod prometheus;
 mod replication;
@@ -13,19 +16,18 @@ mod replication;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
 use evenkeel_engine::Engine;
-use evenkeel_fleet::{FleetSnapshot, Fleets};
+use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_metrics::Report;
 use evenkeel_replication::Receiver;
 use evenkeel_replication::sender::Sender;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::Listener;
@@ -33,6 +35,9 @@ pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
 pub use decisions::RecordRequest;
+use error::ApiError;
+pub use error::ErrorBody;
+pub use host::HostInfo;
 pub use matcher::MatcherChange;
 pub use policies::{ChangeRequest, UploadRequest};
 pub use replication::{DeadLetterView, Purged, ReplicationStatus, TaskView};
@@ -41,9 +46,9 @@ const OPENAPI: &str = include_str!("../../openapi.json");
 
 /// What the admin port serves.
 pub struct Admin {
-    /// The policies.
+    /// The engine that runs the policies.
     pub engine: Arc<Engine>,
-    /// The workers.
+    /// The view of the workers.
     pub fleets: Arc<Fleets>,
     /// The embedded matcher. A gateway has none.
     pub matcher: Option<Arc<Matcher>>,
@@ -53,9 +58,9 @@ pub struct Admin {
     pub sender: Option<Arc<Sender>>,
     /// What `/metrics` shows.
     pub metrics: Arc<dyn Report + Send + Sync>,
-    /// Every call under `/v1/` must carry one of its tokens.
+    /// How the port is protected. Every call under `/v1/` must carry one of these options' tokens.
     pub options: AdminOptions,
-    /// Of the calls that are not reads.
+    /// The log of the calls that are not reads.
     pub audit: Audit,
     /// Whether only this machine can reach the port.
     pub is_on_loopback: bool,
@@ -63,164 +68,86 @@ pub struct Admin {
     pub draining: CancellationToken,
 }
 
+impl Admin {
+    /// Serves until `stop` is cancelled.
+    pub async fn serve(self, listener: Listener, stop: CancellationToken) {
+        let admin = Arc::new(self);
+        let router = router_of(api_routes())
+            .layer(body::USUAL_LIMIT)
+            .layer(Extension(policies::UploadSlots::default()))
+            .route_layer(from_fn_with_state(admin.clone(), access::require_token))
+            .merge(router_of(open_routes()))
+            .fallback(dashboard::serve)
+            .layer(from_fn_with_state(admin.clone(), origin::refuse_other_origins));
+        listener.serve(router.with_state(admin), &stop).await;
+    }
+}
+
 type Routes = Vec<(&'static str, MethodRouter<Arc<Admin>>)>;
 
-fn api() -> Routes {
+/// The routes that need a token.
+fn api_routes() -> Routes {
     vec![
-        ("/v1/host", get(host)),
-        ("/v1/audit", get(async |State(admin): Shared| Json(admin.audit.recent()))),
-        ("/v1/policies", get(policies::status).post(policies::upload).layer(body::LARGE)),
+        ("/v1/host", get(host::info)),
+        ("/v1/audit", get(host::audit_log)),
+        ("/v1/policies", get(policies::status).post(policies::upload).layer(body::LARGE_LIMIT)),
         ("/v1/policies/history", get(policies::history)),
         ("/v1/policies/explain", get(decisions::explain)),
         ("/v1/policies/pause", post(policies::pause)),
         ("/v1/policies/resume", post(policies::resume)),
-        ("/v1/policies/{hook}/configure", post(policies::configure).layer(body::LARGE)),
+        ("/v1/policies/{hook}/configure", post(policies::configure).layer(body::LARGE_LIMIT)),
         ("/v1/policies/{hook}/promote", post(policies::promote)),
         ("/v1/policies/{hook}/rollback", post(policies::rollback)),
         ("/v1/policies/{hook}/unbind", post(policies::unbind)),
         ("/v1/policies/{hook}/record", post(decisions::record)),
         ("/v1/components/{digest}", get(policies::component)),
-        ("/v1/fleets", get(fleets)),
+        ("/v1/fleets", get(host::fleets)),
         ("/v1/matcher", get(matcher::status).post(matcher::change)),
         ("/v1/matcher/config", get(matcher::watch_config)),
         ("/v1/replication", get(replication::status)),
-        ("/v1/replication/tasks", post(replication::append).layer(body::LARGE)),
+        ("/v1/replication/tasks", post(replication::append).layer(body::LARGE_LIMIT)),
         ("/v1/dead-letters", get(replication::dead_letters)),
         ("/v1/dead-letters/retry", post(replication::retry)),
         ("/v1/dead-letters/purge", post(replication::purge)),
     ]
 }
 
-/// These need no token.
-fn open() -> Routes {
+/// The routes that need no token.
+fn open_routes() -> Routes {
     vec![
         ("/healthz", get(async || "ok\n")),
-        ("/readyz", get(readiness)),
-        ("/metrics", get(metrics)),
+        ("/readyz", get(host::readiness)),
+        ("/metrics", get(host::metrics)),
         ("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
     ]
 }
 
-impl Admin {
-    /// Serves until `stop` is cancelled.
-    pub async fn serve(self, listener: Listener, stop: CancellationToken) {
-        let admin = Arc::new(self);
-        let router = |routes: Routes| {
-            routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route))
-        };
-        let routes = (router(api()).layer(body::USUAL))
-            .layer(Extension(policies::UploadSlots::default()))
-            .route_layer(from_fn_with_state(admin.clone(), access::require_token))
-            .merge(router(open()))
-            .fallback(dashboard::serve)
-            .layer(from_fn_with_state(admin.clone(), access::refuse_other_origins));
-        listener.serve(routes.with_state(admin), &stop).await;
-    }
+fn router_of(routes: Routes) -> Router<Arc<Admin>> {
+    routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(path, route))
 }
 
-type Shared = State<Arc<Admin>>;
+type AdminState = State<Arc<Admin>>;
+/// The token that a call carried.
 type Caller = Extension<Token>;
 
-/// The body of `GET /v1/host`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct HostInfo {
-    /// Of Evenkeel.
-    pub version: String,
-    /// The name of the caller's token.
-    pub token: String,
-    /// What that allows.
-    pub access: Access,
-    /// See [`AdminOptions::follows`].
-    pub follows: Option<String>,
-}
-
-async fn host(State(admin): Shared, Extension(Token { name, access, .. }): Caller) -> Json<HostInfo> {
-    Json(HostInfo {
-        version: env!("CARGO_PKG_VERSION").into(),
-        token: name,
-        access,
-        follows: admin.options.follows.clone(),
-    })
-}
-
-/// A result, with words for the audit log.
-fn audited(outcome: String, body: impl Serialize) -> Response {
+/// Makes a JSON response that also carries the words for the audit log.
+fn audited_response(outcome: String, body: impl Serialize) -> Response {
     (Extension(Outcome(outcome)), Json(body)).into_response()
 }
 
-async fn readiness(State(admin): Shared) -> (StatusCode, &'static str) {
-    if admin.draining.is_cancelled() {
-        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-    } else {
-        (StatusCode::OK, "ok\n")
-    }
-}
-
-async fn metrics(state: Shared) -> Result<impl IntoResponse, ApiError> {
-    let text =
-        blocking(state, |admin| prometheus::encode(&*admin.metrics).map_err(ApiError::internal)).await?;
-    Ok(([(header::CONTENT_TYPE, ::prometheus::TEXT_FORMAT)], text))
-}
-
-async fn fleets(state: Shared) -> Result<Json<Vec<FleetSnapshot>>, ApiError> {
-    blocking(state, |admin| Ok(Json(admin.fleets.snapshot()))).await
-}
-
-/// For what compiles, writes to disk or walks every worker.
-async fn blocking<T: Send + 'static>(
-    State(admin): Shared,
+/// Runs work that compiles, writes to disk or walks every worker, away from the async threads.
+async fn run_blocking<T: Send + 'static>(
+    State(admin): AdminState,
     work: impl FnOnce(&Admin) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {
     tokio::task::spawn_blocking(move || work(&admin)).await.map_err(ApiError::internal)?
 }
 
-/// The body of every error.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ErrorBody {
-    /// The cause and the next step.
-    pub error: String,
-}
-
-struct ApiError(StatusCode, ErrorBody);
-
-impl ApiError {
-    fn new(status: StatusCode, error: impl ToString) -> Self {
-        Self(status, ErrorBody { error: error.to_string() })
-    }
-
-    fn bad_request(error: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, error)
-    }
-
-    fn internal(error: impl ToString) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
-    }
-}
-
-impl From<JsonRejection> for ApiError {
-    fn from(rejection: JsonRejection) -> Self {
-        match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Self::new(rejection.status(), body::TOO_LARGE),
-            _ => Self::bad_request(rejection.body_text()),
-        }
-    }
-}
-
-impl From<QueryRejection> for ApiError {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::bad_request(rejection.body_text())
-    }
-}
-
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        (self.0, Extension(Outcome(self.1.error.clone())), Json(self.1)).into_response()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+
+    use evenkeel_engine::Hook;
 
     use super::*;
 
@@ -229,6 +156,18 @@ mod tests {
         let document: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
         let documented =
             BTreeSet::from_iter(document["paths"].as_object().unwrap().keys().map(String::as_str));
-        assert_eq!(documented, api().into_iter().chain(open()).map(|(path, _)| path).collect());
+        let served = api_routes().into_iter().chain(open_routes());
+        assert_eq!(documented, served.map(|(path, _)| path).collect());
+    }
+
+    #[test]
+    fn the_openapi_document_has_every_hook() {
+        let document: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
+        let schemas = &document["components"]["schemas"];
+        assert_eq!(schemas["Hook"]["enum"], serde_json::json!(Hook::ALL));
+        for hook in Hook::ALL {
+            let status = &schemas["Status"]["properties"][hook.as_str()];
+            assert_eq!(status["$ref"], "#/components/schemas/HookStatus", "{hook}");
+        }
     }
 }

@@ -13,11 +13,11 @@ use evenkeel_engine::{
     Scope, Settings, Stage, Status, Upload,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Admin, ApiError, Caller, Shared, audited, blocking, body};
+use super::{Admin, AdminState, ApiError, Caller, audited_response, body, run_blocking};
 
-/// Each holds its component in memory while it waits for its turn to compile.
+/// Each upload holds its component in memory while it waits for its turn to compile.
 const MAX_UPLOADS: usize = 4;
 
 #[derive(Clone)]
@@ -39,20 +39,20 @@ pub struct UploadRequest {
     pub builtin: Option<String>,
     /// Where the component came from.
     pub source: Option<String>,
-    /// By default, every hook that the component exports.
+    /// The hook to change. By default, every hook that the component exports.
     pub hook: Option<Hook>,
-    /// By default, none.
+    /// The policy's settings. By default, none.
     #[serde(deserialize_with = "body::settings")]
     pub settings: Option<Settings>,
-    /// For each call.
+    /// The fuel budget of each call.
     pub fuel: Option<u64>,
-    /// For each instance.
+    /// The memory budget of each instance.
     pub memory_bytes: Option<u64>,
-    /// By default, every fleet.
+    /// The fleets that the version is to rule. By default, every fleet.
     pub scope: Scope,
-    /// With this it becomes the candidate.
+    /// With a stage, the version becomes the candidate.
     pub stage: Option<Stage>,
-    /// For a candidate.
+    /// The limits past which a candidate is withdrawn.
     pub guards: Guards,
     /// The revision that the caller saw. By default, that of the moment when the request began.
     pub revision: Option<u64>,
@@ -62,192 +62,238 @@ pub struct UploadRequest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangeRequest {
-    /// By default, the default binding.
+    /// The binding to change. By default, the default binding.
     pub scope: Scope,
     /// The revision that the caller saw.
     pub revision: Option<u64>,
 }
 
 impl UploadRequest {
-    /// An upload of this component.
+    /// Makes a request to upload this component.
     pub fn of(component: &[u8]) -> Self {
         Self { component: Some(BASE64_STANDARD.encode(component)), ..Self::default() }
     }
 
-    /// `configured` is the hook whose active component is meant.
-    fn into_upload(self, configured: Option<Hook>, origin: Origin) -> Result<Upload, ApiError> {
-        let upload = match (self.component, self.builtin, configured) {
-            (None, None, Some(hook)) if self.hook.is_none_or(|named| named == hook) => {
-                Upload::of_active(hook)
-            }
-            (_, _, Some(_)) => {
-                return Err(ApiError::bad_request(
-                    "this changes the settings of what runs; leave out `component`, `builtin` and `hook`",
-                ));
-            }
-            (Some(text), None, _) => Upload::new(body::from_base64("component", &text)?),
-            (None, Some(name), _) => Upload::new(name.parse::<Builtin>().map_err(Error::from)?.component()),
-            _ => return Err(ApiError::bad_request("give either `component` or `builtin`")),
+    /// Turns the request into an upload. With `configured_hook`, it is of that hook's active component.
+    fn into_upload(mut self, configured_hook: Option<Hook>, origin: Origin) -> Result<Upload, ApiError> {
+        let upload = match configured_hook {
+            Some(hook) => self.upload_of_active_component(hook)?,
+            None => self.upload_of_given_component()?,
         };
-        let upload = upload
-            .hook(configured.or(self.hook))
+        Ok(upload
+            .hook(configured_hook.or(self.hook))
             .settings(self.settings)
             .fuel(self.fuel)
-            .memory_bytes(self.memory_bytes);
-        Ok(upload.scope(self.scope).stage(self.stage).guards(self.guards).source(self.source).origin(origin))
+            .memory_bytes(self.memory_bytes)
+            .scope(self.scope)
+            .stage(self.stage)
+            .guards(self.guards)
+            .source(self.source)
+            .origin(origin))
+    }
+
+    fn upload_of_active_component(&self, hook: Hook) -> Result<Upload, ApiError> {
+        let names_another_hook = self.hook.is_some_and(|named| named != hook);
+        if self.component.is_some() || self.builtin.is_some() || names_another_hook {
+            return Err(ApiError::bad_request(
+                "this changes the settings of what runs; leave out `component`, `builtin` and `hook`",
+            ));
+        }
+        Ok(Upload::of_active(hook))
+    }
+
+    /// Takes the component's text out of the request, so that it is freed before anything is compiled.
+    fn upload_of_given_component(&mut self) -> Result<Upload, ApiError> {
+        match (self.component.take(), &self.builtin) {
+            (Some(text), None) => Ok(Upload::new(body::from_base64("component", &text)?)),
+            (None, Some(name)) => {
+                let builtin: Builtin = name.parse().map_err(Error::from)?;
+                Ok(Upload::new(builtin.component()))
+            }
+            _ => Err(ApiError::bad_request("give either `component` or `builtin`")),
+        }
     }
 }
 
-impl From<Error> for ApiError {
-    fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Refused(Refusal::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
-            Error::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::NothingToRollBack(_) | Error::Conflict(_) => StatusCode::CONFLICT,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self::new(status, error)
+impl ChangeRequest {
+    /// Reads a body, which may be empty or `null`.
+    fn parse(body: &[u8]) -> Result<Self, ApiError> {
+        if body.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        let Json(request) = Json::<Option<Self>>::from_bytes(body)?;
+        Ok(request.unwrap_or_default())
     }
 }
 
-type Changed = Result<Response, ApiError>;
+type ChangeResult = Result<Response, ApiError>;
 
-pub(super) fn hook(Path(name): Path<String>) -> Result<Hook, ApiError> {
-    name.parse().map_err(|error| ApiError::new(StatusCode::NOT_FOUND, error))
-}
-
-fn changed(entries: Vec<HistoryEntry>) -> Response {
-    let describe = |HistoryEntry { hook, scope, change, active, .. }: &HistoryEntry| {
-        format!(
-            "{hook} {scope}: {change}; active: {} version {} {}",
-            active.name, active.number, active.digest
-        )
-    };
-    audited(
-        if entries.is_empty() {
-            "nothing changed".into()
-        } else {
-            Vec::from_iter(entries.iter().map(describe)).join(". ")
-        },
-        entries,
-    )
-}
-
-fn refuse_if_following(admin: &Admin) -> Result<(), ApiError> {
-    let refusal =
-        |file| ApiError::new(StatusCode::CONFLICT, format!("this host follows {file}; change that file"));
-    admin.options.follows.as_ref().map(refusal).map_or(Ok(()), Err)
-}
-
-pub(super) async fn upload(state: Shared, caller: Caller, request: Request) -> Changed {
-    receive(state, caller, None, request).await
+pub(super) async fn upload(state: AdminState, caller: Caller, request: Request) -> ChangeResult {
+    receive_upload(state, caller, None, request).await
 }
 
 pub(super) async fn configure(
-    state: Shared,
+    state: AdminState,
     caller: Caller,
     name: Path<String>,
     request: Request,
-) -> Changed {
-    receive(state, caller, Some(hook(name)?), request).await
+) -> ChangeResult {
+    let hook = parse_hook(name)?;
+    receive_upload(state, caller, Some(hook), request).await
 }
 
-async fn receive(
-    state: Shared,
-    Extension(caller): Caller,
-    configured: Option<Hook>,
-    request: Request,
-) -> Changed {
+pub(super) async fn promote(
+    state: AdminState,
+    caller: Caller,
+    name: Path<String>,
+    body: Bytes,
+) -> ChangeResult {
     refuse_if_following(&state)?;
-    let too_large = |body_bytes: u64| {
-        Error::from(Refusal::TooLarge { size: body_bytes / 4 * 3, limit: MAX_COMPONENT_BYTES })
-    };
-    let announced =
-        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    announced.filter(|&length| length > body::MAX_LARGE_BYTES as u64).map(too_large).map_or(Ok(()), Err)?;
+    let hook = parse_hook(name)?;
+    let request = ChangeRequest::parse(&body)?;
+    act(state, caller, Action::Promote(hook), request.revision).await
+}
 
-    let slot =
-        request.extensions().get::<UploadSlots>().and_then(|slots| slots.0.clone().try_acquire_owned().ok());
-    let slot = slot.ok_or_else(|| {
-        ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("{MAX_UPLOADS} uploads are under way; try again when one has ended"),
-        )
-    })?;
-    let revision = status(state.clone()).await?.revision;
-    let body = Bytes::from_request(request, &()).await.map_err(|rejection| match rejection.status() {
+pub(super) async fn rollback(
+    state: AdminState,
+    caller: Caller,
+    name: Path<String>,
+    body: Bytes,
+) -> ChangeResult {
+    let hook = parse_hook(name)?;
+    let request = ChangeRequest::parse(&body)?;
+    act(state, caller, Action::RollBack(hook, request.scope), request.revision).await
+}
+
+pub(super) async fn unbind(
+    state: AdminState,
+    caller: Caller,
+    name: Path<String>,
+    body: Bytes,
+) -> ChangeResult {
+    refuse_if_following(&state)?;
+    // `Action::Unbind` names no hook, and always means the poller hook.
+    if parse_hook(name)? != Hook::Poller {
+        return Err(ApiError::not_found("only the poller hook has bindings"));
+    }
+    let request = ChangeRequest::parse(&body)?;
+    act(state, caller, Action::Unbind(request.scope), request.revision).await
+}
+
+pub(super) async fn pause(state: AdminState, caller: Caller) -> ChangeResult {
+    act(state, caller, Action::Pause(Pauser::Operator), None).await
+}
+
+pub(super) async fn resume(state: AdminState, caller: Caller) -> ChangeResult {
+    let Json(status) = status(state.clone()).await?;
+    if status.paused_by == [Pauser::File] {
+        refuse_if_following(&state)?;
+        // The host no longer follows the file that paused it.
+        return act(state, caller, Action::Resume(Pauser::File), None).await;
+    }
+    act(state, caller, Action::Resume(Pauser::Operator), None).await
+}
+
+pub(super) async fn status(state: AdminState) -> Result<Json<Status>, ApiError> {
+    run_blocking(state, |admin| Ok(Json(admin.engine.status()))).await
+}
+
+pub(super) async fn history(state: AdminState) -> Result<Json<Vec<HistoryEntry>>, ApiError> {
+    run_blocking(state, |admin| Ok(Json(admin.engine.history()))).await
+}
+
+pub(super) async fn component(state: AdminState, Path(digest): Path<String>) -> Result<Vec<u8>, ApiError> {
+    let digest = Digest::try_from(digest).map_err(ApiError::bad_request)?;
+    let component = run_blocking(state, move |admin| Ok(admin.engine.component(digest))).await?;
+    component.ok_or_else(|| ApiError::not_found("no running version has this digest; see /v1/policies"))
+}
+
+pub(super) fn parse_hook(Path(name): Path<String>) -> Result<Hook, ApiError> {
+    name.parse().map_err(ApiError::not_found)
+}
+
+fn refuse_if_following(admin: &Admin) -> Result<(), ApiError> {
+    match &admin.options.follows {
+        Some(file) => {
+            Err(ApiError::new(StatusCode::CONFLICT, format!("this host follows {file}; change that file")))
+        }
+        None => Ok(()),
+    }
+}
+
+async fn act(
+    state: AdminState,
+    Extension(caller): Caller,
+    action: Action,
+    revision: Option<u64>,
+) -> ChangeResult {
+    let origin = Origin::by(caller.name).revision(revision);
+    let entries = run_blocking(state, move |admin| Ok(admin.engine.act(action, &origin)?)).await?;
+    Ok(change_response(entries))
+}
+
+async fn receive_upload(
+    state: AdminState,
+    Extension(caller): Caller,
+    configured_hook: Option<Hook>,
+    request: Request,
+) -> ChangeResult {
+    refuse_if_following(&state)?;
+    refuse_if_announced_too_large(&request)?;
+    let slot = take_upload_slot(&request)?;
+
+    let revision_at_start = status(state.clone()).await?.revision;
+    let body = read_upload_body(request).await?;
+
+    run_blocking(state, move |admin| {
+        // The work goes on if the caller leaves, so it is the work that holds the slot.
+        let _slot = slot;
+        let Json(request) = Json::<UploadRequest>::from_bytes(&body)?;
+        let origin = Origin::by(caller.name).revision(request.revision.unwrap_or(revision_at_start));
+        let upload = request.into_upload(configured_hook, origin)?;
+        let entries = admin.engine.upload(upload)?;
+        Ok(change_response(entries))
+    })
+    .await
+}
+
+fn refuse_if_announced_too_large(request: &Request) -> Result<(), Error> {
+    let header = request.headers().get(header::CONTENT_LENGTH);
+    let body_bytes: u64 = header.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
+    if body_bytes > body::MAX_LARGE_BYTES as u64 {
+        let decoded_bytes = body_bytes / 4 * 3;
+        return Err(Refusal::TooLarge { size: decoded_bytes, limit: MAX_COMPONENT_BYTES }.into());
+    }
+    Ok(())
+}
+
+fn take_upload_slot(request: &Request) -> Result<OwnedSemaphorePermit, ApiError> {
+    let slots = request.extensions().get::<UploadSlots>();
+    let slot = slots.and_then(|UploadSlots(semaphore)| semaphore.clone().try_acquire_owned().ok());
+    slot.ok_or_else(|| {
+        ApiError::unavailable(format!("{MAX_UPLOADS} uploads are under way; try again when one has ended"))
+    })
+}
+
+async fn read_upload_body(request: Request) -> Result<Bytes, ApiError> {
+    Bytes::from_request(request, &()).await.map_err(|rejection| match rejection.status() {
         StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the policy is over the limit of {MAX_COMPONENT_BYTES} bytes; build it for release"),
         ),
         _ => ApiError::bad_request(rejection.body_text()),
-    })?;
-    blocking(state, move |admin| {
-        let _slot = slot;
-        let Json(request) = Json::<UploadRequest>::from_bytes(&body)?;
-        let origin = Origin::by(caller.name).revision(request.revision.unwrap_or(revision));
-        Ok(changed(admin.engine.upload(request.into_upload(configured, origin)?)?))
     })
-    .await
 }
 
-async fn act(
-    state: Shared,
-    Extension(caller): Caller,
-    body: &[u8],
-    action: impl FnOnce(Scope) -> Action,
-) -> Changed {
-    let request =
-        if body.trim_ascii().is_empty() { None } else { Json::<Option<ChangeRequest>>::from_bytes(body)?.0 };
-    let ChangeRequest { scope, revision } = request.unwrap_or_default();
-    let action = action(scope);
-    blocking(state, move |admin| {
-        Ok(changed(admin.engine.act(action, &Origin::by(caller.name).revision(revision))?))
-    })
-    .await
-}
-
-pub(super) async fn promote(state: Shared, caller: Caller, name: Path<String>, body: Bytes) -> Changed {
-    let hook = refuse_if_following(&state).and(hook(name))?;
-    act(state, caller, &body, |_| Action::Promote(hook)).await
-}
-
-pub(super) async fn rollback(state: Shared, caller: Caller, name: Path<String>, body: Bytes) -> Changed {
-    let hook = hook(name)?;
-    act(state, caller, &body, |scope| Action::RollBack(hook, scope)).await
-}
-
-pub(super) async fn unbind(state: Shared, caller: Caller, name: Path<String>, body: Bytes) -> Changed {
-    match refuse_if_following(&state).and(hook(name))? {
-        Hook::Poller => act(state, caller, &body, Action::Unbind).await,
-        _ => Err(ApiError::new(StatusCode::NOT_FOUND, "only the poller hook has bindings")),
+fn change_response(entries: Vec<HistoryEntry>) -> Response {
+    if entries.is_empty() {
+        return audited_response("nothing changed".into(), entries);
     }
+    let descriptions: Vec<_> = entries.iter().map(describe_change).collect();
+    audited_response(descriptions.join(". "), entries)
 }
 
-pub(super) async fn pause(state: Shared, caller: Caller) -> Changed {
-    act(state, caller, b"", |_| Action::Pause(Pauser::Operator)).await
-}
-
-pub(super) async fn resume(state: Shared, caller: Caller) -> Changed {
-    if status(state.clone()).await?.paused_by == [Pauser::File] {
-        refuse_if_following(&state)?;
-        // The host no longer follows the file that paused it.
-        return act(state, caller, b"", |_| Action::Resume(Pauser::File)).await;
-    }
-    act(state, caller, b"", |_| Action::Resume(Pauser::Operator)).await
-}
-
-pub(super) async fn status(state: Shared) -> Result<Json<Status>, ApiError> {
-    blocking(state, |admin| Ok(Json(admin.engine.status()))).await
-}
-
-pub(super) async fn history(state: Shared) -> Result<Json<Vec<HistoryEntry>>, ApiError> {
-    blocking(state, |admin| Ok(Json(admin.engine.history()))).await
-}
-
-pub(super) async fn component(state: Shared, Path(digest): Path<String>) -> Result<Vec<u8>, ApiError> {
-    let digest = Digest::try_from(digest).map_err(ApiError::bad_request)?;
-    let missing =
-        || ApiError::new(StatusCode::NOT_FOUND, "no running version has this digest; see /v1/policies");
-    blocking(state, move |admin| admin.engine.component(digest).ok_or_else(missing)).await
+fn describe_change(entry: &HistoryEntry) -> String {
+    let HistoryEntry { hook, scope, change, active, .. } = entry;
+    format!("{hook} {scope}: {change}; active: {} version {} {}", active.name, active.number, active.digest)
 }

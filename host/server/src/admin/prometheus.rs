@@ -9,16 +9,15 @@ use prometheus::proto::{self, Counter, Gauge, LabelPair, MetricFamily, MetricTyp
 pub(super) fn encode(source: &dyn Report) -> prometheus::Result<String> {
     let mut families = BTreeMap::<_, MetricFamily>::new();
     source.report(&mut |metric: &'static Metric, labels: &[&str], value| {
-        families
-            .entry(metric.name)
-            .or_insert_with(|| family(metric))
-            .mut_metric()
-            .push(sample(metric, labels, value));
+        let family = families.entry(metric.name).or_insert_with(|| empty_family(metric));
+        family.mut_metric().push(sample(metric, labels, value));
     });
-    TextEncoder::new().encode_to_string(&families.into_values().collect::<Vec<_>>())
+
+    let families: Vec<_> = families.into_values().collect();
+    TextEncoder::new().encode_to_string(&families)
 }
 
-fn family(metric: &Metric) -> MetricFamily {
+fn empty_family(metric: &Metric) -> MetricFamily {
     let mut family = MetricFamily::default();
     family.set_name(metric.name.into());
     family.set_help(metric.help.into());
@@ -27,13 +26,8 @@ fn family(metric: &Metric) -> MetricFamily {
 }
 
 fn sample(metric: &Metric, labels: &[&str], value: f64) -> proto::Metric {
-    let pair = |(name, value): (&&str, &&str)| {
-        let mut pair = LabelPair::default();
-        pair.set_name((*name).into());
-        pair.set_value((*value).into());
-        pair
-    };
-    let mut sample = proto::Metric::from_label(metric.labels.iter().zip(labels).map(pair).collect());
+    let pairs = metric.labels.iter().zip(labels).map(|(name, value)| label_pair(name, value));
+    let mut sample = proto::Metric::from_label(pairs.collect());
     if metric.is_counter {
         let mut counter = Counter::default();
         counter.set_value(value);
@@ -44,4 +38,11 @@ fn sample(metric: &Metric, labels: &[&str], value: f64) -> proto::Metric {
         sample.set_gauge(gauge);
     }
     sample
+}
+
+fn label_pair(name: &str, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.into());
+    pair.set_value(value.into());
+    pair
 }

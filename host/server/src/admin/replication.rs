@@ -5,23 +5,21 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_replication::{
-    BoxError, DeadLetter, DeadLetterChoice, Priority, Receiver, StreamStatus, Task, sender,
-};
+use evenkeel_replication::{DeadLetter, DeadLetterChoice, Priority, Receiver, StreamStatus, Task, sender};
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, ApiError, Shared, audited, blocking, body};
+use super::{Admin, AdminState, ApiError, audited_response, body, run_blocking};
+use crate::remedy;
 
 /// The body of `GET /v1/replication`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReplicationStatus {
     /// The receiver's streams.
     pub receiving: Vec<StreamStatus>,
-    /// The sender's.
+    /// The sender's streams.
     pub sending: Vec<sender::StreamStatus>,
 }
 
@@ -61,8 +59,12 @@ impl TaskView {
     fn into_task(self) -> Result<Task, ApiError> {
         let payload = body::from_base64("payload", &self.payload)?;
         let mut task = Task::new(0, self.namespace_id, self.workflow_id, self.run_id).carrying(payload);
-        (task.task_type, task.priority, task.created) = (self.task_type, self.priority, self.created);
-        task.check().map(|()| task).map_err(ApiError::bad_request)
+        task.task_type = self.task_type;
+        task.priority = self.priority;
+        task.created = self.created;
+
+        task.check().map_err(ApiError::bad_request)?;
+        Ok(task)
     }
 }
 
@@ -78,6 +80,13 @@ pub struct DeadLetterView {
     pub at: SystemTime,
 }
 
+impl From<DeadLetter> for DeadLetterView {
+    fn from(letter: DeadLetter) -> Self {
+        let DeadLetter { number, stream, task, reason, at, .. } = letter;
+        Self { number, stream, task: task.into(), reason, at }
+    }
+}
+
 /// The result of `POST /v1/dead-letters/purge`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Purged {
@@ -85,90 +94,72 @@ pub struct Purged {
     pub purged: u64,
 }
 
+/// Where in the log a task was put.
 #[derive(Serialize)]
-pub(super) struct Appended {
+struct Appended {
     shard: u32,
     id: i64,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct After {
+pub(super) struct DeadLettersQuery {
     #[serde(default)]
     after: i64,
 }
 
-type Choice = Result<Json<DeadLetterChoice>, JsonRejection>;
+type ChoiceBody = Result<Json<DeadLetterChoice>, JsonRejection>;
 
-pub(super) async fn status(state: Shared) -> Result<Json<ReplicationStatus>, ApiError> {
+pub(super) async fn status(state: AdminState) -> Result<Json<ReplicationStatus>, ApiError> {
     let status = |admin: &Admin| ReplicationStatus {
         receiving: admin.receiver.iter().flat_map(|receiver| receiver.status()).collect(),
         sending: admin.sender.iter().flat_map(|sender| sender.status()).collect(),
     };
-    blocking(state, move |admin| Ok(Json(status(admin)))).await
+    run_blocking(state, move |admin| Ok(Json(status(admin)))).await
 }
 
 pub(super) async fn append(
-    State(admin): Shared,
-    tasks: Result<Json<body::List<TaskView>>, JsonRejection>,
+    State(admin): AdminState,
+    tasks: Result<Json<body::BoundedList<TaskView>>, JsonRejection>,
 ) -> Result<Response, ApiError> {
-    let sender = admin.sender.as_ref().ok_or_else(|| {
-        ApiError::new(StatusCode::NOT_FOUND, "this host sends no replication; set `replication.receivers`")
-    })?;
-    let tasks = tasks?.0.0.into_iter().map(TaskView::into_task).collect::<Result<_, _>>()?;
-    let places = sender.log().append(tasks).await.map_err(unavailable)?;
-    Ok(audited(
-        format!("appended {} tasks", places.len()),
-        Vec::from_iter(places.into_iter().map(|(shard, id)| Appended { shard, id })),
-    ))
+    let sender = admin
+        .sender
+        .as_ref()
+        .ok_or_else(|| ApiError::not_found("this host sends no replication; set `replication.receivers`"))?;
+    let Json(body::BoundedList(views)) = tasks?;
+    let tasks = views.into_iter().map(TaskView::into_task).collect::<Result<_, _>>()?;
+
+    let places = sender.log().append(tasks).await.map_err(ApiError::unavailable)?;
+    let appended: Vec<_> = places.into_iter().map(|(shard, id)| Appended { shard, id }).collect();
+    Ok(audited_response(format!("appended {} tasks", appended.len()), appended))
 }
 
 pub(super) async fn dead_letters(
-    State(admin): Shared,
-    query: Result<Query<After>, QueryRejection>,
+    State(admin): AdminState,
+    query: Result<Query<DeadLettersQuery>, QueryRejection>,
 ) -> Result<Json<Vec<DeadLetterView>>, ApiError> {
-    let view = |DeadLetter { number, stream, task, reason, at, .. }| DeadLetterView {
-        number,
-        stream,
-        task: task.into(),
-        reason,
-        at,
-    };
-    Ok(Json(
-        receiver(&admin)?
-            .dead_letters(query?.after)
-            .await
-            .map_err(unavailable)?
-            .into_iter()
-            .map(view)
-            .collect(),
-    ))
+    let receiver = receiver(&admin)?;
+    let Query(query) = query?;
+    let letters = receiver.dead_letters(query.after).await.map_err(ApiError::unavailable)?;
+    Ok(Json(letters.into_iter().map(DeadLetterView::from).collect()))
 }
 
-pub(super) async fn retry(State(admin): Shared, choice: Choice) -> Result<Response, ApiError> {
-    let choice = choice?.0;
-    let retried = receiver(&admin)?.retry_dead_letters(&choice).await.map_err(unavailable)?;
-    Ok(audited(
-        format!("applied {} dead letters of {choice:?}, and {} failed", retried.applied, retried.failed),
-        retried,
-    ))
+pub(super) async fn retry(State(admin): AdminState, body: ChoiceBody) -> Result<Response, ApiError> {
+    let Json(choice) = body?;
+    let retried = receiver(&admin)?.retry_dead_letters(&choice).await.map_err(ApiError::unavailable)?;
+    let outcome =
+        format!("applied {} dead letters of {choice:?}, and {} failed", retried.applied, retried.failed);
+    Ok(audited_response(outcome, retried))
 }
 
-pub(super) async fn purge(State(admin): Shared, choice: Choice) -> Result<Response, ApiError> {
-    let choice = choice?.0;
-    let purged = receiver(&admin)?.purge_dead_letters(&choice).await.map_err(unavailable)?;
-    Ok(audited(format!("purged {purged} dead letters of {choice:?}"), Purged { purged }))
+pub(super) async fn purge(State(admin): AdminState, body: ChoiceBody) -> Result<Response, ApiError> {
+    let Json(choice) = body?;
+    let purged = receiver(&admin)?.purge_dead_letters(&choice).await.map_err(ApiError::unavailable)?;
+    Ok(audited_response(format!("purged {purged} dead letters of {choice:?}"), Purged { purged }))
 }
 
 fn receiver(admin: &Admin) -> Result<&Receiver, ApiError> {
     admin.receiver.as_deref().ok_or_else(|| {
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            "this host receives no replication; start it with --replicate-from",
-        )
+        ApiError::not_found(format!("this host receives no replication; {}", remedy::ADD_REPLICATION_SOURCE))
     })
-}
-
-fn unavailable(error: BoxError) -> ApiError {
-    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, error)
 }

@@ -15,7 +15,10 @@ use crate::temporal::fields::Fields;
 const OWN_TYPE: i32 = 0;
 /// An empty task is two bytes on the wire, and a hundred times that once decoded.
 const MAX_BATCH_TASKS: usize = 100_000;
+/// The number of a batch's field that holds its tasks.
 const TASKS_FIELD: u32 = 1;
+/// The last second of the year 9999, counted from 1970.
+const MAX_SECONDS: i64 = 253_402_300_799;
 
 /// A frame that is no batch, or no ack. The stream must be closed.
 #[derive(Debug, thiserror::Error)]
@@ -44,30 +47,37 @@ pub struct RawFrame {
 }
 
 impl RawFrame {
-    /// As [`decode_batch`], unless it has too many tasks.
+    /// Decodes the batch as [`decode_batch`] does, unless it has too many tasks.
     pub fn into_batch(self) -> Result<Batch, DecodeError> {
         let batch = self.batch.ok_or(DecodeError::Empty)?;
+
         // `Fields` stops at a group, which prost would skip, so what cannot be counted is not decoded.
         let mut tasks = 0;
         for field in Fields(&batch) {
-            tasks += usize::from(field.map_err(|_| DecodeError::Malformed)?.number == TASKS_FIELD);
+            let field = field.map_err(|_| DecodeError::Malformed)?;
+            if field.number == TASKS_FIELD {
+                tasks += 1;
+            }
             if tasks > MAX_BATCH_TASKS {
                 return Err(DecodeError::TooManyTasks);
             }
         }
+
         let batch = wire::Batch::decode(batch).map_err(|_| DecodeError::Malformed)?;
         decode_batch(BatchFrame { messages: Some(batch) })
     }
 }
 
-/// The payload of a task of one of Temporal's types is its whole message, byte for byte.
+/// Decodes a batch. The payload of a task of one of Temporal's types is its whole message, byte for byte.
 pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
     let wire = frame.messages.ok_or(DecodeError::Empty)?;
     let mut batch = Batch::default();
-    batch.priority = priority(wire.priority)?;
+    batch.priority = decode_priority(wire.priority)?;
     batch.tasks = wire.replication_tasks.into_iter().map(decode_task).collect::<Result<_, _>>()?;
-    batch.watermark =
-        Watermark { id: wire.exclusive_high_watermark, time: time(wire.exclusive_high_watermark_time) };
+    batch.watermark = Watermark {
+        id: wire.exclusive_high_watermark,
+        time: decode_time(wire.exclusive_high_watermark_time),
+    };
     batch.lane = Some(wire.isolated_namespace_id).filter(|id| !id.is_empty());
     batch.retire = wire.retire_isolated_lane;
     Ok(batch)
@@ -75,41 +85,69 @@ pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
 
 fn decode_task(payload: Bytes) -> Result<Task, DecodeError> {
     let header = TaskHeader::decode(payload.clone())?;
-    let (id, task_type, created) = (header.source_task_id, header.task_type, time(header.visibility_time));
-    let priority = priority(header.priority)?;
-    let own = header.data.as_ref().filter(|_| task_type == OWN_TYPE).map(|blob| &blob.data);
+    let id = header.source_task_id;
+    let task_type = header.task_type;
+    let created = decode_time(header.visibility_time);
+    let priority = decode_priority(header.priority)?;
+
+    let payload = match &header.data {
+        Some(blob) if task_type == OWN_TYPE => &blob.data,
+        _ => &payload,
+    };
     // A slice would keep its whole frame in memory, unseen by the receiver's bound.
-    let payload = Bytes::copy_from_slice(own.unwrap_or(&payload));
-    let (namespace_id, workflow_id, run_id) = run_of(header).unwrap_or_default();
-    let mut task = Task::new(id, namespace_id, workflow_id, run_id);
-    (task.task_type, task.priority, task.created, task.payload) = (task_type, priority, created, payload);
+    let payload = Bytes::copy_from_slice(payload);
+
+    let run = workflow_run_of(header).unwrap_or_default();
+    let mut task = Task::new(id, run.namespace_id, run.workflow_id, run.run_id);
+    task.task_type = task_type;
+    task.priority = priority;
+    task.created = created;
+    task.payload = payload;
     Ok(task)
 }
 
-fn run_of(header: TaskHeader) -> Option<(String, String, String)> {
-    let TaskHeader {
-        raw_task_info,
-        sync_activity,
-        sync_hsm,
-        backfill_history,
-        verify_versioned_transition,
-        ..
-    } = header;
-    let raw = raw_task_info.filter(|info| !info.namespace_id.is_empty() || !info.workflow_id.is_empty());
-    let at_1 = sync_activity.or(sync_hsm).or(backfill_history).or(verify_versioned_transition);
-    (raw.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
-        .or(at_1.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
-        .or(header.history.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
-        .or(header.sync_versioned_transition.map(|run| (run.namespace_id, run.workflow_id, run.run_id)))
-        .or_else(|| {
-            let state = header.sync_workflow_state?.workflow_state?;
-            let info = state.execution_info?;
-            Some((info.namespace_id, info.workflow_id, state.execution_state.unwrap_or_default().run_id))
-        })
+#[derive(Default)]
+struct WorkflowRun {
+    namespace_id: String,
+    workflow_id: String,
+    run_id: String,
 }
 
-fn priority(number: i32) -> Result<Option<Priority>, DecodeError> {
-    Ok(match wire::Priority::try_from(number).map_err(|_| DecodeError::Priority(number))? {
+/// Finds the run that a task belongs to. With no raw task info, each type of task names it in its own
+/// attributes.
+fn workflow_run_of(header: TaskHeader) -> Option<WorkflowRun> {
+    let run = |namespace_id, workflow_id, run_id| Some(WorkflowRun { namespace_id, workflow_id, run_id });
+
+    if let Some(info) = header.raw_task_info
+        && (!info.namespace_id.is_empty() || !info.workflow_id.is_empty())
+    {
+        return run(info.namespace_id, info.workflow_id, info.run_id);
+    }
+
+    // These four types of task have the ids in the same fields.
+    let attributes = header
+        .sync_activity
+        .or(header.sync_hsm)
+        .or(header.backfill_history)
+        .or(header.verify_versioned_transition);
+    if let Some(attributes) = attributes {
+        return run(attributes.namespace_id, attributes.workflow_id, attributes.run_id);
+    }
+    if let Some(attributes) = header.history {
+        return run(attributes.namespace_id, attributes.workflow_id, attributes.run_id);
+    }
+    if let Some(attributes) = header.sync_versioned_transition {
+        return run(attributes.namespace_id, attributes.workflow_id, attributes.run_id);
+    }
+
+    let state = header.sync_workflow_state?.workflow_state?;
+    let info = state.execution_info?;
+    run(info.namespace_id, info.workflow_id, state.execution_state.unwrap_or_default().run_id)
+}
+
+fn decode_priority(number: i32) -> Result<Option<Priority>, DecodeError> {
+    let priority = wire::Priority::try_from(number).map_err(|_| DecodeError::Priority(number))?;
+    Ok(match priority {
         wire::Priority::Unspecified => None,
         wire::Priority::High => Some(Priority::High),
         wire::Priority::Low => Some(Priority::Low),
@@ -117,61 +155,64 @@ fn priority(number: i32) -> Result<Option<Priority>, DecodeError> {
 }
 
 /// A time outside the years 1970 to 9999 cannot be shown, and is no time.
-fn time(wire: Option<Timestamp>) -> Option<SystemTime> {
-    wire.filter(|time| {
-        (0..=253_402_300_799).contains(&time.seconds) && (0..1_000_000_000).contains(&time.nanos)
-    })?
-    .try_into()
-    .ok()
+fn decode_time(wire: Option<Timestamp>) -> Option<SystemTime> {
+    let timestamp = wire?;
+    let can_be_shown =
+        (0..=MAX_SECONDS).contains(&timestamp.seconds) && (0..1_000_000_000).contains(&timestamp.nanos);
+    if can_be_shown { timestamp.try_into().ok() } else { None }
 }
 
-/// An ack for the wire.
+/// Encodes an ack for the wire.
 pub fn encode_ack(ack: Ack) -> AckFrame {
-    let lane = |watermark: Watermark, command: Command| LaneState {
-        inclusive_low_watermark: watermark.id,
-        inclusive_low_watermark_time: watermark.time.map(Into::into),
-        flow_control_command: command.into(),
-    };
-    let tier =
-        |tier: TierAck| lane(tier.watermark, if tier.pause { Command::Pause } else { Command::Resume });
+    let lanes =
+        ack.lanes.into_iter().map(|(id, watermark)| (id, encode_lane(watermark, Command::Unspecified)));
     let state = wire::Ack {
         inclusive_low_watermark: ack.overall.id,
         inclusive_low_watermark_time: ack.overall.time.map(Into::into),
-        high_priority_state: ack.tiers.map(|tiers| tier(tiers.high)),
-        low_priority_state: ack.tiers.map(|tiers| tier(tiers.low)),
+        high_priority_state: ack.tiers.map(|tiers| encode_tier(tiers.high)),
+        low_priority_state: ack.tiers.map(|tiers| encode_tier(tiers.low)),
         throttle_high_namespace_ids: ack.throttled,
-        isolated_lane_states: ack
-            .lanes
-            .into_iter()
-            .map(|(id, at)| (id, lane(at, Command::Unspecified)))
-            .collect(),
+        isolated_lane_states: lanes.collect(),
         supports_namespace_isolation: ack.supports_isolation,
     };
     AckFrame { sync_replication_state: Some(state) }
 }
 
+fn encode_tier(tier: TierAck) -> LaneState {
+    let command = if tier.pause { Command::Pause } else { Command::Resume };
+    encode_lane(tier.watermark, command)
+}
+
+fn encode_lane(watermark: Watermark, command: Command) -> LaneState {
+    LaneState {
+        inclusive_low_watermark: watermark.id,
+        inclusive_low_watermark_time: watermark.time.map(Into::into),
+        flow_control_command: command.into(),
+    }
+}
+
 /// The inverse of [`encode_ack`].
 pub fn decode_ack(frame: AckFrame) -> Result<Ack, DecodeError> {
     let wire = frame.sync_replication_state.ok_or(DecodeError::NoAck)?;
-    let watermark = |lane: &LaneState| Watermark {
-        id: lane.inclusive_low_watermark,
-        time: time(lane.inclusive_low_watermark_time),
-    };
-    let tier = |lane: LaneState| TierAck {
-        watermark: watermark(&lane),
-        pause: lane.flow_control_command() == Command::Pause,
-    };
     let mut ack = Ack::default();
     ack.overall =
-        Watermark { id: wire.inclusive_low_watermark, time: time(wire.inclusive_low_watermark_time) };
-    ack.tiers = wire
-        .high_priority_state
-        .zip(wire.low_priority_state)
-        .map(|(high, low)| Tiers { high: tier(high), low: tier(low) });
-    ack.lanes = wire.isolated_lane_states.into_iter().map(|(id, lane)| (id, watermark(&lane))).collect();
-    (ack.throttled, ack.supports_isolation) =
-        (wire.throttle_high_namespace_ids, wire.supports_namespace_isolation);
+        Watermark { id: wire.inclusive_low_watermark, time: decode_time(wire.inclusive_low_watermark_time) };
+    if let (Some(high), Some(low)) = (&wire.high_priority_state, &wire.low_priority_state) {
+        ack.tiers = Some(Tiers { high: decode_tier(high), low: decode_tier(low) });
+    }
+    ack.lanes =
+        wire.isolated_lane_states.into_iter().map(|(id, lane)| (id, decode_watermark(&lane))).collect();
+    ack.throttled = wire.throttle_high_namespace_ids;
+    ack.supports_isolation = wire.supports_namespace_isolation;
     Ok(ack)
+}
+
+fn decode_tier(lane: &LaneState) -> TierAck {
+    TierAck { watermark: decode_watermark(lane), pause: lane.flow_control_command() == Command::Pause }
+}
+
+fn decode_watermark(lane: &LaneState) -> Watermark {
+    Watermark { id: lane.inclusive_low_watermark, time: decode_time(lane.inclusive_low_watermark_time) }
 }
 
 /// The inverse of [`decode_batch`].
@@ -190,8 +231,11 @@ pub fn encode_batch(batch: Batch) -> BatchFrame {
 /// In protobuf the last value of a field wins, so the log's id and time are appended to Temporal's message.
 fn encode_task(task: Task) -> Bytes {
     let Task { id, task_type, namespace_id, workflow_id, run_id, payload, .. } = task;
-    let (priority, visibility_time) = (encode_priority(task.priority), task.created.map(Into::into));
-    // What is not such a message would end the stream each time that it was sent.
+    let priority = encode_priority(task.priority);
+    let visibility_time = task.created.map(Into::into);
+
+    // A payload that is not one of Temporal's messages travels as data. As it is, it would end the stream
+    // each time that it was sent.
     let is_message = task_type != OWN_TYPE && TaskHeader::decode(payload.clone()).is_ok();
     let header = TaskHeader {
         task_type,
@@ -209,7 +253,9 @@ fn encode_task(task: Task) -> Bytes {
         data: (!is_message).then(|| Blob { data: payload.clone() }),
         ..TaskHeader::default()
     };
-    [if is_message { &payload[..] } else { &[] }, &header.encode_to_vec()].concat().into()
+
+    let original: &[u8] = if is_message { &payload } else { &[] };
+    [original, &header.encode_to_vec()].concat().into()
 }
 
 fn encode_priority(priority: Option<Priority>) -> i32 {
@@ -226,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_time_that_cannot_be_shown_is_no_time() {
-        let is_kept = |(seconds, nanos)| time(Some(Timestamp { seconds, nanos })).is_some();
+        let is_kept = |(seconds, nanos)| decode_time(Some(Timestamp { seconds, nanos })).is_some();
         assert!([(0, 0), (253_402_300_799, 999_999_999)].into_iter().all(is_kept));
         assert!(![(-1, 0), (0, -1), (253_402_300_799, 2_000_000_000)].into_iter().any(is_kept));
     }

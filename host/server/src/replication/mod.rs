@@ -11,9 +11,9 @@ pub use names::SourceNames;
 pub use service::ReplicationService;
 pub use source::GrpcSource;
 
-/// What Temporal's own peers accept.
+/// Temporal's own peers accept messages of up to this size.
 const MAX_MESSAGE_BYTES: usize = 128 << 20;
-/// The receiver's cluster and shard, then the sender's.
+/// The metadata keys that name a stream: the receiver's cluster and shard, and then the sender's.
 const STREAM_KEYS: [&str; 4] = [
     "temporal-client-cluster-id",
     "temporal-client-shard-id",
@@ -25,7 +25,7 @@ const STREAM_KEYS: [&str; 4] = [
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ReplicationOptions {
-    /// Towards the source. By default, none. A sender has the TLS of the worker port.
+    /// The TLS towards the source. By default there is none. A sender has the TLS of the worker port.
     pub tls: Option<UpstreamTls>,
     /// What Temporal calls this cluster once it has been added there. Default `evenkeel`.
     pub cluster_name: String,

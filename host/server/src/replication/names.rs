@@ -24,27 +24,35 @@ pub struct SourceNames {
 }
 
 impl SourceNames {
-    /// Knows only what `configured` does until [`SourceNames::keep_fresh`] runs.
+    /// Makes a resolver that knows only what `configured` does until [`SourceNames::keep_fresh`] runs.
     pub fn new(source: GrpcSource, configured: Arc<dyn NamespaceNames>) -> Self {
         Self { configured, listed: RwLock::default(), source: Survey::over(source.channel) }
     }
 
-    /// Never returns. While the source does not answer, the last names stay.
+    /// Lists the source's namespaces again and again, and never returns.
+    /// While the source does not answer, the last names stay.
     pub async fn keep_fresh(&self) {
         loop {
-            let pause = match timeout(REFRESH_EVERY, self.source.namespaces()).await {
-                Ok(Ok(namespaces)) => {
-                    let fitting = namespaces
-                        .into_iter()
-                        .filter(|info| info.id.len().max(info.name.len()) <= MAX_NAME_BYTES);
-                    *self.listed.write() = fitting.map(|info| (info.id, info.name)).collect();
-                    REFRESH_EVERY
-                }
-                Ok(Err(status)) if status.code() == Code::Unimplemented => REFRESH_EVERY,
-                _ => RETRY_EVERY,
-            };
+            let pause = self.refresh().await;
             sleep(pause).await;
         }
+    }
+
+    /// Asks the source once, and returns how long to wait before asking again.
+    async fn refresh(&self) -> Duration {
+        let namespaces = match timeout(REFRESH_EVERY, self.source.namespaces()).await {
+            Ok(Ok(namespaces)) => namespaces,
+            Ok(Err(status)) if status.code() == Code::Unimplemented => return REFRESH_EVERY,
+            _ => return RETRY_EVERY,
+        };
+
+        let names_by_id = namespaces
+            .into_iter()
+            .filter(|info| info.id.len() <= MAX_NAME_BYTES && info.name.len() <= MAX_NAME_BYTES)
+            .map(|info| (info.id, info.name))
+            .collect();
+        *self.listed.write() = names_by_id;
+        REFRESH_EVERY
     }
 }
 

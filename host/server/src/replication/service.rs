@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use sha2::{Digest, Sha256};
 use tonic::codec::CompressionEncoding;
 use tonic::codegen::BoxStream;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
@@ -22,8 +23,8 @@ pub struct ReplicationService {
 }
 
 impl ReplicationService {
-    /// For a cluster with this id and this many shards.
-    pub fn new(sender: Option<Arc<Sender>>, (id, shards): (u32, u32), options: &ReplicationOptions) -> Self {
+    /// Makes the service of a cluster with this id and this many shards.
+    pub fn new(sender: Option<Arc<Sender>>, id: u32, shards: u32, options: &ReplicationOptions) -> Self {
         // Temporal wants a UUID that outlasts a restart.
         let digest = Sha256::digest(format!("{id}/{}", options.cluster_name));
         let cluster = Cluster {
@@ -58,25 +59,33 @@ impl AdminService for ReplicationService {
         let sender = self.sender.as_ref().ok_or_else(|| {
             Status::failed_precondition("this host sends no replication; set its `replication.receivers`")
         })?;
-        let number = |key| request.metadata().get(key)?.to_str().ok()?.parse().ok();
-        let [Some(cluster), Some(shard), Some(source_cluster), Some(source_shard)] = STREAM_KEYS.map(number)
-        else {
-            return Err(Status::invalid_argument(format!(
-                "a stream needs a number in each of {}",
-                STREAM_KEYS.join(", ")
-            )));
-        };
-        let acks = request
-            .into_inner()
-            .map(|frame| Ok(codec::decode_ack(frame.map_err(|status| explain(&status))?)?));
-        let batches = sender.open(source_cluster, ReceiverId { source_shard, cluster, shard }, acks.boxed());
-        let batches = batches.map_err(|error| Status::failed_precondition(error.to_string()))?;
-        Ok(Response::new(
-            batches
-                .map(|batch| {
-                    batch.map(codec::encode_batch).map_err(|cause| Status::unavailable(cause.to_string()))
-                })
-                .boxed(),
-        ))
+        let [cluster, shard, source_cluster, source_shard] = read_stream_keys(request.metadata())?;
+        let receiver = ReceiverId { source_shard, cluster, shard };
+
+        let acks = request.into_inner().map(|frame| {
+            let frame = frame.map_err(|status| explain(&status))?;
+            Ok(codec::decode_ack(frame)?)
+        });
+        let batches = sender
+            .open(source_cluster, receiver, acks.boxed())
+            .map_err(|error| Status::failed_precondition(error.to_string()))?;
+
+        let frames = batches.map(|batch| match batch {
+            Ok(batch) => Ok(codec::encode_batch(batch)),
+            Err(cause) => Err(Status::unavailable(cause.to_string())),
+        });
+        Ok(Response::new(frames.boxed()))
     }
+}
+
+/// Returns the number under each of [`STREAM_KEYS`], in their order.
+fn read_stream_keys(metadata: &MetadataMap) -> Result<[u32; 4], Status> {
+    let number = |key| metadata.get(key)?.to_str().ok()?.parse().ok();
+    let mut numbers = [0; 4];
+    for (index, key) in STREAM_KEYS.into_iter().enumerate() {
+        numbers[index] = number(key).ok_or_else(|| {
+            Status::invalid_argument(format!("a stream needs a number in each of {}", STREAM_KEYS.join(", ")))
+        })?;
+    }
+    Ok(numbers)
 }

@@ -1,4 +1,4 @@
-//! The receiver's end.
+//! The receiver's end of the stream, which dials the sending cluster.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use crate::{ConfigError, UpstreamTls};
 const STREAM_PATH: &str =
     "/temporal.server.api.adminservice.v1.AdminService/StreamWorkflowReplicationMessages";
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A stream that is not being read fills its window. This leaves the others room.
+/// A stream that is not being read fills its window. A small one leaves room for the other streams.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
@@ -39,7 +39,8 @@ pub struct GrpcSource {
 }
 
 impl GrpcSource {
-    /// `cluster_id` is this side's. Nothing connects until it is needed. Call it inside a runtime.
+    /// Makes a source for the receiving cluster `cluster_id`. Nothing connects until it is needed.
+    /// Call this inside a runtime.
     pub fn new(address: &str, tls: Option<&UpstreamTls>, cluster_id: u32) -> Result<Self, ConfigError> {
         let target = Target::parse_all(&[address.into()], tls)?.remove(0);
         let tls = target.tls.clone().map(|(connector, _)| connector);
@@ -63,35 +64,36 @@ impl GrpcSource {
 impl Source for GrpcSource {
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
         let mut request = Request::new(AckFrames(acks));
-        for (key, value) in STREAM_KEYS.into_iter().zip([
-            self.cluster_id,
-            stream.local_shard,
-            stream.source_cluster,
-            stream.source_shard,
-        ]) {
+        let values = [self.cluster_id, stream.local_shard, stream.source_cluster, stream.source_shard];
+        for (key, value) in STREAM_KEYS.into_iter().zip(values) {
             request.metadata_mut().insert(key, value.into());
         }
-        // Not the generated client, which would decode a batch of any number of tasks.
+
+        // The generated client is not used, as it would decode a batch of any number of tasks.
         let mut client = Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         client.ready().await?;
-        let (path, codec) =
-            (PathAndQuery::from_static(STREAM_PATH), ProstCodec::<AckFrame, RawFrame>::default());
+        let path = PathAndQuery::from_static(STREAM_PATH);
+        let codec = ProstCodec::<AckFrame, RawFrame>::default();
         let frames = client.streaming(request, path, codec).await.map_err(explain)?.into_inner();
-        Ok(frames.map(|frame| Ok(frame.map_err(explain)?.into_batch()?)).boxed())
+
+        let batches = frames.map(|frame| {
+            let frame = frame.map_err(explain)?;
+            Ok(frame.into_batch()?)
+        });
+        Ok(batches.boxed())
     }
 
     async fn shards(&self) -> Option<u32> {
         let mut client = AdminServiceClient::new(self.channel.clone());
-        let cluster =
-            tokio::time::timeout(DESCRIBE_TIMEOUT, client.describe_cluster(DescribeClusterRequest {}))
-                .await
-                .ok()?
-                .ok()?;
-        cluster.get_ref().history_shard_count.try_into().ok().filter(|&shards| shards > 0)
+        let describe = client.describe_cluster(DescribeClusterRequest {});
+        let Ok(Ok(cluster)) = tokio::time::timeout(DESCRIBE_TIMEOUT, describe).await else { return None };
+        let shards = u32::try_from(cluster.get_ref().history_shard_count).ok()?;
+        (shards > 0).then_some(shards)
     }
 }
 
-/// A named type, as rustc cannot prove a call that holds a mapped boxed stream to be `Send`.
+/// The acks as frames. This is a named type, as rustc cannot prove a call that
+/// holds a mapped boxed stream to be `Send`.
 struct AckFrames(Acks);
 
 impl Stream for AckFrames {

@@ -10,6 +10,7 @@ use super::{Config, ReplicationPlan};
 use crate::args::DEFAULT_ADMIN;
 use crate::distribution::follow::Follower;
 use crate::support::data_dir;
+use crate::support::remedies::in_cli_terms;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7233";
 
@@ -70,7 +71,7 @@ impl Plan {
         self.matcher.check().map_err(|problem| anyhow!(problem))?;
         self.activities.check()?;
         self.listener.check()?;
-        self.admin_options.check(&self.admin)?;
+        self.admin_options.check(&self.admin).map_err(|error| anyhow!(in_cli_terms(&error.to_string())))?;
         self.check_gateway()?;
         self.check_replication()
     }

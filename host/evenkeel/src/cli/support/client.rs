@@ -12,7 +12,7 @@ use ureq::{Agent, Body, BodyReader};
 
 use crate::CheckFailed;
 use crate::args::Server;
-use crate::support::{data_dir, http};
+use crate::support::{data_dir, http, remedies};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A large component takes tens of seconds to compile.
@@ -145,6 +145,7 @@ impl Client {
 
         let not_evenkeel = |_| anyhow!("{base} answered {status}, and not as Evenkeel does; check --admin");
         let ErrorBody { error } = serde_json::from_slice(&read(body)?).map_err(not_evenkeel)?;
+        let error = remedies::in_cli_terms(&error);
         match status {
             StatusCode::UNAUTHORIZED if self.token.is_none() => {
                 bail!("{base} needs the admin token; {TOKEN_REMEDY}")

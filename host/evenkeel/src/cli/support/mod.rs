@@ -4,4 +4,5 @@ pub(crate) mod client;
 pub(crate) mod data_dir;
 pub(crate) mod http;
 pub(crate) mod output;
+pub(crate) mod remedies;
 pub(crate) mod text_file;

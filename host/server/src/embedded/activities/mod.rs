@@ -4,16 +4,18 @@
 //! confirms it, so a crash between the two loses nothing. A repeated or outdated token is obsolete.
 
 mod options;
+mod progress;
 mod run;
 mod store;
 mod table;
 #[cfg(test)]
 mod tests;
 mod token;
+mod view;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use evenkeel_matcher::{Added, Matcher};
@@ -27,10 +29,11 @@ use uuid::Uuid;
 
 use crate::ConfigError;
 pub(crate) use options::{check_queue, refuse_if};
-use run::{Attempt, Progress, Reused, Run};
-use store::{Ledger, Signals};
+use progress::Progress;
+use run::{Attempt, Reused, Run};
+use store::{ActivityKey, RunStore, Signals, StoreResult};
 use table::Table;
-use token::Token;
+use token::TaskToken;
 
 const MAX_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 /// Deadlines are handled together, so one can be this late.
@@ -41,7 +44,8 @@ const RETRY_TIMERS_AFTER: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ActivityConfig {
-    /// An SQLite file. With none, they are in memory. Give the matcher a store that lasts as long.
+    /// The SQLite file. With none, activities are kept in memory.
+    /// Give the matcher a store that lasts as long.
     pub path: Option<PathBuf>,
     /// How long an outcome can be fetched, and its id counts as used. Default 24 h.
     pub retention: Duration,
@@ -56,10 +60,10 @@ impl Default for ActivityConfig {
 impl ActivityConfig {
     /// Says which setting is out of range, if one is.
     pub fn check(&self) -> Result<(), ConfigError> {
-        let is_in_range = (Duration::from_secs(1)..=MAX_RETENTION).contains(&self.retention);
-        is_in_range
-            .then_some(())
-            .ok_or_else(|| ConfigError("`activities.retention` must be from 1s to 100 years".into()))
+        if !(Duration::from_secs(1)..=MAX_RETENTION).contains(&self.retention) {
+            return Err(ConfigError("`activities.retention` must be from 1s to 100 years".into()));
+        }
+        Ok(())
     }
 }
 
@@ -87,43 +91,35 @@ impl Activities {
     ) -> Result<StartResponse, Status> {
         options::check(&request)?;
         let input = request.input.take();
-        let mut run = Run::new(0, Uuid::new_v4(), request, Progress::new(self.clock.now()))?;
-        let (id, attempt) = self
-            .call(move |ledger| {
-                if let Some(earlier) =
-                    ledger.table.find(&run.request.namespace, &run.request.activity_id, None)?
-                {
-                    match earlier.reused_by(&run.request) {
-                        Reused::SameRun => return Ok(Ok((earlier.id, None))),
-                        Reused::Refused => return Ok(Err(already_started(&earlier))),
-                        Reused::NewRun => {}
-                    }
-                }
-                ledger.insert(&mut run, input.as_deref())?;
-                Ok(Ok((run.id, Some(run.attempt(ledger.now)))))
-            })
-            .await?;
-        let started = attempt.is_some();
-        if let Some(attempt) = attempt {
-            // The run is stored, so it is accepted either way.
+        let run = Run::new(0, Uuid::new_v4(), request, Progress::new(self.clock.now()))?;
+        let accepted = self.call(move |store| accept_start(store, run, input.as_deref())).await?;
+
+        let started = accepted.first_attempt.is_some();
+        if let Some(attempt) = accepted.first_attempt {
+            // The run is stored, so it is accepted even if this offer fails.
             let _ = self.offer(matcher, attempt).await;
         }
-        Ok(StartResponse { run_id: id.to_string(), started })
+        Ok(StartResponse { run_id: accepted.run_id.to_string(), started })
     }
 
-    /// Records that a worker has the attempt. `None` if the token is obsolete.
-    pub(crate) async fn begin(&self, token: Bytes, worker: String) -> Result<Option<ActivityTask>, Status> {
-        let Ok(token) = Token::decode(&token) else {
+    /// Records that a worker has the attempt. Returns `None` if the token is obsolete.
+    pub(crate) async fn start_attempt(
+        &self,
+        token: Bytes,
+        worker: String,
+    ) -> Result<Option<ActivityTask>, Status> {
+        let Ok(token) = TaskToken::decode(&token) else {
             tracing::warn!(
                 "dropped a task that was added to an activity queue of the frontend by other means"
             );
             return Ok(None);
         };
-        self.call(move |ledger| {
-            let Ok(task) = ledger.change_attempt(token, |run| run.start(ledger.now, token, &worker))? else {
+        self.call(move |store| {
+            let Ok(task) = store.change_attempt(token, |run| run.start(store.now, token, &worker))? else {
                 return Ok(Ok(None));
             };
-            Ok(Ok(Some(ActivityTask { input: ledger.table.input(token.row)?, ..task })))
+            let input = store.table.input(token.row)?;
+            Ok(Ok(Some(ActivityTask { input, ..task })))
         })
         .await
     }
@@ -132,12 +128,15 @@ impl Activities {
         &self,
         CompleteRequest { task_token, result }: CompleteRequest,
     ) -> Result<(), Status> {
-        self.change(&task_token, |run, now, token| run.complete(now, token, result.unwrap_or_default())).await
+        self.change_attempt(&task_token, |run, now, token| {
+            run.complete(now, token, result.unwrap_or_default())
+        })
+        .await
     }
 
     pub(crate) async fn fail(&self, request: FailRequest) -> Result<(), Status> {
         let FailRequest { task_token, failure, last_heartbeat_details } = request;
-        self.change(&task_token, |run, now, token| {
+        self.change_attempt(&task_token, |run, now, token| {
             run.fail(now, token, failure.unwrap_or_default(), last_heartbeat_details)
         })
         .await
@@ -148,20 +147,20 @@ impl Activities {
         &self,
         ProgressRequest { task_token, details }: ProgressRequest,
     ) -> Result<bool, Status> {
-        self.change(&task_token, |run, now, token| run.heartbeat(now, token, details)).await
+        self.change_attempt(&task_token, |run, now, token| run.heartbeat(now, token, details)).await
     }
 
     pub(crate) async fn confirm_cancel(
         &self,
         ProgressRequest { task_token, details }: ProgressRequest,
     ) -> Result<(), Status> {
-        self.change(&task_token, |run, now, token| run.confirm_cancel(now, token, details)).await
+        self.change_attempt(&task_token, |run, now, token| run.confirm_cancel(now, token, details)).await
     }
 
     pub(crate) async fn request_cancel(&self, request: CancelRequest) -> Result<(), Status> {
         let CancelRequest { namespace, activity_id, run_id, request_id, reason } = request;
-        self.with_run(ActivityRef { namespace, activity_id, run_id }, |ledger, run| {
-            ledger.change(run, |run| run.request_cancel(ledger.now, request_id, reason))
+        self.with_run(ActivityRef { namespace, activity_id, run_id }, |store, run| {
+            store.change(run, |run| run.request_cancel(store.now, request_id, reason))
         })
         .await
     }
@@ -177,12 +176,14 @@ impl Activities {
         let DescribeActivityRequest {
             namespace, activity_id, run_id, include_input, include_outcome, ..
         } = request;
-        self.with_run(ActivityRef { namespace, activity_id, run_id }, move |ledger, run| {
+        self.with_run(ActivityRef { namespace, activity_id, run_id }, move |store, run| {
+            let input = if include_input { store.table.input(run.row)? } else { None };
+            let outcome = if include_outcome { run.outcome() } else { None };
             Ok(Ok(DescribeActivityResponse {
                 run_id: run.id.to_string(),
                 info: Some(run.info()),
-                input: if include_input { ledger.table.input(run.row)? } else { None },
-                outcome: run.outcome().filter(|_| include_outcome),
+                input,
+                outcome,
             }))
         })
         .await
@@ -194,17 +195,20 @@ impl Activities {
         mut activity: ActivityRef,
         give_up: impl Future,
     ) -> Result<OutcomeResponse, Status> {
-        let mut closed =
-            self.signals.closed.register((activity.namespace.clone(), activity.activity_id.clone()));
+        let key =
+            ActivityKey { namespace: activity.namespace.clone(), activity_id: activity.activity_id.clone() };
+        let mut closed = self.signals.closed.register(key);
         let mut give_up = std::pin::pin!(give_up);
         loop {
-            let read = |_: &Ledger, run: Run| {
+            let read = |_: &RunStore, run: Run| {
                 Ok(Ok(OutcomeResponse { run_id: run.id.to_string(), outcome: run.outcome() }))
             };
             let response = self.with_run(activity.clone(), read).await?;
             if response.outcome.is_some() {
                 return Ok(response);
             }
+
+            // A later run with the same activity id must not take this one's place.
             activity.run_id = response.run_id;
             tokio::select! {
                 () = closed.woken() => {}
@@ -213,65 +217,78 @@ impl Activities {
         }
     }
 
-    /// Handles timeouts, retries and retention, for good.
+    /// Handles timeouts, retries and retention. It never returns.
     pub(crate) async fn run_timers(&self, matcher: &Matcher) {
         loop {
-            let Ok(attempts) = self.call(|ledger| ledger.handle_deadlines().map(Ok)).await else {
+            let Ok(attempts) = self.call(|store| store.handle_deadlines().map(Ok)).await else {
                 tokio::time::sleep(RETRY_TIMERS_AFTER).await;
                 continue;
             };
-            let offers = join_all(attempts.into_iter().map(|attempt| self.offer(matcher, attempt))).await;
-            if let Some(error) = offers.into_iter().find_map(Result::err) {
+
+            let offers = attempts.into_iter().map(|attempt| self.offer(matcher, attempt));
+            let results = join_all(offers).await;
+            if let Some(error) = results.into_iter().find_map(Result::err) {
                 tracing::warn!("activities are waiting to enter their queues: {error}");
             }
-            loop {
-                let wait = self.signals.next_due.lock().map(|due| due.duration_since(self.clock.now()).ok());
-                // With a backlog of deadlines there is no pause between rounds.
-                let at =
-                    wait.map(|wait| now() + wait.map_or(Duration::ZERO, |wait| wait.max(TIMER_RESOLUTION)));
-                tokio::select! {
-                    () = sleep_until(at) => break,
-                    () = self.signals.due_sooner.notified() => {}
-                }
+
+            self.wait_for_next_deadline().await;
+        }
+    }
+
+    async fn wait_for_next_deadline(&self) {
+        loop {
+            let wake_at = self.next_wake();
+            tokio::select! {
+                () = sleep_until(wake_at) => return,
+                () = self.signals.due_sooner.notified() => {}
             }
         }
     }
 
-    async fn offer(
-        &self,
-        matcher: &Matcher,
-        Attempt { queue, task, token }: Attempt,
-    ) -> Result<(), evenkeel_matcher::Error> {
+    fn next_wake(&self) -> Option<Instant> {
+        let next_due = (*self.signals.next_due.lock())?;
+        let wait = match next_due.duration_since(self.clock.now()) {
+            Ok(wait) => wait.max(TIMER_RESOLUTION),
+            // With a backlog of deadlines there is no pause between rounds.
+            Err(_) => Duration::ZERO,
+        };
+        Some(now() + wait)
+    }
+
+    async fn offer(&self, matcher: &Matcher, attempt: Attempt) -> Result<(), evenkeel_matcher::Error> {
+        let Attempt { queue, task, token } = attempt;
         if matcher.add(&queue, task).await? == Added::Stored {
-            // If this is lost, the attempt is offered twice and starts once.
-            self.database
-                .call_unheeded(self.in_ledger(move |ledger| {
-                    ledger.change_attempt(token, |run| run.confirm_stored(token)).map(drop)
-                }))
-                .await;
+            let confirm = self.with_store(move |store| {
+                store.change_attempt(token, |run| run.confirm_stored(token)).map(drop)
+            });
+            // If the confirmation is lost, the attempt is offered twice and starts once.
+            self.database.call_unheeded(confirm).await;
         }
         Ok(())
     }
 
-    async fn change<T: Send + 'static>(
+    async fn change_attempt<T: Send + 'static>(
         &self,
         token: &[u8],
-        change: impl FnOnce(&mut Run, SystemTime, Token) -> Result<T, Status> + Send + 'static,
+        change: impl FnOnce(&mut Run, SystemTime, TaskToken) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
-        let token = Token::decode(token)?;
-        self.call(move |ledger| ledger.change_attempt(token, |run| change(run, ledger.now, token))).await
+        let token = TaskToken::decode(token)?;
+        self.call(move |store| store.change_attempt(token, |run| change(run, store.now, token))).await
     }
 
     async fn with_run<T: Send + 'static>(
         &self,
         ActivityRef { namespace, activity_id, run_id }: ActivityRef,
-        work: impl FnOnce(&Ledger, Run) -> rusqlite::Result<Result<T, Status>> + Send + 'static,
+        work: impl FnOnce(&RunStore, Run) -> StoreResult<T> + Send + 'static,
     ) -> Result<T, Status> {
         refuse_if(activity_id.is_empty(), "the activity id is missing")?;
-        let id = (!run_id.is_empty()).then(|| run_id.parse()).transpose();
-        let id = id.map_err(|_| Status::invalid_argument("the run id is not a UUID"))?;
-        self.call(move |ledger| match ledger.table.find(&namespace, &activity_id, id)? {
-            Some(run) => work(ledger, run),
+        let id = match run_id.as_str() {
+            "" => None,
+            text => Some(text.parse().map_err(|_| Status::invalid_argument("the run id is not a UUID"))?),
+        };
+
+        self.call(move |store| match store.table.find(&namespace, &activity_id, id)? {
+            Some(run) => work(store, run),
             None => {
                 Ok(Err(Status::not_found("no such activity, or it is older than `activities.retention`")))
             }
@@ -279,27 +296,50 @@ impl Activities {
         .await
     }
 
-    /// A failure of the database is UNAVAILABLE, which SDKs retry.
+    /// Runs `work` on the database's thread. A failure of the database is UNAVAILABLE, which SDKs retry.
     async fn call<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Ledger) -> rusqlite::Result<Result<T, Status>> + Send + 'static,
+        work: impl FnOnce(&RunStore) -> StoreResult<T> + Send + 'static,
     ) -> Result<T, Status> {
         self.database
-            .call(self.in_ledger(work))
+            .call(self.with_store(work))
             .await
             .map_err(|error| Status::unavailable(error.to_string()))?
     }
 
-    fn in_ledger<T, W: FnOnce(&Ledger) -> T + Send>(
+    /// Wraps `work` as a call for the database.
+    fn with_store<T, W: FnOnce(&RunStore) -> T + Send>(
         &self,
         work: W,
     ) -> impl FnOnce(&rusqlite::Connection) -> T + Send + use<T, W> {
-        let (now, retention, signals) = (self.clock.now(), self.retention, self.signals.clone());
-        move |connection| work(&Ledger { table: Table(connection), now, retention, signals: &signals })
+        let now = self.clock.now();
+        let retention = self.retention;
+        let signals = self.signals.clone();
+        move |connection| work(&RunStore { table: Table { connection }, now, retention, signals: &signals })
     }
 }
 
-/// SDKs build their typed error from the detail.
+struct AcceptedStart {
+    run_id: Uuid,
+    /// There is none if the start has joined a run that exists.
+    first_attempt: Option<Attempt>,
+}
+
+/// Stores the run, unless an earlier run with its activity id stands in its place or in its way.
+fn accept_start(store: &RunStore, mut run: Run, input: Option<&[u8]>) -> StoreResult<AcceptedStart> {
+    if let Some(earlier) = store.table.find(&run.request.namespace, &run.request.activity_id, None)? {
+        match earlier.reused_by(&run.request) {
+            Reused::SameRun => return Ok(Ok(AcceptedStart { run_id: earlier.id, first_attempt: None })),
+            Reused::Refused => return Ok(Err(already_started(&earlier))),
+            Reused::NewRun => {}
+        }
+    }
+
+    store.insert(&mut run, input)?;
+    Ok(Ok(AcceptedStart { run_id: run.id, first_attempt: Some(run.attempt(store.now)) }))
+}
+
+/// Makes the refusal of a start whose id is taken. SDKs build their typed error from its detail.
 fn already_started(earlier: &Run) -> Status {
     #[derive(Message)]
     struct RpcStatus {

@@ -9,31 +9,44 @@ use tokio::sync::Notify;
 use tonic::Status;
 
 use super::run::{Attempt, Run, attempt_is_over};
-use super::table::Table;
-use super::token::Token;
+use super::table::{DueRows, Table};
+use super::token::TaskToken;
 
-/// Fewer than the matcher lets wait, so that a burst of retries is not refused.
+/// This is fewer than the matcher lets wait, so that a burst of retries is not refused.
 const MAX_DUE_AT_ONCE: usize = 200;
 
-/// What is told of changes. It is told before the commit, so whoever wakes reads the row again.
-#[derive(Default)]
-pub(super) struct Signals {
-    /// By namespace and activity id.
-    pub(super) closed: Waiters<(String, String)>,
-    pub(super) next_due: Mutex<Option<SystemTime>>,
-    pub(super) due_sooner: Notify,
-}
+/// The outer error is a failure of the database, and the inner one is a refusal of the request.
+pub(super) type StoreResult<T> = Result<Result<T, Status>>;
 
-pub(super) struct Ledger<'a> {
+/// The stored runs, as one call to the database sees them.
+pub(super) struct RunStore<'a> {
     pub(super) table: Table<'a>,
     pub(super) now: SystemTime,
     pub(super) retention: Duration,
     pub(super) signals: &'a Signals,
 }
 
-impl Ledger<'_> {
+/// The tasks that wait for a change. They are woken before the commit, so each reads the row again.
+#[derive(Default)]
+pub(super) struct Signals {
+    /// The callers that wait for an activity to close.
+    pub(super) closed: Waiters<ActivityKey>,
+    /// When the timers next have work.
+    pub(super) next_due: Mutex<Option<SystemTime>>,
+    /// Wakes the timers when `next_due` has become earlier.
+    pub(super) due_sooner: Notify,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct ActivityKey {
+    pub(super) namespace: String,
+    pub(super) activity_id: String,
+}
+
+impl RunStore<'_> {
     pub(super) fn insert(&self, run: &mut Run, input: Option<&[u8]>) -> Result<()> {
-        run.row = self.table.insert(run, input, self.schedule(run))?;
+        let due = self.set_timer(run);
+        run.row = self.table.insert(run, input, due)?;
         Ok(())
     }
 
@@ -42,26 +55,30 @@ impl Ledger<'_> {
         &self,
         mut run: Run,
         change: impl FnOnce(&mut Run) -> Result<T, Status>,
-    ) -> Result<Result<T, Status>> {
+    ) -> StoreResult<T> {
         let result = change(&mut run);
-        if result.is_ok() {
-            self.table.update(&run, self.schedule(&run))?;
-            if run.closed_at().is_some() {
-                self.signals.closed.wake(&(run.request.namespace, run.request.activity_id));
-            }
+        if result.is_err() {
+            return Ok(result);
+        }
+
+        let due = self.set_timer(&run);
+        self.table.update(&run, due)?;
+        if run.closed_at().is_some() {
+            let key = ActivityKey { namespace: run.request.namespace, activity_id: run.request.activity_id };
+            self.signals.closed.wake(&key);
         }
         Ok(result)
     }
 
     pub(super) fn change_attempt<T>(
         &self,
-        token: Token,
+        token: TaskToken,
         change: impl FnOnce(&mut Run) -> Result<T, Status>,
-    ) -> Result<Result<T, Status>> {
+    ) -> StoreResult<T> {
         match self.table.get(token.row) {
             Ok(Some(run)) => self.change(run, change),
             Ok(None) => Ok(Err(attempt_is_over())),
-            // As an error, its token would keep the head of its queue for good.
+            // If this were an error, the token would keep the head of its queue for good.
             Err(rusqlite::Error::FromSqlConversionFailure(.., cause)) => {
                 tracing::error!(row = token.row, "a stored activity is damaged, and will not run: {cause}");
                 Ok(Err(attempt_is_over()))
@@ -72,14 +89,16 @@ impl Ledger<'_> {
 
     /// Times out what is due, deletes outcomes past their retention, and returns the attempts to offer.
     pub(super) fn handle_deadlines(&self) -> Result<Vec<Attempt>> {
-        let (due, next) = self.table.due(self.now, MAX_DUE_AT_ONCE)?;
-        *self.signals.next_due.lock() = next;
+        let DueRows { rows, next_due } = self.table.due(self.now, MAX_DUE_AT_ONCE)?;
+        *self.signals.next_due.lock() = next_due;
+
         let mut attempts = Vec::new();
-        for row in due {
+        for row in rows {
             match self.table.get(row) {
                 Ok(Some(run)) if run.closed_at().is_none() => {
-                    attempts
-                        .extend(self.change(run, |run| Ok(run.handle_deadline(self.now)))?.ok().flatten());
+                    if let Ok(Some(attempt)) = self.change(run, |run| Ok(run.handle_deadline(self.now)))? {
+                        attempts.push(attempt);
+                    }
                 }
                 Ok(_) => self.table.delete(row)?,
                 Err(rusqlite::Error::FromSqlConversionFailure(.., cause)) => {
@@ -92,8 +111,13 @@ impl Ledger<'_> {
         Ok(attempts)
     }
 
-    fn schedule(&self, run: &Run) -> Option<SystemTime> {
-        let due = run.closed_at().map(|at| at + self.retention).or(run.deadline())?;
+    /// Returns when the run is next due, and has the timers wake by then.
+    fn set_timer(&self, run: &Run) -> Option<SystemTime> {
+        let due = match run.closed_at() {
+            Some(closed_at) => closed_at + self.retention,
+            None => run.deadline()?,
+        };
+
         let mut next_due = self.signals.next_due.lock();
         if next_due.is_none_or(|next| due < next) {
             *next_due = Some(due);

@@ -31,42 +31,54 @@ pub(super) const SCHEMA: Schema = Schema {
         CREATE TABLE inputs (row INTEGER PRIMARY KEY, input BLOB NOT NULL) STRICT;"],
 };
 
-/// The first byte of `progress`, so that a later release can read old rows as they are: SQL cannot rewrite them.
+/// The first byte of `progress`, so that a later release can read old rows as they are.
+/// SQL cannot rewrite them.
 const PROGRESS_FORMAT: u8 = 1;
 
-pub(super) struct Table<'a>(pub(super) &'a Connection);
+pub(super) struct Table<'a> {
+    pub(super) connection: &'a Connection,
+}
+
+pub(super) struct DueRows {
+    pub(super) rows: Vec<i64>,
+    /// When the first of the other rows is due.
+    pub(super) next_due: Option<SystemTime>,
+}
 
 impl Table<'_> {
     pub(super) fn get(&self, row: i64) -> Result<Option<Run>> {
-        self.0
+        self.connection
             .prepare_cached("SELECT row, run_id, request, progress FROM runs WHERE row = ?")?
-            .query_row([row], run)
+            .query_row([row], decode_run)
             .optional()
     }
 
-    /// The run with this id, or with none, the newest.
+    /// Returns the run with this id, or the newest run if no id is given.
     pub(super) fn find(&self, namespace: &str, activity_id: &str, id: Option<Uuid>) -> Result<Option<Run>> {
         let query = "SELECT row, run_id, request, progress FROM runs
                      WHERE namespace = ?1 AND activity_id = ?2 AND (?3 IS NULL OR run_id = ?3) ORDER BY row DESC";
-        self.0
+        self.connection
             .prepare_cached(query)?
-            .query_row((namespace, activity_id, id.map(Uuid::into_bytes)), run)
+            .query_row((namespace, activity_id, id.map(Uuid::into_bytes)), decode_run)
             .optional()
     }
 
-    /// The rows that are due, and when the first of the others is.
-    pub(super) fn due(&self, now: SystemTime, most: usize) -> Result<(Vec<i64>, Option<SystemTime>)> {
-        let mut query =
-            self.0.prepare_cached("SELECT row, due_us FROM runs WHERE due_us IS NOT NULL ORDER BY due_us")?;
-        let mut due = Vec::new();
-        for entry in query.query_map([], |row| <(i64, i64)>::try_from(row))? {
-            let (row, at) = entry?;
-            if at > to_micros(now) || due.len() == most {
-                return Ok((due, Some(from_micros(at))));
+    /// Returns up to `limit` rows that are due, earliest first.
+    pub(super) fn due(&self, now: SystemTime, limit: usize) -> Result<DueRows> {
+        let mut query = self
+            .connection
+            .prepare_cached("SELECT row, due_us FROM runs WHERE due_us IS NOT NULL ORDER BY due_us")?;
+        let mut found = query.query([])?;
+
+        let mut rows = Vec::new();
+        while let Some(entry) = found.next()? {
+            let due_us: i64 = entry.get(1)?;
+            if due_us > to_micros(now) || rows.len() == limit {
+                return Ok(DueRows { rows, next_due: Some(from_micros(due_us)) });
             }
-            due.push(row);
+            rows.push(entry.get(0)?);
         }
-        Ok((due, None))
+        Ok(DueRows { rows, next_due: None })
     }
 
     /// Returns the new row. The input is apart, so that a heartbeat does not rewrite it.
@@ -76,55 +88,59 @@ impl Table<'_> {
             namespace,
             activity_id,
             run.id.into_bytes(),
-            due.map(micros),
+            due.map(due_micros),
             run.request.encode_to_vec(),
-            progress(run),
+            encode_progress(run),
         );
-        let row =
-            self.0.prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)")?.insert(values)?;
+        let row = self
+            .connection
+            .prepare_cached("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)")?
+            .insert(values)?;
         if let Some(input) = input {
-            self.0.prepare_cached("INSERT INTO inputs VALUES (?, ?)")?.execute((row, input))?;
+            self.connection.prepare_cached("INSERT INTO inputs VALUES (?, ?)")?.execute((row, input))?;
         }
         Ok(row)
     }
 
     pub(super) fn update(&self, run: &Run, due: Option<SystemTime>) -> Result<()> {
-        let mut update = self.0.prepare_cached("UPDATE runs SET due_us = ?, progress = ? WHERE row = ?")?;
-        update.execute((due.map(micros), progress(run), run.row)).map(drop)
+        let mut update =
+            self.connection.prepare_cached("UPDATE runs SET due_us = ?, progress = ? WHERE row = ?")?;
+        update.execute((due.map(due_micros), encode_progress(run), run.row)).map(drop)
     }
 
     /// Takes a row that cannot be read off the timers, and leaves it otherwise as it is.
     pub(super) fn set_aside(&self, row: i64) -> Result<()> {
-        self.0.execute("UPDATE runs SET due_us = NULL WHERE row = ?", [row]).map(drop)
+        self.connection.execute("UPDATE runs SET due_us = NULL WHERE row = ?", [row]).map(drop)
     }
 
     pub(super) fn input(&self, row: i64) -> Result<Option<Bytes>> {
-        let mut query = self.0.prepare_cached("SELECT input FROM inputs WHERE row = ?")?;
+        let mut query = self.connection.prepare_cached("SELECT input FROM inputs WHERE row = ?")?;
         query.query_row([row], |row| row.get::<_, Vec<u8>>(0).map(Bytes::from)).optional()
     }
 
     pub(super) fn delete(&self, row: i64) -> Result<()> {
-        self.0.prepare_cached("DELETE FROM inputs WHERE row = ?")?.execute([row])?;
-        self.0.prepare_cached("DELETE FROM runs WHERE row = ?")?.execute([row]).map(drop)
+        self.connection.prepare_cached("DELETE FROM inputs WHERE row = ?")?.execute([row])?;
+        self.connection.prepare_cached("DELETE FROM runs WHERE row = ?")?.execute([row]).map(drop)
     }
 }
 
-/// Rounded up, so that a row is never due before its run is.
-fn micros(due: SystemTime) -> i64 {
+/// The time is rounded up, so that a row is never due before its run is.
+fn due_micros(due: SystemTime) -> i64 {
     to_micros(due).saturating_add(1)
 }
 
-fn progress(run: &Run) -> Vec<u8> {
+fn encode_progress(run: &Run) -> Vec<u8> {
     postcard::to_extend(&run.progress, vec![PROGRESS_FORMAT]).expect("times after 1970 always encode")
 }
 
-fn run(row: &Row) -> Result<Run> {
+fn decode_run(row: &Row) -> Result<Run> {
     let decode = || -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
         let request = StartRequest::decode(row.get_ref(2)?.as_blob()?)?;
-        let progress =
-            row.get_ref(3)?.as_blob()?.strip_prefix(&[PROGRESS_FORMAT]).ok_or("its format is unknown")?;
-        let progress = postcard::from_bytes(progress).map_err(|error| error.to_string())?;
-        Ok(Run::new(row.get(0)?, Uuid::from_bytes(row.get(1)?), request, progress)?)
+        let stored = row.get_ref(3)?.as_blob()?;
+        let encoded = stored.strip_prefix(&[PROGRESS_FORMAT]).ok_or("its format is unknown")?;
+        let progress = postcard::from_bytes(encoded).map_err(|error| error.to_string())?;
+        let id = Uuid::from_bytes(row.get(1)?);
+        Ok(Run::new(row.get(0)?, id, request, progress)?)
     };
     decode().map_err(|error| rusqlite::Error::FromSqlConversionFailure(3, Type::Blob, error))
 }

@@ -4,7 +4,7 @@ use evenkeel_wire::workflow::start_request::{Conflict, Reuse};
 
 use super::*;
 
-type Change = fn(&mut StartRequest);
+type Edit = fn(&mut StartRequest);
 
 fn at(seconds: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
@@ -32,7 +32,7 @@ fn scheduled(change: impl FnOnce(&mut StartRequest)) -> Run {
 }
 
 impl Run {
-    fn begin(&mut self, second: u64) -> Token {
+    fn begin(&mut self, second: u64) -> TaskToken {
         self.start(at(second), self.token(), "worker").unwrap();
         self.token()
     }
@@ -49,7 +49,8 @@ fn retries_double_their_delay_and_an_old_token_is_void() {
     for (failed, retried) in [(0, 1), (1, 3), (3, 7)] {
         let token = run.begin(failed);
         run.fail_as(failed, failure::Application::default());
-        assert!(run.handle_deadline(at(retried - 1)).is_none() && run.handle_deadline(at(retried)).is_some());
+        assert!(run.handle_deadline(at(retried - 1)).is_none());
+        assert!(run.handle_deadline(at(retried)).is_some());
         assert!(run.start(at(retried), token, "worker").is_err());
     }
     assert_eq!(run.info().attempt, 4);
@@ -68,13 +69,25 @@ fn an_attempt_is_offered_until_the_matcher_confirms_it_and_starts_once() {
 
 #[test]
 fn a_failure_is_final_by_its_flag_its_type_the_attempts_or_the_time_left() {
-    let cases: [(Change, bool); 4] = [
-        (|_| (), true),
-        (|r| r.retry_policy.get_or_insert_default().non_retryable_error_types = vec!["Bad".into()], false),
-        (|r| r.retry_policy.get_or_insert_default().maximum_attempts = 1, false),
-        (|r| r.schedule_to_close_timeout = seconds(1), false),
+    struct Case {
+        change: Edit,
+        non_retryable: bool,
+    }
+    let cases = [
+        Case { change: |_| (), non_retryable: true },
+        Case {
+            change: |request| {
+                request.retry_policy.get_or_insert_default().non_retryable_error_types = vec!["Bad".into()]
+            },
+            non_retryable: false,
+        },
+        Case {
+            change: |request| request.retry_policy.get_or_insert_default().maximum_attempts = 1,
+            non_retryable: false,
+        },
+        Case { change: |request| request.schedule_to_close_timeout = seconds(1), non_retryable: false },
     ];
-    for (change, non_retryable) in cases {
+    for Case { change, non_retryable } in cases {
         let mut run = scheduled(change);
         run.begin(0);
         run.fail_as(0, failure::Application { r#type: "Bad".into(), non_retryable, next_retry_delay: None });
@@ -84,20 +97,46 @@ fn a_failure_is_final_by_its_flag_its_type_the_attempts_or_the_time_left() {
 
 #[test]
 fn each_timeout_ends_the_last_attempt_with_its_type() {
-    let cases: [(Change, bool, u64, Timeout); 4] = [
-        (|r| r.schedule_to_start_timeout = seconds(2), false, 2, Timeout::ScheduleToStart),
-        (|r| r.schedule_to_close_timeout = seconds(3), true, 3, Timeout::ScheduleToClose),
-        (|r| r.heartbeat_timeout = seconds(4), true, 5, Timeout::Heartbeat),
-        (|_| (), true, 11, Timeout::StartToClose),
+    struct Case {
+        change: Edit,
+        is_started: bool,
+        due: u64,
+        expected: Timeout,
+    }
+    let cases = [
+        Case {
+            change: |request| request.schedule_to_start_timeout = seconds(2),
+            is_started: false,
+            due: 2,
+            expected: Timeout::ScheduleToStart,
+        },
+        Case {
+            change: |request| request.schedule_to_close_timeout = seconds(3),
+            is_started: true,
+            due: 3,
+            expected: Timeout::ScheduleToClose,
+        },
+        Case {
+            change: |request| request.heartbeat_timeout = seconds(4),
+            is_started: true,
+            due: 5,
+            expected: Timeout::Heartbeat,
+        },
+        Case { change: |_| (), is_started: true, due: 11, expected: Timeout::StartToClose },
     ];
-    for (change, is_started, due, expected) in cases {
+    for Case { change, is_started, due, expected } in cases {
         let mut run = scheduled(|request| {
             change(request);
             request.retry_policy.get_or_insert_default().maximum_attempts = 1;
         });
-        is_started.then(|| run.begin(1));
+        if is_started {
+            run.begin(1);
+        }
+
         run.handle_deadline(at(due - 1));
-        assert_eq!((run.outcome(), run.deadline()), (None, Some(at(due))));
+        assert_eq!(run.outcome(), None);
+        assert_eq!(run.deadline(), Some(at(due)));
+
         run.handle_deadline(at(due));
         let Some(outcome::Value::Failure(failure)) = run.outcome().unwrap().value else { panic!() };
         assert_eq!(Failure::decode(failure).unwrap().timeout_failure_info.unwrap().timeout_type(), expected);
@@ -117,19 +156,20 @@ fn a_cancel_ends_a_waiting_activity_and_reaches_a_running_one_by_heartbeat() {
             run.confirm_cancel(at(2), token, None).unwrap();
         }
         assert!(run.start(at(3), token, "worker").is_err());
-        assert_eq!((run.status(), &run.info().canceled_reason[..]), (RunStatus::Canceled, "why"));
+        assert_eq!(run.status(), RunStatus::Canceled);
+        assert_eq!(run.info().canceled_reason, "why");
     }
 }
 
 #[test]
 fn a_taken_id_follows_the_conflict_and_reuse_policies() {
-    let mut run = scheduled(|r| r.request_id = "first".into());
-    let starts: [Change; 5] = [
-        |r| r.request_id = "first".into(),
-        |r| r.set_id_conflict_policy(Conflict::UseExisting),
+    let mut run = scheduled(|request| request.request_id = "first".into());
+    let starts: [Edit; 5] = [
+        |request| request.request_id = "first".into(),
+        |request| request.set_id_conflict_policy(Conflict::UseExisting),
         |_| (),
-        |r| r.set_id_reuse_policy(Reuse::RejectDuplicate),
-        |r| r.set_id_reuse_policy(Reuse::AllowDuplicateFailedOnly),
+        |request| request.set_id_reuse_policy(Reuse::RejectDuplicate),
+        |request| request.set_id_reuse_policy(Reuse::AllowDuplicateFailedOnly),
     ];
     use Reused::*;
     assert_eq!(
@@ -146,58 +186,64 @@ fn a_taken_id_follows_the_conflict_and_reuse_policies() {
 
 #[test]
 fn a_bad_start_and_every_option_that_would_be_ignored_are_refused() {
-    let changes: [Change; 20] = [
-        |r| r.activity_id.clear(),
-        |r| r.activity_id = "x".repeat(1001),
-        |r| r.request_id = "x".repeat(1001),
-        |r| r.activity_type = None,
-        |r| r.task_queue.get_or_insert_default().name = "/_sys/q/1".into(),
-        |r| r.task_queue.get_or_insert_default().kind = 2,
-        |r| r.start_to_close_timeout = None,
-        |r| r.heartbeat_timeout = seconds(-1),
-        |r| r.input = Some(vec![0; (2 << 20) + 1].into()),
-        |r| r.retry_policy.get_or_insert_default().backoff_coefficient = f64::NAN,
-        |r| r.priority.get_or_insert_default().priority_key = -1,
-        |r| r.priority.get_or_insert_default().fairness_key = "k".repeat(65),
-        |r| r.start_delay = seconds(1),
-        |r| r.completion_callbacks = vec![Bytes::new()],
-        |r| r.links = vec![Bytes::new()],
-        |r| r.search_attributes = Some("set".into()),
-        |r| r.on_conflict_options = Some("set".into()),
-        |r| r.request_eager_execution = true,
-        |r| r.id_reuse_policy = 4,
-        |r| r.id_conflict_policy = 3,
+    let changes: [Edit; 20] = [
+        |request| request.activity_id.clear(),
+        |request| request.activity_id = "x".repeat(1001),
+        |request| request.request_id = "x".repeat(1001),
+        |request| request.activity_type = None,
+        |request| request.task_queue.get_or_insert_default().name = "/_sys/q/1".into(),
+        |request| request.task_queue.get_or_insert_default().kind = 2,
+        |request| request.start_to_close_timeout = None,
+        |request| request.heartbeat_timeout = seconds(-1),
+        |request| request.input = Some(vec![0; (2 << 20) + 1].into()),
+        |request| request.retry_policy.get_or_insert_default().backoff_coefficient = f64::NAN,
+        |request| request.priority.get_or_insert_default().priority_key = -1,
+        |request| request.priority.get_or_insert_default().fairness_key = "k".repeat(65),
+        |request| request.start_delay = seconds(1),
+        |request| request.completion_callbacks = vec![Bytes::new()],
+        |request| request.links = vec![Bytes::new()],
+        |request| request.search_attributes = Some("set".into()),
+        |request| request.on_conflict_options = Some("set".into()),
+        |request| request.request_eager_execution = true,
+        |request| request.id_reuse_policy = 4,
+        |request| request.id_conflict_policy = 3,
     ];
     let refusal = |request| {
-        options::check(&request).and_then(|()| options::Options::of(&request)).err().map(|it| it.code())
+        options::check(&request)
+            .and_then(|()| options::RunOptions::of(&request))
+            .err()
+            .map(|status| status.code())
     };
     assert_eq!(changes.map(request).map(refusal), [Some(Code::InvalidArgument); 20]);
-    assert_eq!(
-        refusal(request(
-            |r| (r.schedule_to_close_timeout, r.search_attributes) = (seconds(i64::MAX), Some(Bytes::new()))
-        )),
-        None
-    );
+
+    let acceptable = request(|request| {
+        request.schedule_to_close_timeout = seconds(i64::MAX);
+        request.search_attributes = Some(Bytes::new());
+    });
+    assert_eq!(refusal(acceptable), None);
 }
 
 #[test]
 fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one() {
-    let (connection, signals) = (rusqlite::Connection::open_in_memory().unwrap(), Signals::default());
+    let signals = Signals::default();
+    let connection = rusqlite::Connection::open_in_memory().unwrap();
     connection.execute_batch(table::SCHEMA.steps[0]).unwrap();
-    let ledger = |second| Ledger {
-        table: Table(&connection),
+    let store = |second| RunStore {
+        table: Table { connection: &connection },
         now: at(second),
         retention: Duration::from_secs(100),
         signals: &signals,
     };
     for _ in 0..300 {
-        ledger(0)
-            .insert(&mut scheduled(|r| r.schedule_to_start_timeout = seconds(9)), Some(b"input"))
+        store(0)
+            .insert(&mut scheduled(|request| request.schedule_to_start_timeout = seconds(9)), Some(b"input"))
             .unwrap();
     }
     connection.execute("UPDATE runs SET progress = x'' WHERE row = 1", []).unwrap();
+
+    // A round gives the number of attempts offered, and the number of rows left.
     let round = |second| {
-        let offered = ledger(second).handle_deadlines().unwrap().len();
+        let offered = store(second).handle_deadlines().unwrap().len();
         let rows = "SELECT (SELECT count(*) FROM runs) + (SELECT count(*) FROM inputs)";
         (offered, connection.query_row(rows, [], |row| row.get::<_, i64>(0)).unwrap())
     };
@@ -205,5 +251,6 @@ fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one()
         [1, 3, 3, 10, 10, 109].map(round),
         [(0, 600), (199, 600), (100, 600), (0, 600), (0, 600), (0, 600)]
     );
-    assert_eq!(([111, 111].map(round), *signals.next_due.lock()), ([(0, 200), (0, 2)], None));
+    assert_eq!([111, 111].map(round), [(0, 200), (0, 2)]);
+    assert_eq!(*signals.next_due.lock(), None);
 }

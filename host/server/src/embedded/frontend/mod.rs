@@ -23,12 +23,12 @@ use crate::replication::ReplicationService;
 use crate::{Activities, Listener};
 use roster::{Roster, WorkerKey};
 
-/// Temporal's limit, after inflating.
+/// This is Temporal's limit, and counts the bytes after inflating.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const ADMIN_SERVICE: &str = "/temporal.server.api.adminservice.";
-const AGE_ROSTER_EVERY: Duration = Duration::from_secs(5);
+const EXPIRE_WORKERS_EVERY: Duration = Duration::from_secs(5);
 const WHAT_IS_SERVED: &str = "Evenkeel's embedded server runs activity workers and standalone activities only; \
-                              workflows, Nexus and operator calls need a Temporal server, which `--upstream` puts behind it";
+                              workflows, Nexus and operator calls need a Temporal server, with Evenkeel as its gateway";
 
 /// A Temporal frontend over the embedded matcher. Every namespace exists.
 pub struct Frontend {
@@ -51,55 +51,63 @@ impl Frontend {
         replication: Option<ReplicationService>,
         stop: CancellationToken,
     ) {
-        let (roster, shutdowns) = Default::default();
-        let frontend = Arc::new(Self { matcher, fleets, activities, roster, shutdowns, stop: stop.clone() });
-        let service = WorkflowServiceServer::from_arc(frontend.clone())
+        let frontend = Arc::new(Self {
+            matcher,
+            fleets,
+            activities,
+            roster: Mutex::default(),
+            shutdowns: Waiters::default(),
+            stop: stop.clone(),
+        });
+
+        let workflow_service = WorkflowServiceServer::from_arc(frontend.clone())
             .accept_compressed(CompressionEncoding::Gzip)
             .max_decoding_message_size(MAX_REQUEST_BYTES);
-        let replication = replication.map(ReplicationService::into_server);
-        let service =
-            tower::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-                match replication.as_ref().filter(|_| request.uri().path().starts_with(ADMIN_SERVICE)) {
-                    Some(replication) => replication.clone().oneshot(request).left_future(),
-                    None => service.clone().oneshot(request).map_ok(reword_refusal).right_future(),
-                }
-            });
+        let admin_service = replication.map(ReplicationService::into_server);
+        let service = tower::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let is_admin_call = request.uri().path().starts_with(ADMIN_SERVICE);
+            match &admin_service {
+                Some(admin_service) if is_admin_call => admin_service.clone().oneshot(request).left_future(),
+                _ => workflow_service.clone().oneshot(request).map_ok(reword_refusal).right_future(),
+            }
+        });
+
         tokio::join!(
             listener.serve(service, &stop),
             stop.run_until_cancelled(frontend.activities.run_timers(&frontend.matcher)),
-            stop.run_until_cancelled(frontend.age_roster())
+            stop.run_until_cancelled(frontend.expire_workers())
         );
     }
 
-    async fn age_roster(&self) {
+    async fn expire_workers(&self) {
         loop {
-            sleep(AGE_ROSTER_EVERY).await;
-            self.roster.lock().tick(now());
+            sleep(EXPIRE_WORKERS_EVERY).await;
+            self.roster.lock().remove_expired(now());
         }
     }
 
-    /// The end of a long poll.
-    async fn after(&self, patience: Duration) {
+    /// Waits for a long poll to end, which is after `patience` or when the server stops.
+    async fn end_of_poll(&self, patience: Duration) {
         self.stop.run_until_cancelled(sleep(patience)).await;
     }
 }
 
-/// A status, which the matcher's errors also convert to.
-struct Refusal(Status);
+/// The error of a call. It is a status, which the matcher's errors also convert to.
+struct CallError(Status);
 
-impl From<Status> for Refusal {
+impl From<Status> for CallError {
     fn from(status: Status) -> Self {
         Self(status)
     }
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        refusal.0
+impl From<CallError> for Status {
+    fn from(error: CallError) -> Self {
+        error.0
     }
 }
 
-impl From<MatcherError> for Refusal {
+impl From<MatcherError> for CallError {
     fn from(error: MatcherError) -> Self {
         let code = match error {
             MatcherError::Invalid(_) => Code::InvalidArgument,
@@ -116,19 +124,19 @@ impl From<MatcherError> for Refusal {
 /// Puts tonic's own refusals into words that help a person, or that the SDKs recognise.
 fn reword_refusal(response: http::Response<tonic::body::Body>) -> http::Response<tonic::body::Body> {
     let Some(status) = Status::from_header_map(response.headers()) else { return response };
-    let is_too_large = status.message().contains(&MAX_REQUEST_BYTES.to_string());
-    match status.code() {
-        Code::Unimplemented if !status.message().contains("compress") => {
-            Status::unimplemented(WHAT_IS_SERVED).into_http()
-        }
-        Code::OutOfRange | Code::ResourceExhausted
-            if is_too_large && status.message().starts_with("Error") =>
-        {
-            Status::resource_exhausted(format!(
-                "grpc: received message larger than max ({MAX_REQUEST_BYTES} bytes)"
-            ))
-            .into_http()
-        }
-        _ => response,
+    let message = status.message();
+
+    let is_unknown_call = status.code() == Code::Unimplemented && !message.contains("compress");
+    if is_unknown_call {
+        return Status::unimplemented(WHAT_IS_SERVED).into_http();
     }
+
+    let is_too_large = matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted)
+        && message.starts_with("Error")
+        && message.contains(&MAX_REQUEST_BYTES.to_string());
+    if is_too_large {
+        let message = format!("grpc: received message larger than max ({MAX_REQUEST_BYTES} bytes)");
+        return Status::resource_exhausted(message).into_http();
+    }
+    response
 }

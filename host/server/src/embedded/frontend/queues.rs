@@ -9,16 +9,16 @@ use evenkeel_wire::workflow::task_queue::Kind;
 use evenkeel_wire::workflow::*;
 use tonic::Status;
 
-use super::Refusal;
+use super::CallError;
 use crate::embedded::activities::{check_queue, refuse_if};
 
-/// What Temporal shows for a poller that asked for no limit.
-const UNLIMITED_POLLER: f64 = 100_000.0;
+/// The rate that Temporal shows for a poller that asked for no limit.
+const UNLIMITED_POLLER_RATE: f64 = 100_000.0;
 
 pub(super) async fn describe(
     matcher: &Matcher,
     request: DescribeQueueRequest,
-) -> Result<DescribeQueueResponse, Refusal> {
+) -> Result<DescribeQueueResponse, CallError> {
     let queue = request.task_queue.clone().unwrap_or_default();
     check_queue(&request.namespace, &queue.name)?;
     let names_versions = request.versions.as_ref().is_some_and(|versions| !versions.build_ids.is_empty());
@@ -26,84 +26,109 @@ pub(super) async fn describe(
         names_versions || request.report_task_reachability,
         "queues have no versions here; ask for the unversioned one",
     )?;
-    let id = |kind| match queue.kind() {
-        Kind::Sticky => QueueId::sticky(&request.namespace, &queue.name),
-        _ => queue_id(&request.namespace, &queue.name, kind),
-    };
-    let total = |described: &Description| request.report_stats.then(|| stats(described.total(), described));
 
-    // The `temporal` command asks in this older mode.
     if request.api_mode() == Mode::Enhanced {
-        let (mut version, asked) = (response::Version::default(), Vec::from_iter(request.task_queue_types()));
-        for kind in [Type::Workflow, Type::Activity, Type::Nexus] {
-            if asked.contains(&kind) || (asked.is_empty() && kind != Type::Nexus) {
-                let described = matcher.describe(&id(kind)).await?;
-                let pollers = if request.report_pollers { pollers(&described) } else { Vec::new() };
-                version
-                    .types_info
-                    .insert(kind.into(), response::OfType { pollers, stats: total(&described) });
-            }
-        }
-        return Ok(DescribeQueueResponse {
-            versions_info: [(String::new(), version)].into(),
-            ..Default::default()
-        });
+        describe_each_type(matcher, &request, &queue).await
+    } else {
+        describe_one_type(matcher, &request, &queue).await
+    }
+}
+
+/// Answers in the older, "enhanced" mode, in which the `temporal` command asks.
+async fn describe_each_type(
+    matcher: &Matcher,
+    request: &DescribeQueueRequest,
+    queue: &TaskQueue,
+) -> Result<DescribeQueueResponse, CallError> {
+    let mut asked = Vec::from_iter(request.task_queue_types());
+    if asked.is_empty() {
+        asked = vec![Type::Workflow, Type::Activity];
     }
 
-    let described = matcher.describe(&id(request.task_queue_type())).await?;
-    let is_in_use =
-        |level: &matcher::QueueStats| request.report_stats && *level != matcher::QueueStats::default();
-    let levels = (1..).zip(described.by_priority).filter(|(_, level)| is_in_use(level));
-    let backlog_count_hint = described.total().backlog as i64;
-    Ok(DescribeQueueResponse {
-        pollers: pollers(&described),
-        stats: total(&described),
-        stats_by_priority_key: levels.map(|(key, level)| (key, stats(level, &described))).collect(),
-        task_queue_status: request
-            .include_task_queue_status
-            .then_some(response::Status { backlog_count_hint }),
-        effective_rate_limit: described.rate_limit.map(|(rate, source)| response::Limit {
-            requests_per_second: rate as f32,
-            rate_limit_source: if source == RateLimitSource::Config { Source::Api } else { Source::Worker }
-                .into(),
-        }),
-        config: request.report_config.then(|| config(described.config)),
-        versions_info: Default::default(),
-    })
+    let mut version = response::Version::default();
+    for kind in [Type::Workflow, Type::Activity, Type::Nexus] {
+        if !asked.contains(&kind) {
+            continue;
+        }
+        let described = matcher.describe(&described_queue_id(&request.namespace, queue, kind)).await?;
+        let info = response::OfType {
+            pollers: if request.report_pollers { wire_pollers(&described) } else { Vec::new() },
+            stats: request.report_stats.then(|| wire_stats(described.total(), &described)),
+        };
+        version.types_info.insert(kind.into(), info);
+    }
+    Ok(DescribeQueueResponse { versions_info: [(String::new(), version)].into(), ..Default::default() })
+}
+
+async fn describe_one_type(
+    matcher: &Matcher,
+    request: &DescribeQueueRequest,
+    queue: &TaskQueue,
+) -> Result<DescribeQueueResponse, CallError> {
+    let id = described_queue_id(&request.namespace, queue, request.task_queue_type());
+    let described = matcher.describe(&id).await?;
+
+    let mut answer = DescribeQueueResponse { pollers: wire_pollers(&described), ..Default::default() };
+    answer.effective_rate_limit = described.rate_limit.map(|(rate, source)| effective_limit(rate, source));
+    if request.report_stats {
+        answer.stats = Some(wire_stats(described.total(), &described));
+        for (priority_key, level) in (1..).zip(described.by_priority) {
+            let is_in_use = level != matcher::QueueStats::default();
+            if is_in_use {
+                answer.stats_by_priority_key.insert(priority_key, wire_stats(level, &described));
+            }
+        }
+    }
+    if request.include_task_queue_status {
+        let backlog_count_hint = described.total().backlog as i64;
+        answer.task_queue_status = Some(response::Status { backlog_count_hint });
+    }
+    if request.report_config {
+        answer.config = Some(wire_config(described.config));
+    }
+    Ok(answer)
 }
 
 pub(super) async fn update(
     matcher: &Matcher,
     request: UpdateQueueRequest,
-) -> Result<UpdateQueueResponse, Refusal> {
-    check(&request)?;
-    let limit = |update: &update_queue_request::Limit| {
-        let mut limit = matcher::RateLimit::new(update.rate_limit?.requests_per_second);
-        (limit.reason, limit.set_by, limit.set_at) =
-            (update.reason.clone(), request.identity.clone(), Some(SystemTime::now()));
-        Some(limit)
-    };
-    let change = |config: &mut matcher::QueueConfig| {
-        config.rate_limit = request.update_queue_rate_limit.as_ref().map_or(config.rate_limit.take(), limit);
-        config.key_rate_limit = request
-            .update_fairness_key_rate_limit_default
-            .as_ref()
-            .map_or(config.key_rate_limit.take(), limit);
-        config.weights.extend(request.set_fairness_weight_overrides.clone());
-        for key in &request.unset_fairness_weight_overrides {
-            config.weights.remove(key);
-        }
-    };
+) -> Result<UpdateQueueResponse, CallError> {
+    check_update(&request)?;
     let id = queue_id(&request.namespace, &request.task_queue, request.task_queue_type());
-    Ok(UpdateQueueResponse { config: Some(config(matcher.update_config(&id, change).await?)) })
+    let updated = matcher.update_config(&id, |config| apply_update(config, &request)).await?;
+    Ok(UpdateQueueResponse { config: Some(wire_config(updated)) })
 }
 
-fn check(request: &UpdateQueueRequest) -> Result<(), Status> {
+fn apply_update(config: &mut matcher::QueueConfig, request: &UpdateQueueRequest) {
+    if let Some(update) = &request.update_queue_rate_limit {
+        config.rate_limit = updated_limit(update, &request.identity);
+    }
+    if let Some(update) = &request.update_fairness_key_rate_limit_default {
+        config.key_rate_limit = updated_limit(update, &request.identity);
+    }
+
+    config.weights.extend(request.set_fairness_weight_overrides.clone());
+    for key in &request.unset_fairness_weight_overrides {
+        config.weights.remove(key);
+    }
+}
+
+/// An update that has no rate removes the limit.
+fn updated_limit(update: &update_queue_request::Limit, identity: &str) -> Option<matcher::RateLimit> {
+    let mut limit = matcher::RateLimit::new(update.rate_limit?.requests_per_second);
+    limit.reason = update.reason.clone();
+    limit.set_by = identity.to_owned();
+    limit.set_at = Some(SystemTime::now());
+    Some(limit)
+}
+
+fn check_update(request: &UpdateQueueRequest) -> Result<(), Status> {
     check_queue(&request.namespace, &request.task_queue)?;
     refuse_if(
         request.update_queue_concurrency_limit.is_some(),
         "concurrency limits are not supported; set a rate limit",
     )?;
+
     let sets_limit =
         request.update_queue_rate_limit.is_some() || request.update_fairness_key_rate_limit_default.is_some();
     let is_for_workflows = matches!(request.task_queue_type(), Type::Unspecified | Type::Workflow);
@@ -111,11 +136,19 @@ fn check(request: &UpdateQueueRequest) -> Result<(), Status> {
         sets_limit && is_for_workflows,
         "a workflow queue cannot have a rate limit; give the activity type",
     )?;
+
     let is_also_set = |key| request.set_fairness_weight_overrides.contains_key(key);
     refuse_if(
         request.unset_fairness_weight_overrides.iter().any(is_also_set),
         "a weight is both set and unset; choose one",
     )
+}
+
+fn described_queue_id(namespace: &str, queue: &TaskQueue, kind: Type) -> QueueId {
+    match queue.kind() {
+        Kind::Sticky => QueueId::sticky(namespace, &queue.name),
+        _ => queue_id(namespace, &queue.name, kind),
+    }
 }
 
 fn queue_id(namespace: &str, name: &str, kind: Type) -> QueueId {
@@ -127,16 +160,21 @@ fn queue_id(namespace: &str, name: &str, kind: Type) -> QueueId {
     QueueId::new(namespace, name, kind)
 }
 
-fn pollers(described: &Description) -> Vec<QueuePoller> {
+fn effective_limit(rate: f64, source: RateLimitSource) -> response::Limit {
+    let source = if source == RateLimitSource::Config { Source::Api } else { Source::Worker };
+    response::Limit { requests_per_second: rate as f32, rate_limit_source: source.into() }
+}
+
+fn wire_pollers(described: &Description) -> Vec<QueuePoller> {
     let poller = |poller: &matcher::Poller| QueuePoller {
         last_access_time: Some(poller.last_poll.into()),
         identity: poller.identity.clone(),
-        rate_per_second: poller.max_tasks_per_second.unwrap_or(UNLIMITED_POLLER),
+        rate_per_second: poller.max_tasks_per_second.unwrap_or(UNLIMITED_POLLER_RATE),
     };
     described.pollers.iter().map(poller).collect()
 }
 
-fn stats(stats: matcher::QueueStats, queue: &Description) -> QueueStats {
+fn wire_stats(stats: matcher::QueueStats, queue: &Description) -> QueueStats {
     QueueStats {
         approximate_backlog_count: stats.backlog as i64,
         approximate_backlog_age: stats.backlog_age.try_into().ok(),
@@ -146,7 +184,7 @@ fn stats(stats: matcher::QueueStats, queue: &Description) -> QueueStats {
     }
 }
 
-fn config(config: matcher::QueueConfig) -> QueueConfig {
+fn wire_config(config: matcher::QueueConfig) -> QueueConfig {
     let limit = |limit: matcher::RateLimit| queue_config::Limit {
         rate_limit: Some(RateLimit { requests_per_second: limit.per_second }),
         metadata: Some(queue_config::Note {

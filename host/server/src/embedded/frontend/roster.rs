@@ -13,17 +13,14 @@ use tonic::Status;
 
 use crate::embedded::activities::refuse_if;
 
-/// Further workers are served, and not listed.
+/// Workers that would take the roster past this size are served, and not listed.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_PAGE: usize = 1000;
-/// Half of what a client accepts by default.
+/// A page takes about half of what a client accepts by default.
 const MAX_PAGE_BYTES: usize = 2 << 20;
 const FORGET_SILENT_AFTER: Duration = Duration::from_secs(300);
 /// A poll that was sent before a shutdown can arrive after it.
 const REMEMBER_DEPARTED_FOR: Duration = Duration::from_secs(30);
-
-/// A namespace and an instance key.
-pub(super) type WorkerKey = (String, String);
 
 #[derive(Default)]
 pub(super) struct Roster {
@@ -31,24 +28,27 @@ pub(super) struct Roster {
     bytes: usize,
 }
 
+/// The order of the fields keeps a namespace's workers together in the roster.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct WorkerKey {
+    pub(super) namespace: String,
+    pub(super) instance_key: String,
+}
+
 struct Entry {
-    /// `None` once it has shut down.
+    /// The worker's last heartbeat, or `None` once it has shut down.
     heartbeat: Option<Bytes>,
     expires: Instant,
 }
 
 impl Roster {
     pub(super) fn handle_heartbeat(&mut self, now: Instant, key: WorkerKey, heartbeat: &[u8]) {
-        if !self.has_departed(&key) {
-            // A copy, as a slice would keep the whole request.
-            self.put(
-                key,
-                Entry {
-                    heartbeat: Some(Bytes::copy_from_slice(heartbeat)),
-                    expires: now + FORGET_SILENT_AFTER,
-                },
-            );
+        if self.has_departed(&key) {
+            return;
         }
+        // The heartbeat is copied, as a slice would keep the whole request in memory.
+        let heartbeat = Some(Bytes::copy_from_slice(heartbeat));
+        self.put(key, Entry { heartbeat, expires: now + FORGET_SILENT_AFTER });
     }
 
     pub(super) fn handle_shutdown(&mut self, now: Instant, key: WorkerKey) {
@@ -59,12 +59,13 @@ impl Roster {
         self.workers.get(key).is_some_and(|entry| entry.heartbeat.is_none())
     }
 
-    pub(super) fn tick(&mut self, now: Instant) {
-        let expired = self.workers.extract_if(.., |_, entry| entry.expires <= now);
-        self.bytes -= expired.map(|(key, entry)| size(&key, &entry)).sum::<usize>();
+    pub(super) fn remove_expired(&mut self, now: Instant) {
+        for (key, entry) in self.workers.extract_if(.., |_, entry| entry.expires <= now) {
+            self.bytes -= size(&key, &entry);
+        }
     }
 
-    /// In order of instance key. The page token is the last key of the page before.
+    /// Lists workers in order of instance key. The page token is the last key of the page before.
     pub(super) fn list(&self, request: ListWorkersRequest) -> Result<ListWorkersResponse, Status> {
         refuse_if(
             !request.query.trim().is_empty(),
@@ -76,17 +77,23 @@ impl Roster {
             .ok()
             .filter(|size| (1..MAX_PAGE).contains(size))
             .unwrap_or(MAX_PAGE);
-        let (mut page, mut bytes) = (ListWorkersResponse::default(), 0);
-        let following = self.workers.range((Excluded((request.namespace.clone(), after)), Unbounded));
-        let listed = following.take_while(|(key, _)| key.0 == request.namespace);
-        for heartbeat in listed.filter_map(|(_, entry)| entry.heartbeat.clone()) {
-            if let Some(last) =
-                page.workers.last().filter(|_| page.workers.len() == page_size || bytes >= MAX_PAGE_BYTES)
-            {
+
+        let start = WorkerKey { namespace: request.namespace.clone(), instance_key: after };
+        let heartbeats = self
+            .workers
+            .range((Excluded(start), Unbounded))
+            .take_while(|(key, _)| key.namespace == request.namespace)
+            .filter_map(|(_, entry)| entry.heartbeat.clone());
+
+        let mut page = ListWorkersResponse::default();
+        let mut page_bytes = 0;
+        for heartbeat in heartbeats {
+            let is_full = page.workers.len() == page_size || page_bytes >= MAX_PAGE_BYTES;
+            if is_full && let Some(last) = page.workers.last() {
                 page.next_page_token = last.worker_instance_key.clone().into();
                 break;
             }
-            bytes += heartbeat.len();
+            page_bytes += heartbeat.len();
             if let Ok(summary) = WorkerSummary::decode(heartbeat.clone()) {
                 page.workers.push(listing(summary));
                 page.workers_info.push(Info { worker_heartbeat: Some(heartbeat) });
@@ -96,20 +103,23 @@ impl Roster {
     }
 
     fn put(&mut self, key: WorkerKey, entry: Entry) {
-        self.bytes -= self.workers.remove(&key).map_or(0, |old| size(&key, &old));
-        let has_valid_names = !key.1.is_empty() && key.0.len().max(key.1.len()) <= MAX_NAME_BYTES;
-        if has_valid_names && self.bytes + size(&key, &entry) <= MAX_BYTES {
-            self.bytes += size(&key, &entry);
+        if let Some(old) = self.workers.remove(&key) {
+            self.bytes -= size(&key, &old);
+        }
+
+        let has_valid_names =
+            key.namespace.len() <= MAX_NAME_BYTES && (1..=MAX_NAME_BYTES).contains(&key.instance_key.len());
+        let bytes_with_entry = self.bytes + size(&key, &entry);
+        if has_valid_names && bytes_with_entry <= MAX_BYTES {
+            self.bytes = bytes_with_entry;
             self.workers.insert(key, entry);
         }
     }
 }
 
 fn size(key: &WorkerKey, entry: &Entry) -> usize {
-    size_of::<(WorkerKey, Entry)>()
-        + key.0.len()
-        + key.1.len()
-        + entry.heartbeat.as_ref().map_or(0, Bytes::len)
+    let heartbeat_bytes = entry.heartbeat.as_ref().map_or(0, Bytes::len);
+    size_of::<(WorkerKey, Entry)>() + key.namespace.len() + key.instance_key.len() + heartbeat_bytes
 }
 
 fn listing(summary: WorkerSummary) -> ListedWorker {
@@ -133,13 +143,17 @@ fn listing(summary: WorkerSummary) -> ListedWorker {
 mod tests {
     use super::*;
 
+    fn worker(namespace: &str, instance_key: &str) -> WorkerKey {
+        WorkerKey { namespace: namespace.into(), instance_key: instance_key.into() }
+    }
+
     fn beat(roster: &mut Roster, now: Instant, namespace: &str, key: &str, padding: usize) {
         let summary = WorkerSummary {
             worker_instance_key: key.into(),
             sdk_name: "x".repeat(padding),
             ..Default::default()
         };
-        roster.handle_heartbeat(now, (namespace.into(), key.into()), &summary.encode_to_vec());
+        roster.handle_heartbeat(now, worker(namespace, key), &summary.encode_to_vec());
     }
 
     fn pages(roster: &Roster, page_size: i32) -> Vec<String> {
@@ -155,20 +169,28 @@ mod tests {
 
     #[test]
     fn a_namespace_is_listed_in_pages_without_those_who_have_left() {
-        let (now, mut roster) = (Instant::now(), Roster::default());
-        roster.handle_shutdown(now, ("b".into(), "2".into()));
+        let now = Instant::now();
+        let mut roster = Roster::default();
+        roster.handle_shutdown(now, worker("b", "2"));
         for (namespace, key) in [("a", "0"), ("b", "1"), ("b", "2"), ("b", "3"), ("b", "4"), ("c", "5")] {
             beat(&mut roster, now, namespace, key, 0);
         }
-        assert_eq!([pages(&roster, 2), pages(&roster, 0)], [vec!["13", "4"], vec!["134"]]);
-        roster.tick(now + FORGET_SILENT_AFTER);
-        assert_eq!((roster.workers.len(), roster.bytes), (0, 0));
+        assert_eq!(pages(&roster, 2), ["13", "4"]);
+        assert_eq!(pages(&roster, 0), ["134"]);
+
+        roster.remove_expired(now + FORGET_SILENT_AFTER);
+        assert_eq!(roster.workers.len(), 0);
+        assert_eq!(roster.bytes, 0);
     }
 
     #[test]
     fn the_roster_and_its_pages_are_bounded_by_size() {
-        let (now, mut roster) = (Instant::now(), Roster::default());
-        (0..100).for_each(|key| beat(&mut roster, now, "b", &key.to_string(), 1 << 20));
-        assert_eq!((roster.workers.len(), pages(&roster, 0).len()), (63, 32));
+        let now = Instant::now();
+        let mut roster = Roster::default();
+        for key in 0..100 {
+            beat(&mut roster, now, "b", &key.to_string(), 1 << 20);
+        }
+        assert_eq!(roster.workers.len(), 63);
+        assert_eq!(pages(&roster, 0).len(), 32);
     }
 }

@@ -10,7 +10,7 @@ use evenkeel_wire::workflow::*;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use super::{Frontend, Refusal, queues};
+use super::{CallError, Frontend, WorkerKey, queues};
 use crate::embedded::activities::{check_queue, refuse_if};
 use crate::net::grpc_timeout;
 use crate::temporal::workers;
@@ -18,7 +18,7 @@ use crate::temporal::workers;
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
 const MAX_OUTCOME_WAIT: Duration = Duration::from_secs(60);
-/// In one request, which has one for each worker of a process.
+/// The most heartbeats in one request, which has one for each worker of a process.
 const MAX_HEARTBEATS: usize = 1000;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -55,28 +55,34 @@ impl WorkflowService for Frontend {
         let poll = workers::activity_poll(request.into_inner());
         check_queue(&poll.worker.namespace, &poll.worker.queue)?;
 
-        let worker = (poll.worker.namespace.clone(), poll.worker.instance_key.clone());
+        let worker = WorkerKey {
+            namespace: poll.worker.namespace.clone(),
+            instance_key: poll.worker.instance_key.clone(),
+        };
         let mut shutdown = self.shutdowns.register(worker.clone());
         if self.roster.lock().has_departed(&worker) {
             return Ok(Response::new(ActivityTask::default()));
         }
+
         let give_up = async {
             tokio::select! {
                 () = shutdown.woken() => {}
-                () = self.after(deadline - DEADLINE_MARGIN) => {}
+                () = self.end_of_poll(deadline - DEADLINE_MARGIN) => {}
             }
         };
         let identity = &poll.worker.identity;
-        let start =
-            |token| async move { self.activities.begin(token, identity.clone()).await.map_err(Refusal) };
-        Ok(Response::new(match self.matcher.poll_with(&poll, give_up, start).await? {
-            Some(Dispatch { task, suggestion, .. }) => ActivityTask {
-                poller_scaling_decision: suggestion
-                    .map(|delta| ScalingDecision { poll_request_delta_suggestion: delta }),
-                ..task
-            },
-            None => ActivityTask::default(),
-        }))
+        let start = |token| async move {
+            self.activities.start_attempt(token, identity.clone()).await.map_err(CallError)
+        };
+        let Some(Dispatch { mut task, suggestion, .. }) =
+            self.matcher.poll_with(&poll, give_up, start).await?
+        else {
+            return Ok(Response::new(ActivityTask::default()));
+        };
+
+        task.poller_scaling_decision =
+            suggestion.map(|delta| ScalingDecision { poll_request_delta_suggestion: delta });
+        Ok(Response::new(task))
     }
 
     async fn respond_activity_task_completed(&self, request: Request<CompleteRequest>) -> Reply<Empty> {
@@ -95,9 +101,8 @@ impl WorkflowService for Frontend {
         &self,
         request: Request<ProgressRequest>,
     ) -> Reply<ProgressResponse> {
-        Ok(Response::new(ProgressResponse {
-            cancel_requested: self.activities.heartbeat(request.into_inner()).await?,
-        }))
+        let cancel_requested = self.activities.heartbeat(request.into_inner()).await?;
+        Ok(Response::new(ProgressResponse { cancel_requested }))
     }
 
     async fn record_worker_heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<Empty> {
@@ -107,19 +112,19 @@ impl WorkflowService for Frontend {
             worker_heartbeat.len() > MAX_HEARTBEATS,
             "a request has over 1000 heartbeats; send them in several",
         )?;
+
         for bytes in worker_heartbeat {
             let beat = WorkerHeartbeat::decode(bytes.clone())
                 .map_err(|_| Status::invalid_argument("a heartbeat does not decode"))?;
             workers::record_heartbeat(&self.fleets, now(), namespace, &beat);
-            let (has_left, worker) = (
-                beat.status() == worker_heartbeat::Status::Shutdown,
-                (namespace.clone(), beat.worker_instance_key),
-            );
+
+            let has_left = beat.status() == worker_heartbeat::Status::Shutdown;
+            let worker = WorkerKey { namespace: namespace.clone(), instance_key: beat.worker_instance_key };
             let mut roster = self.roster.lock();
             if has_left {
-                roster.handle_shutdown(now(), worker)
+                roster.handle_shutdown(now(), worker);
             } else {
-                roster.handle_heartbeat(now(), worker, bytes)
+                roster.handle_heartbeat(now(), worker, bytes);
             }
         }
         Ok(Response::new(Empty {}))
@@ -127,12 +132,9 @@ impl WorkflowService for Frontend {
 
     async fn shutdown_worker(&self, request: Request<ShutdownRequest>) -> Reply<Empty> {
         let request = request.into_inner();
-        let in_heartbeat = request.worker_heartbeat.as_ref().map(|beat| &beat.worker_instance_key);
         // Workers with no key cannot be told apart, and cancel their own polls.
-        if let Some(key) =
-            [&request.worker_instance_key].into_iter().chain(in_heartbeat).find(|key| !key.is_empty())
-        {
-            let worker = (request.namespace.clone(), key.clone());
+        if let Some(key) = instance_key(&request) {
+            let worker = WorkerKey { namespace: request.namespace.clone(), instance_key: key.to_owned() };
             self.roster.lock().handle_shutdown(now(), worker.clone());
             self.shutdowns.wake(&worker);
         }
@@ -163,9 +165,9 @@ impl WorkflowService for Frontend {
     }
 
     async fn poll_activity_execution(&self, request: Request<ActivityRef>) -> Reply<OutcomeResponse> {
-        let patience =
-            deadline(&request).unwrap_or(Duration::MAX).saturating_sub(DEADLINE_MARGIN).min(MAX_OUTCOME_WAIT);
-        self.activities.outcome(request.into_inner(), self.after(patience)).await.map(Response::new)
+        let time_left = deadline(&request).unwrap_or(Duration::MAX);
+        let patience = time_left.saturating_sub(DEADLINE_MARGIN).min(MAX_OUTCOME_WAIT);
+        self.activities.outcome(request.into_inner(), self.end_of_poll(patience)).await.map(Response::new)
     }
 
     async fn describe_activity_execution(
@@ -178,6 +180,15 @@ impl WorkflowService for Frontend {
     async fn request_cancel_activity_execution(&self, request: Request<CancelRequest>) -> Reply<Empty> {
         self.activities.request_cancel(request.into_inner()).await.map(empty)
     }
+}
+
+/// Returns the key of the worker that shuts down, from the request or else from its last heartbeat.
+fn instance_key(request: &ShutdownRequest) -> Option<&str> {
+    if !request.worker_instance_key.is_empty() {
+        return Some(&request.worker_instance_key);
+    }
+    let key = request.worker_heartbeat.as_ref()?.worker_instance_key.as_str();
+    (!key.is_empty()).then_some(key)
 }
 
 fn empty((): ()) -> Response<Empty> {

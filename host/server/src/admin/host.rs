@@ -1,0 +1,54 @@
+//! The routes that describe the host as a whole.
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use evenkeel_fleet::FleetSnapshot;
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Admin, AdminState, ApiError, AuditEntry, Caller, prometheus, run_blocking};
+
+/// The body of `GET /v1/host`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostInfo {
+    /// The version of Evenkeel.
+    pub version: String,
+    /// The name of the caller's token.
+    pub token: String,
+    /// What the caller's token allows.
+    pub access: Access,
+    /// See [`AdminOptions::follows`](super::AdminOptions::follows).
+    pub follows: Option<String>,
+}
+
+pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> Json<HostInfo> {
+    Json(HostInfo {
+        version: env!("CARGO_PKG_VERSION").into(),
+        token: token.name,
+        access: token.access,
+        follows: admin.options.follows.clone(),
+    })
+}
+
+pub(super) async fn audit_log(State(admin): AdminState) -> Json<Vec<AuditEntry>> {
+    Json(admin.audit.recent())
+}
+
+pub(super) async fn readiness(State(admin): AdminState) -> impl IntoResponse {
+    if admin.draining.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
+
+pub(super) async fn metrics(state: AdminState) -> Result<impl IntoResponse, ApiError> {
+    let encode = |admin: &Admin| prometheus::encode(&*admin.metrics).map_err(ApiError::internal);
+    let text = run_blocking(state, encode).await?;
+    Ok(([(header::CONTENT_TYPE, ::prometheus::TEXT_FORMAT)], text))
+}
+
+pub(super) async fn fleets(state: AdminState) -> Result<Json<Vec<FleetSnapshot>>, ApiError> {
+    run_blocking(state, |admin| Ok(Json(admin.fleets.snapshot()))).await
+}
