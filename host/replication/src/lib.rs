@@ -4,6 +4,7 @@
 //! done. Each ack names the namespaces to throttle, and a [`sender`] moves those into lanes of their own.
 
 mod message;
+mod metrics;
 mod receiver;
 pub mod sender;
 mod shards;
@@ -22,7 +23,7 @@ pub use receiver::status::{HeldBy, Lane, LaneStatus, ListedNamespace, PauseCause
 #[cfg(feature = "sqlite")]
 pub use sqlite::{Journal, JournalEntry, SqliteDeadLetters};
 
-/// What stops a [`Receiver`].
+/// The token that stops a [`Receiver`].
 pub use tokio_util::sync::CancellationToken;
 
 /// Any error of a transport or a store. Its message has the cause.
@@ -37,6 +38,6 @@ pub mod logic {
     pub use crate::receiver::stream::Stream;
     pub use crate::receiver::trackers::ProtocolError;
     pub use crate::sender::buffer::ReadBuffer;
-    pub use crate::sender::cursors::Cursors;
+    pub use crate::sender::cursors::{Cursors, DecodedCursors};
     pub use crate::sender::outflow::{Next, Outflow, Request};
 }

@@ -23,19 +23,19 @@ pub enum Priority {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Task {
-    /// Rises within a source shard, with gaps.
+    /// The task's id. Ids rise within a source shard, with gaps.
     pub id: i64,
     /// Temporal's `ReplicationTaskType`. Unknown types are kept like any other. 0 is for your own tasks.
     pub task_type: i32,
-    /// `None` on a single-stack stream. A sender takes `None` as HIGH.
+    /// The task's tier, or `None` on a single-stack stream. A sender takes `None` as HIGH.
     pub priority: Option<Priority>,
-    /// Empty if the task has none.
+    /// The id of the task's namespace, which is empty if it has none.
     pub namespace_id: String,
-    /// Empty if the task has none.
+    /// The id of the task's workflow, which is empty if it has none.
     pub workflow_id: String,
-    /// Empty if the task has none.
+    /// The id of the task's run, which is empty if it has none.
     pub run_id: String,
-    /// When the source created it.
+    /// The time at which the source created the task.
     pub created: Option<SystemTime>,
     /// For a Temporal type, the whole `ReplicationTask` message. For type 0, any bytes.
     pub payload: Bytes,
@@ -58,7 +58,7 @@ impl Task {
         }
     }
 
-    /// With this payload.
+    /// Returns the task with this payload.
     #[must_use]
     pub fn carrying(self, payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..self }
@@ -89,7 +89,7 @@ impl Task {
 pub struct Watermark {
     /// A task id.
     pub id: i64,
-    /// The time that goes with it.
+    /// The time that goes with that id.
     pub time: Option<SystemTime>,
 }
 
@@ -97,15 +97,15 @@ pub struct Watermark {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Batch {
-    /// In ascending order of id. There may be none.
+    /// The tasks, in ascending order of id. There may be none.
     pub tasks: Vec<Task>,
-    /// This lane has sent all that it owns below this.
+    /// The batch's lane has sent every task that it owns below this watermark.
     pub watermark: Watermark,
-    /// `None` on a single-stack stream.
+    /// The batch's tier, or `None` on a single-stack stream.
     pub priority: Option<Priority>,
     /// The namespace whose isolated lane this is; `None` for the shared lane.
     pub lane: Option<String>,
-    /// The lane's last message.
+    /// Whether this is the lane's last message.
     pub retire: bool,
 }
 
@@ -122,13 +122,13 @@ impl Batch {
         }
     }
 
-    /// On a namespace's isolated lane.
+    /// Puts the batch on a namespace's isolated lane.
     #[must_use]
     pub fn on_lane(self, namespace_id: impl Into<String>) -> Self {
         Self { lane: Some(namespace_id.into()), ..self }
     }
 
-    /// As its lane's last message.
+    /// Marks the batch as its lane's last message.
     #[must_use]
     pub fn retiring(self) -> Self {
         Self { retire: true, ..self }
@@ -141,7 +141,7 @@ impl Batch {
 pub struct Ack {
     /// The lowest of all the watermarks. The sender may delete what is below it.
     pub overall: Watermark,
-    /// `None` on a single-stack stream.
+    /// The state of the two shared lanes, or `None` on a single-stack stream.
     pub tiers: Option<Tiers>,
     /// The namespaces to isolate, worst first.
     pub throttled: Vec<String>,
@@ -163,8 +163,8 @@ pub struct Tiers {
 /// One shared lane in an [`Ack`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TierAck {
-    /// Of this lane alone.
+    /// The watermark of this lane alone.
     pub watermark: Watermark,
-    /// Asks the sender to stop sending this priority.
+    /// Whether the sender is asked to stop sending this priority.
     pub pause: bool,
 }

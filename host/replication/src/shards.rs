@@ -4,36 +4,49 @@ use crate::Task;
 
 const MAX_SHARDS: u32 = 16_384;
 
-/// Temporal's rule.
+/// The two shards that one stream connects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ShardPair {
+    pub(crate) source: u32,
+    pub(crate) receiving: u32,
+}
+
+/// Returns the shard that a task belongs to, by Temporal's rule.
 pub(crate) fn shard_of(task: &Task, shards: u32) -> u32 {
     if shards == 1 {
         return 1;
     }
-    farmhash::fingerprint32(format!("{}_{}", task.namespace_id, task.workflow_id).as_bytes()) % shards + 1
+    let key = format!("{}_{}", task.namespace_id, task.workflow_id);
+    farmhash::fingerprint32(key.as_bytes()) % shards + 1
 }
 
-/// The source shard and the receiving shard of each stream.
-pub(crate) fn pairs(source: u32, receiving: u32) -> impl Iterator<Item = (u32, u32)> {
-    (0..source.max(receiving)).map(move |index| (index % source + 1, index % receiving + 1))
+/// Returns the shards of each stream between two clusters with these numbers of shards.
+pub(crate) fn pairs(source: u32, receiving: u32) -> impl Iterator<Item = ShardPair> {
+    let streams = source.max(receiving);
+    (0..streams).map(move |index| ShardPair { source: index % source + 1, receiving: index % receiving + 1 })
 }
 
+/// Says why clusters with these numbers of shards cannot replicate, if they cannot.
 pub(crate) fn check(source: u32, receiving: u32) -> Result<(), String> {
-    if [source, receiving].iter().any(|count| !(1..=MAX_SHARDS).contains(count)) {
-        Err(format!(
+    let allowed = 1..=MAX_SHARDS;
+    if !allowed.contains(&source) || !allowed.contains(&receiving) {
+        return Err(format!(
             "`replication.shards`, and each count of a peer's shards, must be from 1 to {MAX_SHARDS}"
-        ))
-    } else if !source.max(receiving).is_multiple_of(source.min(receiving)) {
-        Err(format!("{source} shards cannot replicate to {receiving}; one count must divide the other"))
-    } else {
-        Ok(())
+        ));
     }
+    if !source.max(receiving).is_multiple_of(source.min(receiving)) {
+        return Err(format!(
+            "{source} shards cannot replicate to {receiving}; one count must divide the other"
+        ));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Values from the C++ implementation, one for each of its length classes.
+    /// The values are from the C++ implementation, one for each of its length classes.
     #[test]
     fn the_hash_is_farmhashs_fingerprint() {
         let texts =
@@ -49,10 +62,12 @@ mod tests {
         for (source, receiving) in [(1, 4), (8, 2), (3, 6), (4, 4)] {
             for workflow in 0..200 {
                 let task = Task::new(0, "namespace", workflow.to_string(), "");
-                let own = (shard_of(&task, source), shard_of(&task, receiving));
+                let own =
+                    ShardPair { source: shard_of(&task, source), receiving: shard_of(&task, receiving) };
                 assert_eq!(pairs(source, receiving).filter(|pair| *pair == own).count(), 1);
             }
         }
-        assert!(check(4, 6).unwrap_err().contains("must divide") && check(0, 1).is_err());
+        assert!(check(4, 6).unwrap_err().contains("must divide"));
+        assert!(check(0, 1).is_err());
     }
 }

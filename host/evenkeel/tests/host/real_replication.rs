@@ -14,16 +14,14 @@ use crate::support::{eventually, post, start_server};
 fn start_with_global_namespaces(database: &Path, is_tiered: bool) -> Temporal {
     const IS_GLOBAL_NAMESPACE_ENABLED: [u8; 2] = [0x48, 0x01];
     Temporal::start_on(Some(database), &[]).stop();
+
     let stored = Connection::open(database).unwrap();
     let record: Vec<u8> =
         stored.query_one("SELECT data FROM cluster_metadata_info", [], |row| row.get(0)).unwrap();
-    stored
-        .execute(
-            "UPDATE cluster_metadata_info SET data = ?",
-            [[&record[..], &IS_GLOBAL_NAMESPACE_ENABLED].concat()],
-        )
-        .unwrap();
+    let edited = [&record[..], &IS_GLOBAL_NAMESPACE_ENABLED].concat();
+    stored.execute("UPDATE cluster_metadata_info SET data = ?", [edited]).unwrap();
     drop(stored);
+
     let settings = [
         r#"system.clusterMetadataRefreshInterval="1s""#,
         r#"system.namespaceCacheRefreshInterval="1s""#,
@@ -34,26 +32,21 @@ fn start_with_global_namespaces(database: &Path, is_tiered: bool) -> Temporal {
     Temporal::start_on(Some(database), &settings)
 }
 
-/// Reads a copy, so as to take no lock. `None` if that caught a write halfway.
-fn peek<T: rusqlite::types::FromSql>(database: &Path, query: &str) -> Option<Vec<T>> {
+/// Queries a copy of the database, so as to take no lock. Returns `None` if the copy caught a write halfway.
+fn query_copy<T: rusqlite::types::FromSql>(database: &Path, query: &str) -> Option<Vec<T>> {
     let copy = tempfile::tempdir().unwrap();
     for suffix in ["", "-wal"] {
-        let _ = std::fs::copy(
-            format!("{}{suffix}", database.display()),
-            copy.path().join(format!("copy{suffix}")),
-        );
+        let original = format!("{}{suffix}", database.display());
+        let _ = std::fs::copy(original, copy.path().join(format!("copy{suffix}")));
     }
-    Connection::open(copy.path().join("copy"))
-        .ok()?
-        .prepare(query)
-        .ok()?
-        .query_map([], |row| row.get(0))
-        .ok()?
-        .collect::<Result<_, _>>()
-        .ok()
+
+    let connection = Connection::open(copy.path().join("copy")).ok()?;
+    let mut statement = connection.prepare(query).ok()?;
+    let rows = statement.query_map([], |row| row.get(0)).ok()?;
+    rows.collect::<Result<_, _>>().ok()
 }
 
-/// The overall ack that the server has stored for cluster 2, shard 1.
+/// Returns the overall ack that the server has stored for cluster 2, shard 1.
 fn stored_ack(database: &Path) -> Option<i64> {
     #[derive(Message)]
     struct Shard {
@@ -76,21 +69,26 @@ fn stored_ack(database: &Path) -> Option<i64> {
         task_id: i64,
     }
     const REPLICATION_QUEUE: i32 = 3;
+    /// A reader's id has the cluster in its high half, and the shard in its low half.
+    const OUR_READER: i64 = 2 << 32 | 1;
 
-    let shard = Shard::decode(&peek::<Vec<u8>>(database, "SELECT data FROM shards")?.pop()?[..]).ok()?;
-    let reader =
-        Queue::decode(&shard.queues.get(&REPLICATION_QUEUE)?[..]).ok()?.readers.remove(&(2 << 32 | 1))?;
-    // The first scope, its range, and that range's start.
-    let key = (0..3)
-        .try_fold(reader, |message, _| FirstField::decode(&message[..]).ok()?.values.into_iter().next())?;
-    Some(Key::decode(&key[..]).ok()?.task_id)
+    let record: Vec<u8> = query_copy(database, "SELECT data FROM shards")?.pop()?;
+    let shard = Shard::decode(&record[..]).ok()?;
+    let queue = Queue::decode(&shard.queues.get(&REPLICATION_QUEUE)?[..]).ok()?;
+
+    let first_field = |message: &[u8]| FirstField::decode(message).ok()?.values.into_iter().next();
+    let scope = first_field(queue.readers.get(&OUR_READER)?)?;
+    let range = first_field(&scope)?;
+    let range_start = first_field(&range)?;
+    Some(Key::decode(&range_start[..]).ok()?.task_id)
 }
 
-async fn check_it_receives(ours: &Server) {
-    // `SYNC_SHARD_STATUS`, with its empty attributes, which a receiver accepts for any namespace.
+async fn check_it_receives(our_server: &Server) {
+    // Each task is a `SYNC_SHARD_STATUS`, with its empty attributes, which a receiver accepts for any namespace.
     let tasks = json!(vec![json!({ "task_type": 3, "namespace_id": "any", "payload": "KgA=" }); 600]);
-    assert_eq!(post(ours, "/v1/replication/tasks", &tasks).0, 200);
-    let stream = || ours.json(&["replication", "status"])["sending"][0].take();
+    assert_eq!(post(our_server, "/v1/replication/tasks", &tasks).0, 200);
+
+    let stream = || our_server.json(&["replication", "status"])["sending"][0].take();
     eventually("Temporal acks our tasks", || stream()["ready_through"] == 600).await;
     let stream = stream();
     assert_eq!((&stream["connected"], &stream["isolation"]), (&json!(true), &json!(false)), "{stream}");
@@ -105,19 +103,22 @@ async fn temporal_takes_our_stream_and_we_take_its_across_a_kill() {
         let database = directory.path().join("temporal.db");
         let temporal = start_with_global_namespaces(&database, is_tiered);
         let cli = |line: &str| Temporal::cli(&temporal.address, &Vec::from_iter(line.split(' ')));
+
         let flags =
             ["--replicate-from", &temporal.address, "--set=replication.receivers=[{cluster_id=1, shards=1}]"];
-        let mut ours = start_server(&flags);
+        let mut our_server = start_server(&flags);
         succeed(&mut cli(&format!(
             "operator cluster upsert --frontend-address {} --enable-connection --enable-replication",
-            ours.listen
+            our_server.listen
         )));
+
         let create = "operator namespace create -n global --global --active-cluster active --cluster active --cluster evenkeel";
         eventually("Temporal knows our cluster", || cli(create).output().unwrap().status.success()).await;
-        check_it_receives(&ours).await;
-        // It sends a new receiver only what comes after its first ack.
+        check_it_receives(&our_server).await;
+
+        // Temporal sends a new receiver only what comes after its first ack.
         eventually("Temporal stores a first ack", || stored_ack(&database).is_some()).await;
-        assert_eq!(ours.json(&["replication", "status"])["receiving"][0]["tiered"], is_tiered);
+        assert_eq!(our_server.json(&["replication", "status"])["receiving"][0]["tiered"], is_tiered);
 
         let mut made = BTreeSet::new();
         for workflow in 0..12 {
@@ -125,22 +126,21 @@ async fn temporal_takes_our_stream_and_we_take_its_across_a_kill() {
                 format!("workflow start -n global --type any --task-queue any --workflow-id {workflow}");
             eventually("a workflow starts", || cli(&start).output().unwrap().status.success()).await;
             eventually("its task is stored", || {
-                made.extend(
-                    peek::<i64>(&database, "SELECT task_id FROM replication_tasks").unwrap_or_default(),
-                );
+                let stored = query_copy::<i64>(&database, "SELECT task_id FROM replication_tasks");
+                made.extend(stored.unwrap_or_default());
                 made.len() > workflow
             })
             .await;
             if workflow == 5 {
-                ours = ours.kill_and_restart(&flags);
+                our_server = our_server.kill_and_restart(&flags);
             }
         }
         eventually("Temporal stores our ack of every task", || stored_ack(&database) > made.last().copied())
             .await;
-        let journal = ours.json(&["journal"]);
-        let kept = BTreeSet::from_iter(
-            journal.as_array().unwrap().iter().map(|entry| entry["task"]["id"].as_i64().unwrap()),
-        );
+
+        let journal = our_server.json(&["journal"]);
+        let entries = journal.as_array().unwrap();
+        let kept: BTreeSet<_> = entries.iter().map(|entry| entry["task"]["id"].as_i64().unwrap()).collect();
         println!("tiered: {is_tiered}; {} tasks made, {} in the journal", made.len(), kept.len());
         assert_eq!(kept, made);
     }

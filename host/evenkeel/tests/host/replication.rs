@@ -7,6 +7,7 @@ use evenkeel::Host;
 use evenkeel::engine::{Builtin, Upload};
 use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, ApplyError, Config, Task};
+use evenkeel_runtime::TaskGroup;
 use evenkeel_testbed::succeed;
 use evenkeel_wire::admin::admin_service_server::{AdminService, AdminServiceServer};
 use evenkeel_wire::admin::{Ack, AckFrame, Batch, BatchFrame, Priority, TaskHeader, TaskInfo};
@@ -15,56 +16,65 @@ use hyper_util::service::TowerToHyperService;
 use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::support::start_server;
 
 /// A sender whose streams the test plays by hand.
-struct Sender {
+struct ScriptedSender {
     address: String,
-    streams: mpsc::Receiver<Scripted>,
-    _server: JoinSet<()>,
+    streams: mpsc::Receiver<ScriptedStream>,
+    _server: TaskGroup,
 }
 
-struct Scripted {
+struct ScriptedStream {
     acks: Request<Streaming<AckFrame>>,
     batches: mpsc::Sender<Result<BatchFrame, Status>>,
 }
 
-struct HandOver(mpsc::Sender<Scripted>);
+/// The gRPC service, which hands each stream that a receiver opens to the test.
+struct StreamAcceptor {
+    accepted: mpsc::Sender<ScriptedStream>,
+}
 
 #[async_trait]
-impl AdminService for HandOver {
+impl AdminService for StreamAcceptor {
     async fn stream_workflow_replication_messages(
         &self,
         acks: Request<Streaming<AckFrame>>,
     ) -> Result<Response<tonic::codegen::BoxStream<BatchFrame>>, Status> {
         let (batches, outbox) = mpsc::channel(16);
-        self.0.send(Scripted { acks, batches }).await.map_err(|_| Status::unavailable("the test is over"))?;
+        let stream = ScriptedStream { acks, batches };
+        self.accepted.send(stream).await.map_err(|_| Status::unavailable("the test is over"))?;
         Ok(Response::new(Box::pin(ReceiverStream::new(outbox))))
     }
 }
 
-impl Sender {
+impl ScriptedSender {
     async fn start() -> Self {
-        let (listener, (hand_over, streams)) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::channel(1));
-        let (address, mut server) = (listener.local_addr().unwrap().to_string(), JoinSet::new());
-        let service = TowerToHyperService::new(AdminServiceServer::new(HandOver(hand_over)));
-        server.spawn(async move {
-            let (http, mut connections) =
-                (hyper::server::conn::http2::Builder::new(TokioExecutor::new()), JoinSet::new());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let (accepted, streams) = mpsc::channel(1);
+        let service = TowerToHyperService::new(AdminServiceServer::new(StreamAcceptor { accepted }));
+
+        let server = TaskGroup::default();
+        let connections = server.spawner().clone();
+        server.spawn("listener", async move {
+            let http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
             while let Ok((socket, _)) = listener.accept().await {
-                connections.spawn(http.serve_connection(TokioIo::new(socket), service.clone()));
+                let connection = http.serve_connection(TokioIo::new(socket), service.clone());
+                connections.spawn("connection", async {
+                    let _ = connection.await;
+                });
             }
         });
         Self { address, streams, _server: server }
     }
 }
 
-impl Scripted {
+impl ScriptedStream {
+    /// Sends a batch with a task for each id and namespace.
     async fn send(&self, priority: Priority, tasks: &[(i64, &str)], exclusive_high_watermark: i64) {
         let encode = |&(source_task_id, namespace): &(i64, &str)| {
             let raw_task_info = Some(TaskInfo {
@@ -72,16 +82,15 @@ impl Scripted {
                 workflow_id: "w".into(),
                 ..Default::default()
             });
-            // No Temporal release has this type.
-            TaskHeader {
+            // No Temporal release has this task type.
+            let header = TaskHeader {
                 task_type: 99,
                 source_task_id,
                 priority: priority.into(),
                 raw_task_info,
                 ..Default::default()
-            }
-            .encode_to_vec()
-            .into()
+            };
+            header.encode_to_vec().into()
         };
         let replication_tasks = tasks.iter().map(encode).collect();
         let batch = Batch {
@@ -95,15 +104,8 @@ impl Scripted {
 
     async fn ack_where(&mut self, holds: impl Fn(&Ack) -> bool) -> Ack {
         for _ in 0..1000 {
-            let ack = self
-                .acks
-                .get_mut()
-                .message()
-                .await
-                .unwrap()
-                .expect("the stream stays open")
-                .sync_replication_state
-                .unwrap();
+            let frame = self.acks.get_mut().message().await.unwrap().expect("the stream stays open");
+            let ack = frame.sync_replication_state.unwrap();
             if holds(&ack) {
                 return ack;
             }
@@ -112,10 +114,10 @@ impl Scripted {
     }
 }
 
-struct Slow;
+struct SlowApplier;
 
 #[async_trait]
-impl Applier for Slow {
+impl Applier for SlowApplier {
     async fn apply(&self, _: StreamId, _: &Task) -> Result<(), ApplyError> {
         tokio::time::sleep(Duration::from_millis(100)).await;
         Ok(())
@@ -124,16 +126,19 @@ impl Applier for Slow {
 
 #[tokio::test]
 async fn a_flood_is_listed_and_a_swap_clears_the_list_without_a_reconnect() {
-    let (mut sender, mut config) = (Sender::start().await, Config::default());
+    let mut sender = ScriptedSender::start().await;
+    let mut config = Config::default();
     config.tick = Duration::from_millis(100);
-    let host = Host::builder().replicate_from(&sender.address, config, Slow).start().await.unwrap();
+    let host = Host::builder().replicate_from(&sender.address, config, SlowApplier).start().await.unwrap();
     let mut stream = sender.streams.recv().await.unwrap();
+
     let flood: Vec<_> = (1..2000).map(|id| (id, if id % 500 == 0 { "quiet" } else { "noisy" })).collect();
     stream.send(Priority::Low, &[], 2000).await;
     stream.send(Priority::High, &flood, 2000).await;
 
     let ack = stream.ack_where(|ack| !ack.throttle_high_namespace_ids.is_empty()).await;
-    assert!(ack.supports_namespace_isolation && ack.throttle_high_namespace_ids == ["noisy"]);
+    assert!(ack.supports_namespace_isolation);
+    assert_eq!(ack.throttle_high_namespace_ids, ["noisy"]);
 
     host.upload(Upload::new(Builtin::PassThrough.component())).await.unwrap();
     let ack = stream.ack_where(|ack| ack.throttle_high_namespace_ids.is_empty()).await;
@@ -146,7 +151,7 @@ async fn a_flood_is_listed_and_a_swap_clears_the_list_without_a_reconnect() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_binary_acks_only_what_its_journal_holds_and_reconnects() {
-    let mut sender = Sender::start().await;
+    let mut sender = ScriptedSender::start().await;
     let flags = [
         "--replicate-from",
         &sender.address,
@@ -154,6 +159,7 @@ async fn the_binary_acks_only_what_its_journal_holds_and_reconnects() {
         "--set=replication.cluster_id=7",
     ];
     let server = start_server(&flags);
+
     drop(sender.streams.recv().await);
     let mut stream = sender.streams.recv().await.unwrap();
     let keys = ["client-cluster", "client-shard", "server-cluster", "server-shard"];
@@ -162,7 +168,8 @@ async fn the_binary_acks_only_what_its_journal_holds_and_reconnects() {
         ["7", "1", "1", "1"]
     );
 
-    stream.send(Priority::Unspecified, &(1..=300).map(|id| (id, "a")).collect::<Vec<_>>(), 301).await;
+    let tasks: Vec<_> = (1..=300).map(|id| (id, "a")).collect();
+    stream.send(Priority::Unspecified, &tasks, 301).await;
     let acked = stream.ack_where(|ack| ack.inclusive_low_watermark > 1).await.inclusive_low_watermark;
     assert!(succeed(&mut server.command(&["replication", "status"])).contains("single-stack"));
     drop(server.process);

@@ -1,3 +1,5 @@
+//! Where tasks go once they have arrived.
+
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
 
@@ -18,10 +20,10 @@ pub trait Applier: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ApplyError {
-    /// It is tried again. It becomes a dead letter only if it keeps failing while other tasks apply.
+    /// The task is tried again. It becomes a dead letter only if it keeps failing while other tasks apply.
     #[error("{0}")]
     Retry(String),
-    /// It can never be applied, and is a dead letter at once. Do not use this for an outage.
+    /// The task can never be applied, and is a dead letter at once. Do not use this for an outage.
     #[error("{0}")]
     Invalid(String),
 }

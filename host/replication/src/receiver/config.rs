@@ -1,3 +1,5 @@
+//! A receiver's settings.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,7 @@ pub struct Config {
     pub source_cluster_id: u32,
     /// This side's number of shards. Default 1.
     pub shards: u32,
-    /// The sending cluster's. One count must divide the other. By default they are the same.
+    /// The sending cluster's number of shards. One count must divide the other. By default they are the same.
     pub source_shards: Option<u32>,
     /// How often the policy is asked, and the longest pause between acks. Default 1 s.
     pub tick: Duration,
@@ -33,9 +35,9 @@ pub struct Config {
     pub max_pending_tasks: usize,
     /// No stream is read while the unapplied tasks of all take this many bytes. Default 256 MiB.
     pub max_pending_bytes: usize,
-    /// HIGH tasks being applied at once, over all streams. Default 512.
+    /// The most HIGH tasks that are applied at once, over all streams. Default 512.
     pub high_concurrency: usize,
-    /// LOW tasks being applied at once, over all streams. Default 128.
+    /// The most LOW tasks that are applied at once, over all streams. Default 128.
     pub low_concurrency: usize,
     /// A task is a dead letter once it has failed this often while others applied. Default 80.
     pub max_attempts: u32,
@@ -72,6 +74,7 @@ impl Default for Config {
 }
 
 impl Config {
+    const MIN_TICK: Duration = Duration::from_millis(10);
     const MAX_TICK: Duration = Duration::from_secs(5);
 
     pub(crate) fn source_shards(&self) -> u32 {
@@ -81,6 +84,7 @@ impl Config {
     /// Says which setting is out of range, if one is.
     pub fn check(&self) -> Result<(), String> {
         shards::check(self.source_shards(), self.shards)?;
+
         let ids = 1..=i32::MAX as u32;
         let problem = if !ids.contains(&self.cluster_id) || !ids.contains(&self.source_cluster_id) {
             "`replication.cluster_id` and `replication.source_cluster_id` must be positive 32-bit integers"
@@ -91,7 +95,7 @@ impl Config {
             "`replication.liveness_timeout` must be at least `replication.tick`".into()
         } else if self.max_attempts == 0 || self.high_concurrency == 0 || self.low_concurrency == 0 {
             "`replication.max_attempts`, `high_concurrency` and `low_concurrency` must be at least 1".into()
-        } else if !(Duration::from_millis(10)..=Self::MAX_TICK).contains(&self.tick) {
+        } else if !(Self::MIN_TICK..=Self::MAX_TICK).contains(&self.tick) {
             "`replication.tick` must be from 10ms to 5s: a sender drops a stream that is not acked for 10s"
                 .into()
         } else if !(1..=MAX_NAMESPACES).contains(&(self.max_lanes as usize)) {
@@ -107,11 +111,11 @@ impl Config {
 
 /// Resolves namespace ids.
 pub trait NamespaceNames: Send + Sync + 'static {
-    /// Must answer from memory, at once.
+    /// Returns the name of the namespace with this id. It must answer from memory, at once.
     fn name(&self, id: &str) -> Option<String>;
 }
 
-/// Names by id.
+/// A map holds the names by id.
 impl NamespaceNames for BTreeMap<String, String> {
     fn name(&self, id: &str) -> Option<String> {
         self.get(id).cloned()

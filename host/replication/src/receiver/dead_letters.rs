@@ -16,7 +16,7 @@ pub trait DeadLetters: Send + Sync + 'static {
     /// holds back the ack and is offered again.
     async fn put(&self, stream: StreamId, task: &Task, reason: &str) -> Result<(), BoxError>;
 
-    /// The next letters after this number, in order: as many as is convenient, and none only at the end.
+    /// Returns the next letters after this number, in order: as many as is convenient, and none only at the end.
     async fn list(&self, after: i64) -> Result<Vec<DeadLetter>, BoxError>;
 
     /// Deletes these letters.
@@ -27,20 +27,20 @@ pub trait DeadLetters: Send + Sync + 'static {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// Positive, rising, and never used again.
+    /// The letter's number. Numbers are positive, rise, and are never used again.
     pub number: i64,
-    /// Where it came.
+    /// The stream on which the task came.
     pub stream: StreamId,
     /// The task.
     pub task: Task,
-    /// Its last error.
+    /// The task's last error.
     pub reason: String,
-    /// When it was set aside.
+    /// When the task was set aside.
     pub at: SystemTime,
 }
 
 impl DeadLetter {
-    /// For a store to return. The arguments are the fields, in their order.
+    /// Makes a letter for a store to return. The arguments are the fields, in their order.
     pub fn new(number: i64, stream: StreamId, task: Task, reason: impl Into<String>, at: SystemTime) -> Self {
         Self { number, stream, task, reason: reason.into(), at }
     }
@@ -51,11 +51,11 @@ impl DeadLetter {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DeadLetterChoice {
-    /// Every one.
+    /// Every letter.
     All,
-    /// Those with these numbers.
+    /// The letters with these numbers.
     Numbers(BTreeSet<i64>),
-    /// Those of the namespace with this id or name.
+    /// The letters of the namespace with this id or name.
     Namespace(String),
 }
 
@@ -63,11 +63,11 @@ pub enum DeadLetterChoice {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retried {
-    /// These are gone from the store.
+    /// How many letters were applied, and are gone from the store.
     pub applied: u64,
-    /// These stay.
+    /// How many letters failed again, and stay in the store.
     pub failed: u64,
-    /// Why the last of those failed.
+    /// The error of the last letter that failed.
     pub last_error: Option<String>,
 }
 
@@ -79,11 +79,13 @@ impl Receiver {
 
     /// Gives the chosen letters to the applier again, oldest first and one at a time.
     pub async fn retry_dead_letters(&self, choice: &DeadLetterChoice) -> Result<Retried, BoxError> {
-        let (mut retried, mut after) = (Retried::default(), 0);
+        let mut retried = Retried::default();
+        let mut after = 0;
         while let Some(letters) = self.next_chosen(choice, &mut after).await? {
             for DeadLetter { number, stream, task, .. } in letters {
                 if let Err(error) = self.shared.apply(stream, &task).await {
-                    (retried.failed, retried.last_error) = (retried.failed + 1, Some(error.to_string()));
+                    retried.failed += 1;
+                    retried.last_error = Some(error.to_string());
                 } else {
                     self.shared.dead_letters()?.remove(vec![number]).await?;
                     retried.applied += 1;
@@ -95,14 +97,17 @@ impl Receiver {
 
     /// Deletes the chosen letters for good, and returns how many there were.
     pub async fn purge_dead_letters(&self, choice: &DeadLetterChoice) -> Result<u64, BoxError> {
-        let (mut purged, mut after) = (0, 0);
+        let mut purged = 0;
+        let mut after = 0;
         while let Some(letters) = self.next_chosen(choice, &mut after).await? {
             purged += letters.len() as u64;
-            self.shared.dead_letters()?.remove(letters.iter().map(|letter| letter.number).collect()).await?;
+            let numbers = letters.iter().map(|letter| letter.number).collect();
+            self.shared.dead_letters()?.remove(numbers).await?;
         }
         Ok(purged)
     }
 
+    /// Returns the chosen letters of the next page, or `None` at the end. Moves `after` past that page.
     async fn next_chosen(
         &self,
         choice: &DeadLetterChoice,
@@ -111,13 +116,18 @@ impl Receiver {
         let mut letters = self.dead_letters(*after).await?;
         let Some(last) = letters.last() else { return Ok(None) };
         *after = last.number;
-        letters.retain(|DeadLetter { number, task: Task { namespace_id, .. }, .. }| match choice {
-            DeadLetterChoice::All => true,
-            DeadLetterChoice::Numbers(numbers) => numbers.contains(number),
-            DeadLetterChoice::Namespace(wanted) => {
-                wanted == namespace_id || self.shared.config.names.name(namespace_id).as_ref() == Some(wanted)
-            }
-        });
+        letters.retain(|letter| self.is_chosen(letter, choice));
         Ok(Some(letters))
+    }
+
+    fn is_chosen(&self, letter: &DeadLetter, choice: &DeadLetterChoice) -> bool {
+        match choice {
+            DeadLetterChoice::All => true,
+            DeadLetterChoice::Numbers(numbers) => numbers.contains(&letter.number),
+            DeadLetterChoice::Namespace(wanted) => {
+                let id = &letter.task.namespace_id;
+                wanted == id || self.shared.config.names.name(id).as_ref() == Some(wanted)
+            }
+        }
     }
 }

@@ -3,7 +3,7 @@
 /// What a failure is judged by.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
-    /// Tasks applied so far, on any stream.
+    /// How many tasks have been applied so far, on any stream.
     pub successes: u64,
     /// Whether most applies are failing.
     pub is_outage: bool,
@@ -14,16 +14,17 @@ pub(super) struct Health {
     successes: u64,
     /// A bit for each of the last verdicts, set for a failure. A task's repeated failures are one verdict,
     /// or a single bad task would look like an outage.
-    failures: u16,
+    recent_failures: u16,
 }
 
 impl Health {
     pub(super) fn handle_verdict(&mut self, was_applied: bool) {
         self.successes += u64::from(was_applied);
-        self.failures = self.failures << 1 | u16::from(!was_applied);
+        self.recent_failures = self.recent_failures << 1 | u16::from(!was_applied);
     }
 
     pub(super) fn evidence(&self) -> Evidence {
-        Evidence { successes: self.successes, is_outage: self.failures.count_ones() > u16::BITS / 2 }
+        let is_outage = self.recent_failures.count_ones() > u16::BITS / 2;
+        Evidence { successes: self.successes, is_outage }
     }
 }

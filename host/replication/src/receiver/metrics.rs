@@ -1,20 +1,23 @@
+//! The receiver's metrics.
+
 use evenkeel_metrics::{Metric, Report, Sink};
 
-use crate::{LaneStatus, Receiver};
+use crate::metrics::{LANE_LABELS, STREAM_LABELS, lane_label_values, millis_to_seconds, one_if};
+use crate::{LaneStatus, Receiver, StreamStatus};
 
-const STREAM: &[&str] = &["stream"];
 static CONNECTED: Metric =
-    Metric::gauge("evenkeel_replication_connected", "1 while the stream is open.", STREAM);
-static PENDING: Metric =
-    Metric::gauge("evenkeel_replication_pending_tasks", "Tasks received and not yet applied.", STREAM);
-static LANES: Metric = Metric::gauge("evenkeel_replication_lanes", "Isolated lanes.", STREAM);
-static APPLIED: Metric = Metric::counter("evenkeel_replication_applied_total", "Tasks applied.", STREAM);
+    Metric::gauge("evenkeel_replication_connected", "1 while the stream is open.", STREAM_LABELS);
+static PENDING_TASKS: Metric =
+    Metric::gauge("evenkeel_replication_pending_tasks", "Tasks received and not yet applied.", STREAM_LABELS);
+static LANES: Metric = Metric::gauge("evenkeel_replication_lanes", "Isolated lanes.", STREAM_LABELS);
+static APPLIED: Metric =
+    Metric::counter("evenkeel_replication_applied_total", "Tasks applied.", STREAM_LABELS);
 static DEAD_LETTERS: Metric =
-    Metric::counter("evenkeel_replication_dead_letters_total", "Tasks set aside.", STREAM);
+    Metric::counter("evenkeel_replication_dead_letters_total", "Tasks set aside.", STREAM_LABELS);
 static DISCONNECTS: Metric = Metric::counter(
     "evenkeel_replication_disconnects_total",
     "Connections that ended or failed to open.",
-    STREAM,
+    STREAM_LABELS,
 );
 static THROTTLED: Metric = Metric::gauge(
     "evenkeel_replication_throttled",
@@ -22,63 +25,74 @@ static THROTTLED: Metric = Metric::gauge(
     &["stream", "namespace_id", "namespace"],
 );
 
-const LANE: &[&str] = &["stream", "lane", "namespace_id"];
 static LANE_PENDING: Metric =
-    Metric::gauge("evenkeel_replication_lane_pending_tasks", "A lane's unapplied tasks.", LANE);
+    Metric::gauge("evenkeel_replication_lane_pending_tasks", "A lane's unapplied tasks.", LANE_LABELS);
 static LANE_LAG: Metric = Metric::gauge(
     "evenkeel_replication_lane_lag_seconds",
     "The age of a lane's oldest unapplied task.",
-    LANE,
+    LANE_LABELS,
 );
 static PAUSED: Metric = Metric::gauge(
     "evenkeel_replication_paused",
     "1 for each shared lane that is paused.",
     &["stream", "lane", "cause"],
 );
-static HELD: Metric = Metric::gauge(
+static ACK_HELD_FAILURES: Metric = Metric::gauge(
     "evenkeel_replication_ack_held_failures",
     "The failures of the task that holds back the ack.",
-    LANE,
+    LANE_LABELS,
 );
 static OUTAGE: Metric = Metric::gauge("evenkeel_replication_outage", "1 while most applies fail.", &[]);
-static BYTES: Metric =
+static PENDING_BYTES: Metric =
     Metric::gauge("evenkeel_replication_pending_bytes", "The memory of all unapplied tasks.", &[]);
 
 impl Report for Receiver {
     fn report(&self, sink: &mut dyn Sink) {
-        let (is_outage, bytes) = self.with_intake(|intake| (intake.is_outage(), intake.pending_bytes()));
-        sink.sample(&OUTAGE, &[], u8::from(is_outage).into());
-        sink.sample(&BYTES, &[], bytes as f64);
+        let is_outage = self.shared.read(|intake| intake.is_outage());
+        sink.sample(&OUTAGE, &[], one_if(is_outage));
+        let pending_bytes = self.shared.read(|intake| intake.pending_bytes());
+        sink.sample(&PENDING_BYTES, &[], pending_bytes as f64);
+
         for status in self.status() {
-            let stream = &status.id.to_string();
-            sink.sample(&CONNECTED, &[stream], u8::from(status.connected).into());
-            sink.sample(&PENDING, &[stream], status.pending as f64);
-            sink.sample(
-                &LANES,
-                &[stream],
-                status.lanes.iter().filter_map(|lane| lane.lane.namespace_id()).count() as f64,
-            );
-            for LaneStatus { lane, pending, lag_ms, paused, .. } in &status.lanes {
-                let labels = [stream, lane.kind(), lane.namespace_id().unwrap_or("")];
-                sink.sample(&LANE_PENDING, &labels, *pending as f64);
-                sink.sample(&LANE_LAG, &labels, *lag_ms as f64 / 1000.0);
-                if let (Some(cause), None) = (paused, lane.namespace_id()) {
-                    sink.sample(&PAUSED, &[stream, lane.kind(), cause.as_str()], 1.0);
-                }
-            }
-            if let Some(held) = &status.held_by {
-                sink.sample(&HELD, &[stream, held.lane.kind(), &held.namespace_id], held.failures.into());
-            }
-            sink.sample(&APPLIED, &[stream], status.applied as f64);
-            sink.sample(&DEAD_LETTERS, &[stream], status.dead_letters as f64);
-            sink.sample(&DISCONNECTS, &[stream], status.disconnects as f64);
-            for namespace in &status.throttled {
-                sink.sample(
-                    &THROTTLED,
-                    &[stream, &namespace.id, namespace.name.as_deref().unwrap_or("")],
-                    1.0,
-                );
-            }
+            report_stream(sink, &status);
         }
+    }
+}
+
+fn report_stream(sink: &mut dyn Sink, status: &StreamStatus) {
+    let stream = &status.id.to_string();
+    sink.sample(&CONNECTED, &[stream], one_if(status.connected));
+    sink.sample(&PENDING_TASKS, &[stream], status.pending as f64);
+
+    let isolated_lanes = status.lanes.iter().filter_map(|lane| lane.lane.namespace_id()).count();
+    sink.sample(&LANES, &[stream], isolated_lanes as f64);
+    for lane in &status.lanes {
+        report_lane(sink, stream, lane);
+    }
+    if let Some(held) = &status.held_by {
+        sink.sample(
+            &ACK_HELD_FAILURES,
+            &[stream, held.lane.kind(), &held.namespace_id],
+            held.failures.into(),
+        );
+    }
+
+    sink.sample(&APPLIED, &[stream], status.applied as f64);
+    sink.sample(&DEAD_LETTERS, &[stream], status.dead_letters as f64);
+    sink.sample(&DISCONNECTS, &[stream], status.disconnects as f64);
+    for namespace in &status.throttled {
+        let name = namespace.name.as_deref().unwrap_or("");
+        sink.sample(&THROTTLED, &[stream, &namespace.id, name], 1.0);
+    }
+}
+
+fn report_lane(sink: &mut dyn Sink, stream: &str, status: &LaneStatus) {
+    let labels = lane_label_values(stream, &status.lane);
+    sink.sample(&LANE_PENDING, &labels, status.pending as f64);
+    sink.sample(&LANE_LAG, &labels, millis_to_seconds(status.lag_ms));
+
+    let is_shared = status.lane.namespace_id().is_none();
+    if is_shared && let Some(cause) = status.paused {
+        sink.sample(&PAUSED, &[stream, status.lane.kind(), cause.as_str()], 1.0);
     }
 }

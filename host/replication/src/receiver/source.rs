@@ -18,32 +18,37 @@ pub trait Source: Send + Sync + 'static {
     /// Opens a stream. The sender speaks first, so this must not wait for an ack.
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError>;
 
-    /// The sending cluster's number of shards, if it says. With a wrong count, some tasks would never come.
+    /// Returns the sending cluster's number of shards, if it says. With a wrong count, some tasks would
+    /// never come.
     async fn shards(&self) -> Option<u32> {
         None
     }
 }
 
 /// A [`Source`] in the same process, for tests and examples.
-pub struct ChannelSource(mpsc::Sender<Connection>);
+pub struct ChannelSource {
+    connections: mpsc::Sender<Connection>,
+}
 
 /// The sending end of a [`ChannelSource`].
-pub struct ChannelSender(mpsc::Receiver<Connection>);
+pub struct ChannelSender {
+    connections: mpsc::Receiver<Connection>,
+}
 
 /// One stream, as its sender sees it. Dropping it ends the stream.
 #[non_exhaustive]
 pub struct Connection {
-    /// Which stream the receiver asked for.
+    /// The stream that the receiver asked for.
     pub stream: StreamId,
     batches: mpsc::Sender<Batch>,
     acks: Acks,
 }
 
 impl ChannelSource {
-    /// Both ends.
+    /// Makes a source and the sender that it connects to.
     pub fn pair() -> (Self, ChannelSender) {
         let (connect, accept) = mpsc::channel(1);
-        (Self(connect), ChannelSender(accept))
+        (Self { connections: connect }, ChannelSender { connections: accept })
     }
 }
 
@@ -51,15 +56,16 @@ impl ChannelSource {
 impl Source for ChannelSource {
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
         let (batches, mut inbox) = mpsc::channel(1);
-        self.0.send(Connection { stream, batches, acks }).await.map_err(|_| "the sender is gone")?;
+        let connection = Connection { stream, batches, acks };
+        self.connections.send(connection).await.map_err(|_| "the sender is gone")?;
         Ok(stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok).boxed())
     }
 }
 
 impl ChannelSender {
-    /// Waits for the receiver to connect; `None` once it is gone.
+    /// Waits for the receiver to connect. Returns `None` once the receiver is gone.
     pub async fn accept(&mut self) -> Option<Connection> {
-        self.0.recv().await
+        self.connections.recv().await
     }
 }
 
@@ -69,7 +75,7 @@ impl Connection {
         self.batches.send(batch).await.is_ok()
     }
 
-    /// The next ack; `None` once the receiver has closed the stream.
+    /// Waits for the next ack. Returns `None` once the receiver has closed the stream.
     pub async fn ack(&mut self) -> Option<Ack> {
         self.acks.next().await
     }

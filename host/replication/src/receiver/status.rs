@@ -1,3 +1,5 @@
+//! A receiver's streams as plain data.
+
 use std::sync::Arc;
 
 use evenkeel_policy::throttle::StreamId;
@@ -7,24 +9,24 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StreamStatus {
-    /// Which stream.
+    /// The stream that this status describes.
     #[serde(flatten)]
     pub id: StreamId,
-    /// Whether it is open and the sender has spoken.
+    /// Whether the stream is open and the sender has sent a batch.
     pub connected: bool,
-    /// Whether it has HIGH and LOW tiers. Only then does the throttle list reach the sender.
+    /// Whether the stream has HIGH and LOW tiers. Only then does the throttle list reach the sender.
     pub tiered: bool,
     /// The overall watermark of the newest ack.
     pub acked: Option<i64>,
-    /// Tasks received and not yet applied.
+    /// How many tasks are received and not yet applied.
     pub pending: usize,
-    /// Since the receiver started.
+    /// How many tasks have been applied since the receiver started.
     pub applied: u64,
-    /// Since the receiver started.
+    /// How many tasks have been set aside since the receiver started.
     pub dead_letters: u64,
-    /// Connections that have ended or failed to open.
+    /// How many connections have ended or failed to open.
     pub disconnects: u64,
-    /// Why the last one did.
+    /// Why the last connection ended or failed to open.
     pub last_error: Option<String>,
     /// The policy's list, worst first.
     pub throttled: Vec<ListedNamespace>,
@@ -38,9 +40,9 @@ pub struct StreamStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ListedNamespace {
-    /// As on the wire.
+    /// The namespace's id, as it is on the wire.
     pub id: String,
-    /// Where it is known.
+    /// The namespace's name, where it is known.
     pub name: Option<String>,
 }
 
@@ -58,7 +60,7 @@ pub enum Lane {
 }
 
 impl Lane {
-    /// `high`, `low` or `isolated`.
+    /// Returns `high`, `low` or `isolated`.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::High => "high",
@@ -67,7 +69,7 @@ impl Lane {
         }
     }
 
-    /// Whose lane it is, if it is isolated.
+    /// Returns the id of the namespace whose lane this is, if the lane is isolated.
     pub fn namespace_id(&self) -> Option<&str> {
         if let Self::Isolated(id) = self { Some(id) } else { None }
     }
@@ -77,19 +79,19 @@ impl Lane {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LaneStatus {
-    /// Which lane.
+    /// The lane that this status describes.
     pub lane: Lane,
     /// The name of an isolated lane's namespace, where it is known.
     pub namespace: Option<String>,
-    /// Its tasks below this id are done.
+    /// The lane's tasks below this id are done.
     pub acked: i64,
-    /// Tasks received and not yet applied.
+    /// How many of the lane's tasks are received and not yet applied.
     pub pending: usize,
-    /// The time since the source created the oldest of them.
+    /// The time since the source created the lane's oldest unapplied task.
     pub lag_ms: u64,
     /// Why no more tasks are wanted, if none are.
     pub paused: Option<PauseCause>,
-    /// Whether its last message has arrived.
+    /// Whether the lane's last message has arrived.
     pub retiring: bool,
 }
 
@@ -107,7 +109,7 @@ pub enum PauseCause {
 }
 
 impl PauseCause {
-    /// In lower case.
+    /// Returns the cause's name, in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Backlog => "backlog",
@@ -121,16 +123,16 @@ impl PauseCause {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldBy {
-    /// Where it came.
+    /// The lane on which the task came.
     pub lane: Lane,
-    /// Its id.
+    /// The task's id.
     pub task: i64,
-    /// Whose it is.
+    /// The id of the task's namespace.
     pub namespace_id: String,
-    /// Where the name is known.
+    /// The name of the task's namespace, where it is known.
     pub namespace: Option<String>,
-    /// 0 if it only waits for its turn or its result.
+    /// How often the task has failed, which is 0 if it only waits for its turn or its result.
     pub failures: u32,
-    /// The last of them.
+    /// The error of the task's last failure.
     pub last_error: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use evenkeel_policy::hook::{MemoryEpoch, ThrottleAnswer, ThrottleMemory, ThrottleQuestion, whole_millis};
 use evenkeel_policy::throttle::{MAX_NAME_BYTES, Namespace, Observation, StreamId};
 
-use super::tenants::Tenants;
+use super::tenants::{ObservedTenants, Tenants};
 use super::trackers::Trackers;
 use crate::Config;
 
@@ -16,12 +16,14 @@ const LIST_LIFETIME: Duration = Duration::from_secs(30);
 pub(crate) struct Throttle {
     pub(crate) tenants: Tenants,
     list: Vec<String>,
-    answered: Instant,
+    answered_at: Instant,
     /// The namespaces in the last question, in its order.
     observed: Vec<Namespace>,
     observed_at: Instant,
-    created: Instant,
+    created_at: Instant,
+    /// What the policy has chosen to remember of the stream.
     memory: Vec<u8>,
+    /// The epoch in which all memory was written. A new epoch clears it.
     epoch: MemoryEpoch,
 }
 
@@ -30,17 +32,17 @@ impl Throttle {
         Self {
             tenants: Tenants::default(),
             list: Vec::new(),
-            answered: now,
+            answered_at: now,
             observed: Vec::new(),
             observed_at: now,
-            created: now,
+            created_at: now,
             memory: Vec::new(),
             epoch: MemoryEpoch::default(),
         }
     }
 
     pub(crate) fn list(&self, now: Instant) -> &[String] {
-        if now.duration_since(self.answered) < LIST_LIFETIME { &self.list } else { &[] }
+        if now.duration_since(self.answered_at) < LIST_LIFETIME { &self.list } else { &[] }
     }
 
     pub(crate) fn question(
@@ -52,10 +54,13 @@ impl Throttle {
         config: &Config,
     ) -> ThrottleQuestion {
         if epoch != self.epoch {
-            (self.epoch, self.memory) = (epoch, Vec::new());
+            self.epoch = epoch;
+            self.memory = Vec::new();
             self.tenants.forget_memory();
         }
-        let (mut namespaces, memories) = self.tenants.observe(now, |id| lanes.caught_up(id));
+
+        let ObservedTenants { mut namespaces, memories } =
+            self.tenants.observe(now, |id| lanes.caught_up(id));
         let listed: HashSet<_> = self.list(now).iter().collect();
         for namespace in &mut namespaces {
             namespace.name = config.names.name(&namespace.id).filter(|name| name.len() <= MAX_NAME_BYTES);
@@ -66,17 +71,19 @@ impl Throttle {
         let mut seen = Observation::default();
         seen.stream = stream;
         seen.max_lanes = config.max_lanes;
-        seen.now = whole_millis(now.duration_since(self.created));
+        seen.now = whole_millis(now.duration_since(self.created_at));
         seen.interval = whole_millis(now.duration_since(self.observed_at));
         seen.namespaces = namespaces.clone();
-        (self.observed, self.observed_at) = (namespaces, now);
+
+        self.observed = namespaces;
+        self.observed_at = now;
         ThrottleQuestion {
             seen,
             memory: ThrottleMemory { stream: self.memory.clone(), namespaces: memories },
         }
     }
 
-    /// Returns whether the set of listed namespaces changed.
+    /// Takes the policy's answer. Returns whether the set of listed namespaces changed.
     pub(crate) fn handle_answer(
         &mut self,
         now: Instant,
@@ -85,32 +92,60 @@ impl Throttle {
         config: &Config,
     ) -> bool {
         let observed = std::mem::take(&mut self.observed);
-        let memories = answer.memory.namespaces.into_iter().chain(std::iter::repeat_with(Vec::new));
-        for (namespace, memory) in observed.iter().zip(memories) {
-            if let Some(tenant) = self.tenants.get_mut(&namespace.id) {
-                tenant.memory = memory;
-            }
-        }
-        self.memory = answer.memory.stream;
+        self.store_memory(&observed, answer.memory);
 
-        let is_eligible = |id: &&String| {
-            let found = observed.binary_search_by(|namespace| namespace.id.cmp(id));
-            found.is_ok_and(|index| !observed[index].matches_any(&config.protected))
-        };
-        let (mut unique, max_lanes) = (HashSet::new(), config.max_lanes as usize);
-        let wanted = answer.listed.iter().filter(is_eligible).filter(|&id| unique.insert(id)).take(max_lanes);
+        let wanted = eligible(&answer.listed, &observed, config);
+        let list = fit_beside_open_lanes(wanted, lanes, config.max_lanes as usize);
 
-        // A lane outlives its listing. Asking for more than fit beside those would fail the stream.
-        let mut with_lane: HashSet<_> = lanes.open_lanes().collect();
-        let mut list = Vec::new();
-        for id in wanted {
-            if with_lane.len() < max_lanes || with_lane.contains(&**id) {
-                with_lane.insert(id);
-                list.push(id.clone());
-            }
-        }
-        let has_changed = HashSet::<&String>::from_iter(&list) != self.list(now).iter().collect();
-        (self.list, self.answered) = (list, now);
+        let before: HashSet<&String> = self.list(now).iter().collect();
+        let has_changed = before != list.iter().collect();
+        self.list = list;
+        self.answered_at = now;
         has_changed
     }
+
+    /// Stores what the policy wants to remember. A namespace that it gave no memory for has none afterwards.
+    fn store_memory(&mut self, observed: &[Namespace], memory: ThrottleMemory) {
+        let mut memories = memory.namespaces.into_iter();
+        for namespace in observed {
+            let remembered = memories.next().unwrap_or_default();
+            if let Some(tenant) = self.tenants.get_mut(&namespace.id) {
+                tenant.memory = remembered;
+            }
+        }
+        self.memory = memory.stream;
+    }
+}
+
+/// Returns the listed namespaces that were observed and are not protected, each once, up to the cap on lanes.
+fn eligible<'a>(
+    listed: &'a [String],
+    observed: &[Namespace],
+    config: &Config,
+) -> impl Iterator<Item = &'a String> {
+    let may_be_throttled = |id: &&String| {
+        let found = observed.binary_search_by(|namespace| namespace.id.cmp(id));
+        found.is_ok_and(|index| !observed[index].matches_any(&config.protected))
+    };
+    let mut seen = HashSet::new();
+    let unique = listed.iter().filter(may_be_throttled).filter(move |&id| seen.insert(id));
+    unique.take(config.max_lanes as usize)
+}
+
+/// Leaves out the namespaces for which no lane is free. A lane outlives its listing, and asking for more than
+/// fit beside the open lanes would fail the stream.
+fn fit_beside_open_lanes<'a>(
+    wanted: impl Iterator<Item = &'a String>,
+    lanes: &Trackers,
+    max_lanes: usize,
+) -> Vec<String> {
+    let mut with_lane: HashSet<&str> = lanes.open_lanes().collect();
+    let mut list = Vec::new();
+    for id in wanted {
+        if with_lane.len() < max_lanes || with_lane.contains(id.as_str()) {
+            with_lane.insert(id);
+            list.push(id.clone());
+        }
+    }
+    list
 }

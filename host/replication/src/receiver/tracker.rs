@@ -7,9 +7,10 @@ use crate::{Task, Watermark};
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    /// Creation times, by task id.
+    /// The creation time of each unapplied task, by task id.
     pending: BTreeMap<i64, SystemTime>,
-    high: Option<Watermark>,
+    /// The highest watermark that a batch has brought.
+    high_watermark: Option<Watermark>,
     /// When the lane last sent a batch with no tasks, as a sender does at the end of its queue.
     pub(crate) caught_up: Option<Instant>,
 }
@@ -20,16 +21,17 @@ impl Tracker {
         &mut self,
         now: Instant,
         mut tasks: Vec<Task>,
-        high: Watermark,
+        high_watermark: Watermark,
         received: SystemTime,
     ) -> Vec<Task> {
         if tasks.is_empty() {
             self.caught_up = Some(now);
         }
-        if self.high.is_some_and(|known| high.id <= known.id) {
+        if self.high_watermark.is_some_and(|known| high_watermark.id <= known.id) {
             return Vec::new();
         }
-        self.high = Some(high);
+        self.high_watermark = Some(high_watermark);
+
         if let Some((&newest, _)) = self.pending.last_key_value() {
             tasks.retain(|task| task.id > newest);
         }
@@ -41,10 +43,12 @@ impl Tracker {
         self.pending.remove(&id);
     }
 
-    /// `None` before the first batch.
+    /// Returns the watermark below which the lane's tasks are done, or `None` before the first batch.
     pub(crate) fn low_watermark(&self) -> Option<Watermark> {
-        let oldest = self.pending.first_key_value();
-        oldest.map(|(&id, &created)| Watermark { id, time: Some(created) }).or(self.high)
+        match self.pending.first_key_value() {
+            Some((&id, &created)) => Some(Watermark { id, time: Some(created) }),
+            None => self.high_watermark,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel_policy::throttle::MAX_NAME_BYTES;
 
@@ -28,122 +28,140 @@ pub enum ProtocolError {
     TooManyLanes(u32),
 }
 
+/// A tracker for each lane of a connection.
 #[derive(Default)]
-struct Isolated {
+pub(crate) struct Trackers {
+    /// Whether the stream has tiers. The first batch fixes this.
+    is_tiered: Option<bool>,
+    /// The shared HIGH lane, which is also the one lane of a single-stack stream.
+    high: Tracker,
+    low: Tracker,
+    /// The isolated lanes, by namespace id.
+    lanes: BTreeMap<Arc<str>, IsolatedTracker>,
+}
+
+#[derive(Default)]
+struct IsolatedTracker {
     tracker: Tracker,
     is_retiring: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Trackers {
-    /// Fixed by the first batch.
-    is_tiered: Option<bool>,
-    shared: Tracker,
-    low: Tracker,
-    lanes: BTreeMap<Arc<str>, Isolated>,
-}
-
 /// What a batch brought.
-pub(crate) struct Tracked {
+pub(crate) struct TrackedBatch {
     pub(crate) lane: Lane,
     pub(crate) new_tasks: Vec<Task>,
+    /// What the batch did to its isolated lane, as a word for the log.
     pub(crate) lane_change: Option<&'static str>,
 }
 
 impl Trackers {
+    /// Says which rule a batch breaks, if it breaks one.
     pub(crate) fn check(&self, batch: &Batch, max_lanes: u32) -> Result<(), ProtocolError> {
-        if let Some(namespace) = &batch.lane {
-            if batch.priority != Some(Priority::High) {
-                return Err(ProtocolError::LaneNotHigh);
-            }
-            if namespace.len() > MAX_NAME_BYTES {
-                return Err(ProtocolError::LaneIdTooLong);
-            }
-            // A retiring lane has left the sender's count, so it must not take the place of a new one.
-            let is_full = || {
-                (!batch.retire && self.open_lanes().count() >= max_lanes as usize)
-                    || self.lanes.len() >= 2 * max_lanes as usize
-            };
-            if !self.is_isolated(namespace) && is_full() {
-                return Err(ProtocolError::TooManyLanes(max_lanes));
-            }
-        }
+        self.check_lane(batch, max_lanes)?;
         if self.is_tiered.is_some_and(|is_tiered| is_tiered != batch.priority.is_some()) {
             return Err(ProtocolError::ModeChanged);
         }
-        let next_ids = batch.tasks.iter().skip(1).map(|task| task.id).chain([batch.watermark.id]);
-        for (task, next_id) in batch.tasks.iter().zip(next_ids) {
-            if task.id >= next_id {
-                return Err(ProtocolError::OutOfOrder(task.id));
-            }
-            if batch.priority.is_some() && task.priority != batch.priority {
-                return Err(ProtocolError::MixedPriorities(task.id));
-            }
+        check_tasks(batch)
+    }
+
+    fn check_lane(&self, batch: &Batch, max_lanes: u32) -> Result<(), ProtocolError> {
+        let Some(namespace) = &batch.lane else { return Ok(()) };
+        if batch.priority != Some(Priority::High) {
+            return Err(ProtocolError::LaneNotHigh);
+        }
+        if namespace.len() > MAX_NAME_BYTES {
+            return Err(ProtocolError::LaneIdTooLong);
+        }
+        if self.is_isolated(namespace) {
+            return Ok(());
+        }
+
+        // A retiring lane has left the sender's count, so it must not take the place of a new one.
+        let has_too_many_open = !batch.retire && self.open_lanes().count() >= max_lanes as usize;
+        let has_too_many_in_all = self.lanes.len() >= 2 * max_lanes as usize;
+        if has_too_many_open || has_too_many_in_all {
+            return Err(ProtocolError::TooManyLanes(max_lanes));
         }
         Ok(())
     }
 
     /// Takes a batch that has passed [`Trackers::check`]. Tracking it and applying its retire flag are
     /// one step, so no ack can find a lane retiring and empty while its last tasks are on their way in.
-    pub(crate) fn track(&mut self, now: Instant, batch: Batch, received: SystemTime) -> Tracked {
+    pub(crate) fn track(&mut self, now: Instant, batch: Batch, received: SystemTime) -> TrackedBatch {
         self.is_tiered = Some(batch.priority.is_some());
-        let mut lane_change = None;
-        let (lane, tracker) = match (batch.lane, batch.priority) {
-            (None, Some(Priority::Low)) => (Lane::Low, &mut self.low),
-            (None, _) => (Lane::High, &mut self.shared),
-            (Some(namespace), _) => {
-                let namespace = Arc::<str>::from(namespace);
-                lane_change = match (self.lanes.get(&namespace).map(|lane| lane.is_retiring), batch.retire) {
-                    (None, false) => Some("opened"),
-                    (None | Some(false), true) => Some("retiring"),
-                    (Some(true), false) => Some("revived"),
-                    _ => None,
-                };
-                let lane = self.lanes.entry(namespace.clone()).or_default();
-                lane.is_retiring = batch.retire;
-                (Lane::Isolated(namespace), &mut lane.tracker)
+        let lane_change = self.lane_change_by(&batch);
+        let lane = match batch.lane {
+            Some(namespace) => Lane::Isolated(namespace.into()),
+            None if batch.priority == Some(Priority::Low) => Lane::Low,
+            None => Lane::High,
+        };
+
+        let tracker = match &lane {
+            Lane::High => &mut self.high,
+            Lane::Low => &mut self.low,
+            Lane::Isolated(namespace) => {
+                let isolated = self.lanes.entry(namespace.clone()).or_default();
+                isolated.is_retiring = batch.retire;
+                &mut isolated.tracker
             }
         };
-        Tracked { lane, new_tasks: tracker.track(now, batch.tasks, batch.watermark, received), lane_change }
+        let new_tasks = tracker.track(now, batch.tasks, batch.watermark, received);
+        TrackedBatch { lane, new_tasks, lane_change }
+    }
+
+    fn lane_change_by(&self, batch: &Batch) -> Option<&'static str> {
+        let namespace = batch.lane.as_deref()?;
+        let was_retiring = self.lanes.get(namespace).map(|lane| lane.is_retiring);
+        match (was_retiring, batch.retire) {
+            (None, false) => Some("opened"),
+            (None | Some(false), true) => Some("retiring"),
+            (Some(true), false) => Some("revived"),
+            _ => None,
+        }
     }
 
     pub(crate) fn finish(&mut self, lane: &Lane, id: i64) {
         match lane {
-            Lane::High => self.shared.finish(id),
+            Lane::High => self.high.finish(id),
             Lane::Low => self.low.finish(id),
             Lane::Isolated(namespace) => {
-                self.lanes.get_mut(namespace).into_iter().for_each(|lane| lane.tracker.finish(id))
+                if let Some(isolated) = self.lanes.get_mut(namespace) {
+                    isolated.tracker.finish(id);
+                }
             }
         }
     }
 
-    /// Returns the namespaces whose lanes were retiring and are now empty.
+    /// Drops the lanes that were retiring and are now empty, and returns their namespaces.
     pub(crate) fn drop_drained_lanes(&mut self) -> Vec<Arc<str>> {
         let drained = self.lanes.extract_if(.., |_, lane| lane.is_retiring && lane.tracker.len() == 0);
         drained.map(|(namespace, _)| namespace).collect()
     }
 
-    /// `None` until every shared lane of the mode has had a batch.
+    /// Returns the ack, or `None` until every shared lane of the mode has had a batch.
     pub(crate) fn ack(&self, pause_above: usize, throttled: &[String]) -> Option<Ack> {
-        let high = self.shared.low_watermark()?;
+        let high = self.high.low_watermark()?;
         if !self.is_tiered() {
             return Some(Ack { overall: high, ..Ack::default() });
         }
         let low = self.low.low_watermark()?;
-        let lanes: BTreeMap<_, _> = self
-            .lanes
-            .iter()
-            .filter_map(|(id, lane)| Some((id.to_string(), lane.tracker.low_watermark()?)))
-            .collect();
+
+        let mut lanes = BTreeMap::new();
+        for (id, lane) in &self.lanes {
+            if let Some(watermark) = lane.tracker.low_watermark() {
+                lanes.insert(id.to_string(), watermark);
+            }
+        }
+        let watermarks = [high, low].into_iter().chain(lanes.values().copied());
+        let overall = watermarks.min_by_key(|watermark| watermark.id)?;
+
+        let tiers = Tiers {
+            high: TierAck { watermark: high, pause: self.is_crowded(Priority::High, pause_above) },
+            low: TierAck { watermark: low, pause: self.is_crowded(Priority::Low, pause_above) },
+        };
         Some(Ack {
-            overall: [high, low]
-                .into_iter()
-                .chain(lanes.values().copied())
-                .min_by_key(|watermark| watermark.id)?,
-            tiers: Some(Tiers {
-                high: TierAck { watermark: high, pause: self.is_crowded(Priority::High, pause_above) },
-                low: TierAck { watermark: low, pause: self.is_crowded(Priority::Low, pause_above) },
-            }),
+            overall,
+            tiers: Some(tiers),
             throttled: throttled.to_vec(),
             lanes,
             supports_isolation: true,
@@ -162,8 +180,9 @@ impl Trackers {
         self.lanes.contains_key(namespace)
     }
 
+    /// Returns when the lane that carries this namespace last showed that it had nothing left to send.
     pub(crate) fn caught_up(&self, namespace: &str) -> Option<Instant> {
-        self.lanes.get(namespace).map_or(&self.shared, |lane| &lane.tracker).caught_up
+        self.lanes.get(namespace).map_or(&self.high, |lane| &lane.tracker).caught_up
     }
 
     pub(crate) fn open_lanes(&self) -> impl Iterator<Item = &str> {
@@ -171,40 +190,72 @@ impl Trackers {
     }
 
     pub(crate) fn pending(&self) -> usize {
-        self.shared.len() + self.low.len() + self.lanes.values().map(|lane| lane.tracker.len()).sum::<usize>()
+        self.pending_of(Priority::High) + self.pending_of(Priority::Low)
+    }
+
+    /// Counts the unapplied tasks of a priority. The isolated lanes count as HIGH.
+    fn pending_of(&self, priority: Priority) -> usize {
+        match priority {
+            Priority::High => {
+                self.high.len() + self.lanes.values().map(|lane| lane.tracker.len()).sum::<usize>()
+            }
+            Priority::Low => self.low.len(),
+        }
     }
 
     fn is_crowded(&self, priority: Priority, pause_above: usize) -> bool {
-        self.is_tiered()
-            && pause_above
-                < if priority == Priority::Low { self.low.len() } else { self.pending() - self.low.len() }
+        self.is_tiered() && self.pending_of(priority) > pause_above
     }
 
-    /// The lanes that have had a batch, without their names.
+    /// Returns the status of each lane that has had a batch, without its namespace's name.
     pub(crate) fn lane_status(&self, wall: SystemTime, pause_above: usize) -> Vec<LaneStatus> {
-        let isolated =
-            self.lanes.iter().map(|(id, lane)| (Lane::Isolated(id.clone()), &lane.tracker, lane.is_retiring));
-        let crowded = [Priority::High, Priority::Low].map(|priority| self.is_crowded(priority, pause_above));
-        let status = |(lane, tracker, retiring): (Lane, &Tracker, bool)| {
-            let oldest = tracker.low_watermark()?;
-            let age = oldest
-                .time
-                .filter(|_| tracker.len() > 0)
-                .and_then(|created| wall.duration_since(created).ok());
-            Some(LaneStatus {
-                paused: crowded[usize::from(lane == Lane::Low)].then_some(PauseCause::Backlog),
-                lane,
-                namespace: None,
-                acked: oldest.id,
-                pending: tracker.len(),
-                lag_ms: age.unwrap_or_default().as_millis() as u64,
-                retiring,
-            })
-        };
-        [(Lane::High, &self.shared, false), (Lane::Low, &self.low, false)]
-            .into_iter()
-            .chain(isolated)
-            .filter_map(status)
-            .collect()
+        let pause_of = |priority| self.is_crowded(priority, pause_above).then_some(PauseCause::Backlog);
+        let high_pause = pause_of(Priority::High);
+
+        let mut statuses = Vec::new();
+        statuses.extend(status_of(Lane::High, &self.high, high_pause, wall));
+        statuses.extend(status_of(Lane::Low, &self.low, pause_of(Priority::Low), wall));
+        for (id, lane) in &self.lanes {
+            if let Some(status) = status_of(Lane::Isolated(id.clone()), &lane.tracker, high_pause, wall) {
+                statuses.push(LaneStatus { retiring: lane.is_retiring, ..status });
+            }
+        }
+        statuses
     }
+}
+
+/// Checks that a batch's ids ascend below its watermark, and that its tasks have its priority.
+fn check_tasks(batch: &Batch) -> Result<(), ProtocolError> {
+    let next_ids = batch.tasks.iter().skip(1).map(|task| task.id).chain([batch.watermark.id]);
+    for (task, next_id) in batch.tasks.iter().zip(next_ids) {
+        if task.id >= next_id {
+            return Err(ProtocolError::OutOfOrder(task.id));
+        }
+        if batch.priority.is_some() && task.priority != batch.priority {
+            return Err(ProtocolError::MixedPriorities(task.id));
+        }
+    }
+    Ok(())
+}
+
+fn status_of(
+    lane: Lane,
+    tracker: &Tracker,
+    paused: Option<PauseCause>,
+    wall: SystemTime,
+) -> Option<LaneStatus> {
+    let oldest = tracker.low_watermark()?;
+    let lag = match oldest.time {
+        Some(created) if tracker.len() > 0 => wall.duration_since(created).unwrap_or_default(),
+        _ => Duration::ZERO,
+    };
+    Some(LaneStatus {
+        lane,
+        namespace: None,
+        acked: oldest.id,
+        pending: tracker.len(),
+        lag_ms: lag.as_millis() as u64,
+        paused,
+        retiring: false,
+    })
 }

@@ -20,16 +20,18 @@ pub struct ReadBuffer {
 }
 
 impl ReadBuffer {
-    /// Past `max_bytes`, the oldest tasks make room.
+    /// Makes an empty buffer. Past `max_bytes`, the oldest tasks make room.
     pub fn new(max_bytes: usize) -> Self {
         Self { tasks: VecDeque::new(), start: 0, end: 0, bytes: 0, max_bytes }
     }
 
-    /// The page, or else what to read from the log in its place.
+    /// Returns the page, or else what to read from the log in its place.
     pub fn get(&self, read: &Read) -> Result<Page, Read> {
         if read.from < self.start {
             return Err(read.clone());
-        } else if read.from >= self.end {
+        }
+        if read.from >= self.end {
+            // A whole page of every namespace is read, so that the other lanes find it here.
             return Err(Read {
                 from: read.from,
                 namespace_id: None,
@@ -37,9 +39,10 @@ impl ReadBuffer {
                 max_bytes: PAGE_BYTES,
             });
         }
-        let tasks = self.tasks.range(self.tasks.partition_point(|task| task.id < read.from)..);
-        let Ok(page) =
-            read.page(tasks.filter(|task| read.wants(task)).cloned().map(Ok::<_, Infallible>), self.end);
+
+        let first = self.tasks.partition_point(|task| task.id < read.from);
+        let wanted = self.tasks.range(first..).filter(|task| read.wants(task));
+        let Ok(page) = read.page(wanted.cloned().map(Ok::<_, Infallible>), self.end);
         Ok(page)
     }
 
@@ -48,7 +51,10 @@ impl ReadBuffer {
         read.check(page)?;
         if read.namespace_id.is_some() || page.end <= self.end {
             return Ok(());
-        } else if read.from > self.end {
+        }
+
+        if read.from > self.end {
+            // The range must have no gap, so it starts again at this page.
             *self = Self { start: read.from, end: read.from, ..Self::new(self.max_bytes) };
         }
         for task in page.tasks.iter().filter(|task| task.id >= self.end) {
@@ -56,10 +62,12 @@ impl ReadBuffer {
             self.tasks.push_back(task.clone());
         }
         self.end = page.end;
+
         while self.bytes > self.max_bytes
             && let Some(oldest) = self.tasks.pop_front()
         {
-            (self.bytes, self.start) = (self.bytes - oldest.size_bytes(), oldest.id + 1);
+            self.bytes -= oldest.size_bytes();
+            self.start = oldest.id + 1;
         }
         Ok(())
     }
@@ -88,8 +96,10 @@ mod tests {
         buffer.put(&from(15), &page(&[15, 21], 30)).unwrap();
         buffer.put(&from(1), &page(&[2], 5)).unwrap();
         assert_eq!([9, 10, 30].map(|first| ids(&buffer, first)), [None, Some(vec![11, 15, 21]), None]);
+
         buffer.put(&from(30), &page(&[30], 31)).unwrap();
         assert_eq!([11, 12].map(|first| ids(&buffer, first)), [None, Some(vec![15, 21, 30])]);
+
         buffer.put(&from(50), &page(&[], 60)).unwrap();
         assert_eq!([30, 49, 50].map(|first| ids(&buffer, first)), [None, None, Some(vec![])]);
     }

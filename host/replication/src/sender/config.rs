@@ -1,3 +1,5 @@
+//! A sender's settings, and the names of its receivers.
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use crate::shards;
 pub struct Config {
     /// This cluster's initial failover version. Default 1.
     pub cluster_id: u32,
-    /// No other cluster is served, and a task is kept until all of these have acked it. By default,
+    /// The only clusters that are served. A task is kept until all of them have acked it. By default,
     /// cluster 2 with one shard.
     pub receivers: Vec<Remote>,
     /// Whether a receiver that supports lanes gets them. Default on.
@@ -30,9 +32,9 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Remote {
-    /// Its initial failover version.
+    /// The cluster's initial failover version.
     pub cluster_id: u32,
-    /// This count and the log's must divide one another.
+    /// The cluster's number of shards. Of this count and the log's, one must divide the other.
     pub shards: u32,
 }
 
@@ -76,23 +78,30 @@ impl Default for Config {
 impl Config {
     /// Says which setting is out of range for a log of this many shards, if one is.
     pub fn check(&self, log_shards: u32) -> Result<(), String> {
-        self.receivers.iter().try_for_each(|remote| shards::check(log_shards, remote.shards))?;
-        let ids = BTreeSet::from_iter(
-            self.receivers.iter().map(|remote| remote.cluster_id).chain([self.cluster_id]),
-        );
-        if self.receivers.is_empty() {
-            Err("a sender needs a receiver; add one to `replication.receivers`".into())
-        } else if ids.len() <= self.receivers.len()
-            || ids.iter().any(|id| !(1..=i32::MAX as u32).contains(id))
-        {
-            Err("`replication.cluster_id` and the ids in `replication.receivers` must be different, positive 32-bit integers".into())
-        } else if self.liveness_timeout.is_zero() {
-            Err("the sender's liveness timeout must be above 0".into())
-        } else {
-            Ok(())
+        for remote in &self.receivers {
+            shards::check(log_shards, remote.shards)?;
         }
+        if self.receivers.is_empty() {
+            return Err("a sender needs a receiver; add one to `replication.receivers`".into());
+        }
+
+        let mut ids: BTreeSet<u32> = self.receivers.iter().map(|remote| remote.cluster_id).collect();
+        ids.insert(self.cluster_id);
+        let are_different = ids.len() == self.receivers.len() + 1;
+        let are_in_range = ids.iter().all(|id| (1..=i32::MAX as u32).contains(id));
+        if !are_different || !are_in_range {
+            let problem = "`replication.cluster_id` and the ids in `replication.receivers` must be different, \
+                           positive 32-bit integers";
+            return Err(problem.into());
+        }
+
+        if self.liveness_timeout.is_zero() {
+            return Err("the sender's liveness timeout must be above 0".into());
+        }
+        Ok(())
     }
 
+    /// Returns a receiving cluster's number of shards, or `None` if the cluster is not served.
     pub(super) fn shards_of(&self, cluster: u32) -> Option<u32> {
         self.receivers.iter().find(|remote| remote.cluster_id == cluster).map(|remote| remote.shards)
     }

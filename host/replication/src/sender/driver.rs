@@ -13,13 +13,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::ReadBuffer;
-use super::stream::Stream;
+use super::stream::OutgoingStream;
 use super::{Config, ReceiverId, StreamStatus, TaskLog};
 use crate::{Ack, Acks, Batches, BoxError, Source, shards};
 
-pub(super) const DELETER: &str = "log-deleter";
-pub(super) const STREAM: &str = "sender-stream";
+pub(super) const DELETER_TASK: &str = "log-deleter";
+pub(super) const STREAM_TASK: &str = "sender-stream";
 const DELETE_EVERY: Duration = Duration::from_secs(5);
+
+type Streams = BTreeMap<ReceiverId, Arc<OutgoingStream>>;
 
 /// Serves a [`TaskLog`] to the receivers of its [`Config`].
 ///
@@ -27,8 +29,8 @@ const DELETE_EVERY: Duration = Duration::from_secs(5);
 pub struct Sender {
     config: Arc<Config>,
     log: Arc<dyn TaskLog>,
-    /// By source shard first.
-    streams: Arc<BTreeMap<ReceiverId, Arc<Stream>>>,
+    /// Every stream, in order of source shard first.
+    streams: Arc<Streams>,
     stopping: CancellationToken,
     pub(super) tasks: TaskGroup,
 }
@@ -36,34 +38,18 @@ pub struct Sender {
 impl Sender {
     /// Starts a sender on the current runtime. The error names a bad setting.
     pub fn start(config: Config, log: impl TaskLog) -> Result<Self, String> {
-        let (shards, config, log) = (log.shards(), Arc::new(config), Arc::new(log) as Arc<dyn TaskLog>);
-        config.check(shards)?;
-        let buffers: Vec<_> = (0..shards)
-            .map(|_| Arc::new(Mutex::new(ReadBuffer::new(config.buffer_bytes / shards as usize))))
-            .collect();
-        let ids = config.receivers.iter().flat_map(|remote| {
-            shards::pairs(shards, remote.shards).map(|(source_shard, shard)| ReceiverId {
-                source_shard,
-                cluster: remote.cluster_id,
-                shard,
-            })
+        config.check(log.shards())?;
+        let config = Arc::new(config);
+        let log: Arc<dyn TaskLog> = Arc::new(log);
+        let streams = Arc::new(make_streams(&config, &log));
+
+        let tasks = TaskGroup::default();
+        let stopping = CancellationToken::new();
+        let deleter = keep_deleting(log.clone(), streams.clone());
+        let deleter = stopping.clone().run_until_cancelled_owned(deleter);
+        tasks.spawn(DELETER_TASK, async {
+            deleter.await;
         });
-        let stream = |id: ReceiverId| {
-            (
-                id,
-                Arc::new(Stream::new(
-                    id,
-                    config.clone(),
-                    log.clone(),
-                    buffers[id.source_shard as usize - 1].clone(),
-                )),
-            )
-        };
-        let streams: Arc<BTreeMap<_, _>> = Arc::new(ids.map(stream).collect());
-        let (tasks, stopping) = (TaskGroup::default(), CancellationToken::new());
-        let deleting =
-            stopping.clone().run_until_cancelled_owned(keep_deleting(log.clone(), streams.clone()));
-        tasks.spawn(DELETER, async { deleting.await.unwrap_or_default() });
         Ok(Self { config, log, streams, stopping, tasks })
     }
 
@@ -75,45 +61,55 @@ impl Sender {
         receiver: ReceiverId,
         acks: BoxStream<'static, Result<Ack, BoxError>>,
     ) -> Result<Batches, BoxError> {
-        let ReceiverId { source_shard, cluster, shard } = receiver;
-        if source_cluster != self.config.cluster_id {
-            return Err(format!(
-                "the sender is cluster {}, and not {source_cluster}; correct `replication.source_cluster_id`",
-                self.config.cluster_id
-            )
-            .into());
-        }
-        let expected = self
-            .config
-            .shards_of(cluster)
-            .ok_or_else(|| format!("cluster {cluster} is not in the sender's `replication.receivers`"))?;
-        let stream = self.streams.get(&receiver).ok_or_else(|| {
-            format!("shard {source_shard} of {} does not send to shard {shard} of {expected}; check both sides' shard counts", self.log.shards())
-        })?;
+        let stream = self.find_stream(source_cluster, receiver)?;
+
         let (batches, mut outbox) = mpsc::channel(1);
         let stop = self.stopping.child_token();
         stream.replace_connection(stop.clone());
-        self.tasks.spawn(STREAM, stream.clone().serve(acks, batches, stop));
+        self.tasks.spawn(STREAM_TASK, stream.clone().serve(acks, batches, stop));
         Ok(stream::poll_fn(move |context| outbox.poll_recv(context)).boxed())
     }
 
-    /// A [`Source`] for the receiver of this cluster in the same process.
-    pub fn source_for(self: &Arc<Self>, cluster: u32) -> impl Source + use<> {
-        Local { sender: self.clone(), cluster }
+    /// Finds the stream that a receiver asks for. The error says which of its settings is wrong.
+    fn find_stream(&self, source_cluster: u32, receiver: ReceiverId) -> Result<&Arc<OutgoingStream>, String> {
+        let own_cluster = self.config.cluster_id;
+        if source_cluster != own_cluster {
+            return Err(format!(
+                "the sender is cluster {own_cluster}, and not {source_cluster}; \
+                 correct `replication.source_cluster_id`"
+            ));
+        }
+
+        let ReceiverId { source_shard, cluster, shard } = receiver;
+        let Some(receiving_shards) = self.config.shards_of(cluster) else {
+            return Err(format!("cluster {cluster} is not in the sender's `replication.receivers`"));
+        };
+        self.streams.get(&receiver).ok_or_else(|| {
+            format!(
+                "shard {source_shard} of {} does not send to shard {shard} of {receiving_shards}; \
+                 check both sides' shard counts",
+                self.log.shards()
+            )
+        })
     }
 
-    /// The log that it serves, to append to.
+    /// Returns a [`Source`] for the receiver of this cluster in the same process.
+    pub fn source_for(self: &Arc<Self>, cluster: u32) -> impl Source + use<> {
+        LocalSource { sender: self.clone(), cluster }
+    }
+
+    /// Returns the log that the sender serves, to append to.
     pub fn log(&self) -> &dyn TaskLog {
         &*self.log
     }
 
-    /// This cluster's id, and the log's number of shards.
+    /// Returns this cluster's id, and the log's number of shards.
     #[doc(hidden)]
     pub fn cluster(&self) -> (u32, u32) {
         (self.config.cluster_id, self.log.shards())
     }
 
-    /// Every stream of every receiver, connected or not.
+    /// Returns the status of every stream of every receiver, connected or not.
     pub fn status(&self) -> Vec<StreamStatus> {
         self.streams.values().map(|stream| stream.status()).collect()
     }
@@ -125,19 +121,38 @@ impl Sender {
     }
 }
 
-async fn keep_deleting(log: Arc<dyn TaskLog>, streams: Arc<BTreeMap<ReceiverId, Arc<Stream>>>) {
-    let mut deleted = vec![0; log.shards() as usize];
-    loop {
-        let mut needed = vec![i64::MAX; deleted.len()];
-        for (id, stream) in streams.iter() {
-            let lowest = &mut needed[id.source_shard as usize - 1];
-            *lowest = stream.saved().await.map_or(0, |cursors| cursors.overall()).min(*lowest);
+/// Makes a stream for each pair of shards of each receiver. The streams of a source shard share one buffer.
+fn make_streams(config: &Arc<Config>, log: &Arc<dyn TaskLog>) -> Streams {
+    let log_shards = log.shards();
+    let bytes_per_buffer = config.buffer_bytes / log_shards as usize;
+    let buffers: Vec<_> =
+        (0..log_shards).map(|_| Arc::new(Mutex::new(ReadBuffer::new(bytes_per_buffer)))).collect();
+
+    let mut streams = Streams::new();
+    for remote in &config.receivers {
+        for pair in shards::pairs(log_shards, remote.shards) {
+            let id =
+                ReceiverId { source_shard: pair.source, cluster: remote.cluster_id, shard: pair.receiving };
+            let buffer = buffers[pair.source as usize - 1].clone();
+            let stream = OutgoingStream::new(id, config.clone(), log.clone(), buffer);
+            streams.insert(id, Arc::new(stream));
         }
-        for ((shard, deleted), needed) in
-            (1..).zip(&mut deleted).zip(needed).filter(|((_, deleted), needed)| needed > deleted)
-        {
+    }
+    streams
+}
+
+/// Deletes, now and then, the tasks that every receiver has.
+async fn keep_deleting(log: Arc<dyn TaskLog>, streams: Arc<Streams>) {
+    let mut deleted_below = vec![0; log.shards() as usize];
+    loop {
+        let needed_from = lowest_needed_ids(&streams, deleted_below.len()).await;
+        for (index, needed) in needed_from.into_iter().enumerate() {
+            if needed <= deleted_below[index] {
+                continue;
+            }
+            let shard = index as u32 + 1;
             match log.delete_below(shard, needed).await {
-                Ok(()) => *deleted = needed,
+                Ok(()) => deleted_below[index] = needed,
                 Err(error) => tracing::warn!(shard, "cannot delete replicated tasks: {error}"),
             }
         }
@@ -145,13 +160,26 @@ async fn keep_deleting(log: Arc<dyn TaskLog>, streams: Arc<BTreeMap<ReceiverId, 
     }
 }
 
-struct Local {
+/// Returns, for each shard, the lowest id that a receiver may still need.
+async fn lowest_needed_ids(streams: &Streams, log_shards: usize) -> Vec<i64> {
+    let mut lowest_by_shard = vec![i64::MAX; log_shards];
+    for (id, stream) in streams {
+        // A receiver whose cursors cannot be read may need every task.
+        let needed = stream.saved_cursors().await.map_or(0, |cursors| cursors.overall());
+        let lowest = &mut lowest_by_shard[id.source_shard as usize - 1];
+        *lowest = needed.min(*lowest);
+    }
+    lowest_by_shard
+}
+
+/// Connects a receiver to a sender in the same process.
+struct LocalSource {
     sender: Arc<Sender>,
     cluster: u32,
 }
 
 #[async_trait]
-impl Source for Local {
+impl Source for LocalSource {
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
         let receiver = ReceiverId {
             source_shard: stream.source_shard,

@@ -17,7 +17,7 @@ pub(crate) const FIRST_ID: i64 = 1;
 /// has been returned. They may have gaps, and are never used again.
 #[async_trait]
 pub trait TaskLog: Send + Sync + 'static {
-    /// How many shards there are. They count from 1.
+    /// Returns how many shards there are. They count from 1.
     fn shards(&self) -> u32;
 
     /// Appends all of the tasks or none, and returns the shard and the id that each was given, once they
@@ -33,10 +33,10 @@ pub trait TaskLog: Send + Sync + 'static {
     /// Deletes the tasks below this id, which every receiver has.
     async fn delete_below(&self, shard: u32, id: i64) -> Result<(), BoxError>;
 
-    /// What was last saved for this receiver.
+    /// Returns the cursors that were last saved for this receiver.
     async fn cursors(&self, receiver: ReceiverId) -> Result<Option<Bytes>, BoxError>;
 
-    /// Replaces it, atomically. The bytes hold their own format number.
+    /// Replaces the receiver's cursors, atomically. The bytes hold their own format number.
     async fn save_cursors(&self, receiver: ReceiverId, cursors: Bytes) -> Result<(), BoxError>;
 }
 
@@ -44,13 +44,13 @@ pub trait TaskLog: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Read {
-    /// The lowest id.
+    /// The lowest id to read.
     pub from: i64,
-    /// The tasks of other namespaces may be left out.
+    /// The one namespace that is wanted, if any. The tasks of other namespaces may then be left out.
     pub namespace_id: Option<Arc<str>>,
-    /// At least 1.
+    /// The most tasks to read, which is at least 1.
     pub max_tasks: usize,
-    /// Stop after the task whose payload takes the total past this.
+    /// The read stops after the task whose payload takes the total past this many bytes.
     pub max_bytes: usize,
 }
 
@@ -59,7 +59,8 @@ pub struct Read {
 pub struct Page {
     /// Every task asked for that is below `end`, in order of id.
     pub tasks: Vec<Arc<Task>>,
-    /// Above [`Read::from`]. It is the shard's end unless the read stopped early.
+    /// The id at which the page ends, which is above [`Read::from`]. It is the shard's end unless the
+    /// read stopped early.
     pub end: i64,
 }
 
@@ -74,12 +75,14 @@ impl Read {
         tasks: impl IntoIterator<Item = Result<Arc<Task>, E>>,
         end: i64,
     ) -> Result<Page, E> {
-        let (mut page, mut bytes) = (Page { tasks: Vec::new(), end }, 0);
+        let mut page = Page { tasks: Vec::new(), end };
+        let mut bytes = 0;
         for task in tasks {
             let task = task?;
             if !self.wants(&task) {
                 continue;
-            } else if page.tasks.len() >= self.max_tasks || bytes > self.max_bytes {
+            }
+            if page.tasks.len() >= self.max_tasks || bytes > self.max_bytes {
                 page.end = task.id;
                 break;
             }
@@ -89,9 +92,10 @@ impl Read {
         Ok(page)
     }
 
-    /// A page that broke the log's contract could lose tasks, for every lane that shares it.
+    /// Refuses a page that breaks the log's contract, as it could lose tasks for every lane that shares it.
     pub(crate) fn check(&self, page: &Page) -> Result<(), BoxError> {
-        let ids = [self.from - 1].into_iter().chain(page.tasks.iter().map(|task| task.id)).chain([page.end]);
+        let task_ids = page.tasks.iter().map(|task| task.id);
+        let ids = [self.from - 1].into_iter().chain(task_ids).chain([page.end]);
         if page.end > self.from && ids.is_sorted_by(|earlier, later| earlier < later) {
             return Ok(());
         }
@@ -99,8 +103,12 @@ impl Read {
     }
 }
 
-/// Checks a task for a log, and fills in its priority and its time.
-pub(crate) fn admit(task: Task, now: SystemTime) -> Result<Task, BoxError> {
-    task.check()?;
-    Ok(Task { priority: task.priority.or(Some(Priority::High)), created: task.created.or(Some(now)), ..task })
+/// Checks tasks for a log, and fills in each priority and time that is missing.
+pub(crate) fn admit(mut tasks: Vec<Task>) -> Result<Vec<Task>, BoxError> {
+    for task in &mut tasks {
+        task.check()?;
+        task.priority.get_or_insert(Priority::High);
+        task.created.get_or_insert_with(SystemTime::now);
+    }
+    Ok(tasks)
 }

@@ -10,6 +10,7 @@ mod driver;
 mod isolation;
 pub(crate) mod log;
 mod memory;
+mod metrics;
 pub(crate) mod outflow;
 mod shared_lane;
 mod status;

@@ -2,7 +2,8 @@
 
 use std::time::{Instant, SystemTime};
 
-use crate::TierAck;
+use super::LaneState;
+use crate::{Task, TierAck};
 
 /// Each ack allows at least this many more tasks. A window over unacked tasks would stall the lane behind one
 /// that is being retried, and with no limit a burst would reach the receiver before its PAUSE came back.
@@ -16,44 +17,62 @@ pub(super) struct Progress {
     pub(super) cursor: i64,
     /// Everything of the lane below this is applied.
     pub(super) acked: i64,
-    /// The time of its last message on this connection.
-    pub(super) spoke: Option<Instant>,
-    /// Whether its last read stopped short of the log's end.
+    /// The time of the lane's last message on this connection.
+    pub(super) last_message: Option<Instant>,
+    /// Whether the lane's last read stopped short of the log's end.
     pub(super) is_behind: bool,
-    /// When the last task that it sent was created.
-    pub(super) newest: Option<SystemTime>,
+    /// When the last task that the lane sent was created.
+    pub(super) last_task_created: Option<SystemTime>,
 }
 
 impl Progress {
     pub(super) fn at(id: i64) -> Self {
-        Self { cursor: id, acked: id, spoke: None, is_behind: false, newest: None }
+        Self { cursor: id, acked: id, last_message: None, is_behind: false, last_task_created: None }
     }
 }
 
 pub(super) struct SharedLane {
     pub(super) progress: Progress,
     pub(super) is_paused: bool,
-    /// How many tasks it may send before the next ack.
+    /// How many tasks the lane may send before the next ack.
     pub(super) credit: usize,
+    /// The credit that an ack gives, unless it asks for a pause.
     allowance: usize,
-    last_task: i64,
+    last_task_id: i64,
 }
 
 impl SharedLane {
-    /// It sends no task before the first ack.
+    /// Makes a lane that starts at this id. It sends no task before the first ack.
     pub(super) fn at(id: i64) -> Self {
-        Self { progress: Progress::at(id), is_paused: false, credit: 0, allowance: 0, last_task: 0 }
+        Self { progress: Progress::at(id), is_paused: false, credit: 0, allowance: 0, last_task_id: 0 }
     }
 
-    pub(super) fn handle_ack(&mut self, TierAck { watermark, pause }: TierAck) {
-        let has_kept_up = self.credit == 0 && !self.is_paused && watermark.id > self.last_task;
-        self.allowance =
-            if has_kept_up { self.allowance * 2 } else { self.allowance / 2 }.clamp(MIN_CREDIT, MAX_CREDIT);
-        (self.is_paused, self.credit) = (pause, if pause { 0 } else { self.allowance });
-        self.progress.acked = self.progress.acked.max(watermark.id.min(self.progress.cursor));
+    pub(super) fn handle_ack(&mut self, ack: TierAck) {
+        let has_kept_up = self.credit == 0 && !self.is_paused && ack.watermark.id > self.last_task_id;
+        let allowance = if has_kept_up { self.allowance * 2 } else { self.allowance / 2 };
+        self.allowance = allowance.clamp(MIN_CREDIT, MAX_CREDIT);
+
+        self.is_paused = ack.pause;
+        self.credit = if ack.pause { 0 } else { self.allowance };
+
+        let applied_below = ack.watermark.id.min(self.progress.cursor);
+        self.progress.acked = self.progress.acked.max(applied_below);
     }
 
-    pub(super) fn handle_sent(&mut self, task: i64) {
-        (self.credit, self.last_task) = (self.credit - 1, task);
+    pub(super) fn handle_sent(&mut self, tasks: &[Task]) {
+        self.credit -= tasks.len();
+        if let Some(last) = tasks.last() {
+            self.last_task_id = last.id;
+        }
+    }
+
+    pub(super) fn state(&self) -> LaneState {
+        if self.is_paused {
+            LaneState::Paused
+        } else if self.credit == 0 {
+            LaneState::AwaitingAck
+        } else {
+            LaneState::Flowing
+        }
     }
 }

@@ -12,43 +12,47 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::ReadBuffer;
-use super::cursors::Cursors;
+use super::cursors::{Cursors, DecodedCursors};
 use super::outflow::{Next, Outflow};
 use super::{Config, Page, Read, ReceiverId, StreamStatus, TaskLog};
 use crate::{Ack, Batch, BoxError};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
-/// For the last save, and for the last word to the receiver.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a closing connection waits for its last save, and then for its last message to the receiver.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 /// After this many connections in a row that ended before the receiver took the saved lanes, as when they
 /// are over its cap, those go back into the shared lane.
 const MAX_REFUSALS: u32 = 3;
 
 type Outbox = mpsc::Sender<Result<Batch, BoxError>>;
 type Inbox = BoxStream<'static, Result<Ack, BoxError>>;
+/// A part of a connection runs until the connection must end, and returns the cause.
 type Ended = Result<Infallible, BoxError>;
 
-pub(super) struct Stream {
+pub(super) struct OutgoingStream {
     id: ReceiverId,
     config: Arc<Config>,
     log: Arc<dyn TaskLog>,
     buffer: Arc<Mutex<ReadBuffer>>,
-    state: Mutex<State>,
-    /// Held for the whole of a connection.
-    turn: tokio::sync::Mutex<()>,
+    state: Mutex<ConnectionState>,
+    /// A connection holds this lock for its whole life, so that the next one waits for it.
+    connection_lock: tokio::sync::Mutex<()>,
+    /// Wakes the sending loop after an ack or an append.
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
+    /// The token that ends the newest connection.
     stop: CancellationToken,
     outflow: Option<Outflow>,
     saved: Option<Cursors>,
     last_error: Option<String>,
+    /// How many connections in a row have ended before the receiver took their lanes.
     refusals: u32,
 }
 
-impl Stream {
+impl OutgoingStream {
     pub(super) fn new(
         id: ReceiverId,
         config: Arc<Config>,
@@ -61,41 +65,59 @@ impl Stream {
             log,
             buffer,
             state: Mutex::default(),
-            turn: Default::default(),
+            connection_lock: Default::default(),
             changed: Notify::new(),
         }
     }
 
+    /// Ends the present connection, and keeps the token that will end the next.
     pub(super) fn replace_connection(&self, stop: CancellationToken) {
-        std::mem::replace(&mut self.state.lock().stop, stop).cancel();
+        let previous = std::mem::replace(&mut self.state.lock().stop, stop);
+        previous.cancel();
     }
 
+    /// Serves one connection until it ends, saves its cursors, and tells the receiver why it ended.
     pub(super) async fn serve(self: Arc<Self>, acks: Inbox, batches: Outbox, stop: CancellationToken) {
-        let Some(turn) = stop.run_until_cancelled(self.turn.lock()).await else { return };
-        let ended = stop.run_until_cancelled(self.converse(acks, &batches)).await;
-        let cause =
-            ended.map_or("the sender stopped, or this receiver connected again".into(), |Err(cause)| cause);
+        let Some(connection_guard) = stop.run_until_cancelled(self.connection_lock.lock()).await else {
+            return;
+        };
+        let cause = match stop.run_until_cancelled(self.run_connection(acks, &batches)).await {
+            Some(Err(cause)) => cause,
+            None => "the sender stopped, or this receiver connected again".into(),
+        };
         tracing::info!(stream = %self.id, cause = cause.to_string(), "stopped sending");
+
         // If this fails, some tasks are sent again.
-        let _ = timeout(FAREWELL_TIMEOUT, self.save()).await;
-        {
-            let mut state = self.state.lock();
-            if let Some(outflow) = state.outflow.take().filter(|outflow| outflow.has_lanes().is_some()) {
-                state.refusals = if outflow.is_accepted() { 0 } else { state.refusals + 1 };
-            }
-            state.last_error = Some(cause.to_string());
-        }
-        drop(turn);
-        stop.run_until_cancelled(timeout(FAREWELL_TIMEOUT, batches.send(Err(cause)))).await;
+        let _ = timeout(CLOSING_TIMEOUT, self.save()).await;
+        self.record_end(&cause);
+        drop(connection_guard);
+
+        stop.run_until_cancelled(timeout(CLOSING_TIMEOUT, batches.send(Err(cause)))).await;
     }
 
-    async fn converse(&self, acks: Inbox, batches: &Outbox) -> Ended {
-        let (mut saved, end) = (self.saved().await?, self.log.end_above(self.id.source_shard, 0).await?);
-        if self.state.lock().refusals >= MAX_REFUSALS {
-            saved = Cursors { high: saved.all_high(), lanes: Default::default(), ..saved };
+    fn record_end(&self, cause: &BoxError) {
+        let mut state = self.state.lock();
+        state.last_error = Some(cause.to_string());
+
+        let Some(outflow) = state.outflow.take() else { return };
+        let was_acked = outflow.has_lanes().is_some();
+        if outflow.is_accepted() {
+            state.refusals = 0;
+        } else if was_acked {
+            state.refusals += 1;
         }
-        self.state.lock().outflow =
-            Some(Outflow::new(now(), Clock::start(), self.config.clone(), self.id, saved, end)?);
+    }
+
+    async fn run_connection(&self, acks: Inbox, batches: &Outbox) -> Ended {
+        let mut saved = self.saved_cursors().await?;
+        let end = self.log.end_above(self.id.source_shard, 0).await?;
+        if self.state.lock().refusals >= MAX_REFUSALS {
+            saved.high = saved.all_high();
+            saved.lanes.clear();
+        }
+        let outflow = Outflow::new(now(), Clock::start(), self.config.clone(), self.id, saved, end)?;
+        self.state.lock().outflow = Some(outflow);
+
         tokio::select! {
             biased;
             ended = self.take_acks(acks) => ended,
@@ -106,11 +128,11 @@ impl Stream {
     }
 
     async fn take_acks(&self, mut acks: Inbox) -> Ended {
-        let patience = self.config.liveness_timeout;
+        let liveness_timeout = self.config.liveness_timeout;
         loop {
-            let ack = timeout(patience, acks.next())
+            let ack = timeout(liveness_timeout, acks.next())
                 .await
-                .map_err(|_| format!("the receiver did not ack for {patience:?}"))?;
+                .map_err(|_| format!("the receiver did not ack for {liveness_timeout:?}"))?;
             let ack = ack.ok_or("the receiver closed the stream")??;
             self.outflow().handle_ack(now(), &ack)?;
             self.changed.notify_one();
@@ -131,7 +153,7 @@ impl Stream {
             sleep(SAVE_EVERY).await;
             // On a full disk, sending goes on.
             let saved = self.save().await;
-            if let (Err(error), false) = (&saved, was_failing) {
+            if !was_failing && let Err(error) = &saved {
                 tracing::warn!(stream = %self.id, "cannot save the cursors: {error}");
             }
             was_failing = saved.is_err();
@@ -160,6 +182,7 @@ impl Stream {
         }
     }
 
+    /// Reads from the shared buffer if it has the range, and else from the log.
     async fn read(&self, read: &Read) -> Result<Page, BoxError> {
         let buffered = self.buffer.lock().get(read);
         let read = match buffered {
@@ -167,31 +190,35 @@ impl Stream {
             Err(read) => read,
         };
         let page = self.log.read(self.id.source_shard, &read).await?;
-        self.buffer.lock().put(&read, &page).map(|()| page)
+        self.buffer.lock().put(&read, &page)?;
+        Ok(page)
     }
 
     async fn save(&self) -> Result<(), BoxError> {
-        let news = {
-            let state = self.state.lock();
-            state
-                .outflow
-                .as_ref()
-                .map(Outflow::cursors)
-                .filter(|cursors| Some(cursors) != state.saved.as_ref())
-        };
-        if let Some(cursors) = news {
+        if let Some(cursors) = self.unsaved_cursors() {
             self.log.save_cursors(self.id, cursors.encode()).await?;
             self.state.lock().saved = Some(cursors);
         }
         Ok(())
     }
 
-    pub(super) async fn saved(&self) -> Result<Cursors, BoxError> {
+    /// Returns the connection's cursors, if they differ from the saved ones.
+    fn unsaved_cursors(&self) -> Option<Cursors> {
+        let state = self.state.lock();
+        let cursors = state.outflow.as_ref()?.cursors();
+        (state.saved.as_ref() != Some(&cursors)).then_some(cursors)
+    }
+
+    /// Returns the saved cursors. The first call reads them from the log.
+    pub(super) async fn saved_cursors(&self) -> Result<Cursors, BoxError> {
         if let Some(known) = self.state.lock().saved.clone() {
             return Ok(known);
         }
-        let stored = self.log.cursors(self.id).await?;
-        let (cursors, damage) = stored.map(|bytes| Cursors::decode(&bytes)).transpose()?.unwrap_or_default();
+        let DecodedCursors { cursors, damage } = match self.log.cursors(self.id).await? {
+            Some(record) => Cursors::decode(&record)?,
+            None => DecodedCursors::default(),
+        };
+
         let mut state = self.state.lock();
         if let Some(damage) = damage {
             tracing::error!(stream = %self.id, "{damage}");
@@ -201,7 +228,7 @@ impl Stream {
     }
 
     pub(super) fn status(&self) -> StreamStatus {
-        let State { outflow, saved, last_error, .. } = &*self.state.lock();
+        let ConnectionState { outflow, saved, last_error, .. } = &*self.state.lock();
         let has_lanes = outflow.as_ref().and_then(Outflow::has_lanes);
         StreamStatus {
             id: self.id,

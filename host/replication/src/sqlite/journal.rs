@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
 use evenkeel_runtime::sqlite::{Database, OpenError, Schema};
 use evenkeel_runtime::{from_micros, to_micros};
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{DELETE_AT_ONCE, insert, now_micros, page_of, task_columns};
+use super::{DELETE_AT_ONCE, insert, now_micros, page_of, task_columns, task_from_row};
 use crate::{Applier, ApplyError, BoxError, Task};
 
 const SCHEMA: Schema = Schema {
@@ -26,23 +26,28 @@ const SCHEMA: Schema = Schema {
 };
 /// `VERIFY_VERSIONED_TRANSITION`, which Temporal sends in place of a task that it has sent before.
 const REPEAT_WITHOUT_PAYLOAD: i32 = 11;
-const ID_TAKEN: &str = "the journal holds another task with this id, so the source is not the cluster that it was; use a new data directory";
+/// The type of a task that is not one of Temporal's, and so comes from our own sender.
+const OWN_TASK_TYPE: i32 = 0;
+const ID_TAKEN: &str = "the journal holds another task with this id, so the source is not the cluster \
+                        that it was; use a new data directory";
 
 /// An [`Applier`] that keeps each task, once, in an SQLite file. Clones share the file.
 #[derive(Clone)]
-pub struct Journal(Arc<Database>);
+pub struct Journal {
+    database: Arc<Database>,
+}
 
 /// A task in a [`Journal`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JournalEntry {
-    /// Rises in the order of arrival.
+    /// The entry's number. Numbers rise in the order of arrival.
     pub number: i64,
     /// The sending cluster.
     pub source_cluster: u32,
     /// The sending shard.
     pub source_shard: u32,
-    /// When it was first applied.
+    /// When the task was first applied.
     pub received: SystemTime,
     /// The task.
     pub task: Task,
@@ -51,31 +56,23 @@ pub struct JournalEntry {
 impl Journal {
     /// Opens the file, or creates it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
-        Ok(Self(Arc::new(Database::open(Some(path.as_ref()), &SCHEMA)?)))
+        let database = Database::open(Some(path.as_ref()), &SCHEMA)?;
+        Ok(Self { database: Arc::new(database) })
     }
 
-    /// The next entries after this number, of one namespace or of all. There are none only at the end.
+    /// Returns the next entries after this number, of one namespace or of all. There are none only at the end.
     pub async fn read(
         &self,
         after: i64,
         namespace_id: Option<String>,
     ) -> Result<Vec<JournalEntry>, BoxError> {
-        let entry = |row: &Row| {
-            Ok(JournalEntry {
-                task: super::task(row)?,
-                source_cluster: row.get(8)?,
-                source_shard: row.get(9)?,
-                received: from_micros(row.get(10)?),
-                number: row.get(11)?,
-            })
-        };
         let read = move |database: &Connection| {
             let mut query = database.prepare_cached(
                 "SELECT * FROM tasks WHERE number > ?1 AND (?2 IS NULL OR namespace_id = ?2) ORDER BY number",
             )?;
-            page_of(query.query_map((after, namespace_id), entry)?, |entry| &entry.task)
+            page_of(query.query_map((after, namespace_id), entry_from_row)?, |entry| &entry.task)
         };
-        Ok(self.0.call(read).await?)
+        Ok(self.database.call(read).await?)
     }
 
     /// Deletes the entries that were received before this time.
@@ -85,7 +82,7 @@ impl Journal {
                 "DELETE FROM tasks WHERE number IN (SELECT number FROM tasks WHERE received_us < ? LIMIT ?)";
             database.prepare_cached(statement)?.execute((to_micros(time), DELETE_AT_ONCE as i64))
         };
-        while self.0.call(delete).await? == DELETE_AT_ONCE {}
+        while self.database.call(delete).await? == DELETE_AT_ONCE {}
         Ok(())
     }
 }
@@ -94,44 +91,64 @@ impl Journal {
 impl Applier for Journal {
     async fn apply(&self, stream: StreamId, task: &Task) -> Result<(), ApplyError> {
         let task = task.clone();
-        let is_kept = self.0.call(move |database| keep(database, stream, &task)).await;
-        is_kept
-            .map_err(|error| ApplyError::Retry(error.to_string()))?
-            .then_some(())
-            .ok_or_else(|| ApplyError::Retry(ID_TAKEN.into()))
+        match self.database.call(move |database| keep(database, stream, &task)).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(ApplyError::Retry(ID_TAKEN.into())),
+            Err(error) => Err(ApplyError::Retry(error.to_string())),
+        }
     }
 }
 
-/// The first copy stays, unless it had no payload. Returns false if another task has the id.
+/// Stores a task. The first copy stays, unless it had no payload. Returns false if another task has the id.
 fn keep(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Result<bool> {
     let statement = "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
-    if insert(database, statement, task, &[&stream.source_cluster, &stream.source_shard, &now_micros()])? == 1
-    {
+    let inserted =
+        insert(database, statement, task, params![stream.source_cluster, stream.source_shard, now_micros()])?;
+    if inserted == 1 {
         return Ok(true);
     }
-    let mut find = database
-        .prepare_cached("SELECT * FROM tasks WHERE (source_cluster, source_shard, task_id) = (?, ?, ?)")?;
-    let kept = find.query_row((stream.source_cluster, stream.source_shard, task.id), |row| {
-        Ok((super::task(row)?, row.get::<_, i64>(11)?))
-    });
-    let is_same_run = |kept: &Task| {
-        (&kept.namespace_id, &kept.workflow_id, &kept.run_id)
-            == (&task.namespace_id, &task.workflow_id, &task.run_id)
-    };
-    let Some((kept, number)) = kept.optional()?.filter(|(kept, _)| is_same_run(kept)) else {
+
+    let Some(kept) = find(database, stream, task.id)? else { return Ok(false) };
+    if !is_same_run(&kept.task, task) {
         return Ok(false);
-    };
-    let has_payload = |task: &Task| task.task_type != REPEAT_WITHOUT_PAYLOAD && !task.payload.is_empty();
-    if task.task_type == 0 && has_payload(task) && has_payload(&kept) {
-        // Unlike Temporal, our sender repeats a task byte for byte.
-        return Ok(task.payload == kept.payload);
-    } else if has_payload(task) && !has_payload(&kept) {
-        database.execute(
-            "UPDATE tasks SET task_type = ?, payload = ? WHERE number = ?",
-            (task.task_type, &task.payload[..], number),
-        )?;
     }
-    Ok(true)
+    if !has_payload(task) {
+        return Ok(true);
+    }
+
+    if !has_payload(&kept.task) {
+        let statement = "UPDATE tasks SET task_type = ?, payload = ? WHERE number = ?";
+        database.execute(statement, (task.task_type, &task.payload[..], kept.number))?;
+        return Ok(true);
+    }
+    // Unlike Temporal, our sender repeats a task byte for byte.
+    Ok(task.task_type != OWN_TASK_TYPE || task.payload == kept.task.payload)
+}
+
+fn find(database: &Connection, stream: StreamId, task_id: i64) -> rusqlite::Result<Option<JournalEntry>> {
+    let mut query = database
+        .prepare_cached("SELECT * FROM tasks WHERE (source_cluster, source_shard, task_id) = (?, ?, ?)")?;
+    query.query_row((stream.source_cluster, stream.source_shard, task_id), entry_from_row).optional()
+}
+
+fn is_same_run(one: &Task, other: &Task) -> bool {
+    one.namespace_id == other.namespace_id
+        && one.workflow_id == other.workflow_id
+        && one.run_id == other.run_id
+}
+
+fn has_payload(task: &Task) -> bool {
+    task.task_type != REPEAT_WITHOUT_PAYLOAD && !task.payload.is_empty()
+}
+
+fn entry_from_row(row: &Row) -> rusqlite::Result<JournalEntry> {
+    Ok(JournalEntry {
+        task: task_from_row(row)?,
+        source_cluster: row.get(8)?,
+        source_shard: row.get(9)?,
+        received: from_micros(row.get(10)?),
+        number: row.get(11)?,
+    })
 }
 
 #[cfg(test)]
@@ -149,7 +166,8 @@ mod tests {
     #[tokio::test]
     async fn a_task_is_kept_once_and_the_copy_with_the_payload_wins_in_either_order() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, stream) = (directory.path().join("journal.db"), StreamId::default());
+        let path = directory.path().join("journal.db");
+        let stream = StreamId::default();
         for task in [
             task(1, 12, "whole"),
             task(1, 11, "stub"),
@@ -170,12 +188,12 @@ mod tests {
     #[tokio::test]
     async fn retention_deletes_only_what_is_older_and_a_failed_write_is_not_reported_as_applied() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, stream) = (directory.path().join("journal.db"), StreamId::default());
-        let (journal, old) = (
-            Journal::open(&path).unwrap(),
-            Vec::from_iter((0..=DELETE_AT_ONCE as i64).map(|id| task(id, 0, ""))),
-        );
+        let path = directory.path().join("journal.db");
+        let stream = StreamId::default();
+        let journal = Journal::open(&path).unwrap();
+        let old: Vec<_> = (0..=DELETE_AT_ONCE as i64).map(|id| task(id, 0, "")).collect();
         futures_util::future::try_join_all(old.iter().map(|task| journal.apply(stream, task))).await.unwrap();
+
         let between = SystemTime::now();
         journal.apply(stream, &task(9999, 0, "")).await.unwrap();
         journal.delete_before(between).await.unwrap();

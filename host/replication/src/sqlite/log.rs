@@ -1,7 +1,8 @@
+//! A task log in SQLite.
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use evenkeel_runtime::sqlite::{Database, Schema};
 use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::Notify;
 
-use super::{DELETE_AT_ONCE, insert, task_columns};
+use super::{DELETE_AT_ONCE, insert, task_columns, task_from_row};
 use crate::sender::log::{FIRST_ID, admit};
 use crate::sender::{Page, Read, ReceiverId, TaskLog};
 use crate::shards::{self, shard_of};
@@ -34,7 +35,7 @@ const SCHEMA: Schema = Schema {
 #[derive(Clone)]
 pub struct SqliteLog {
     database: Arc<Database>,
-    /// By shard. It is told before the commit, so whoever wakes asks the database.
+    /// For each shard, the signal of an append. It comes before the commit, so whoever wakes asks the database.
     appended: Arc<[Notify]>,
 }
 
@@ -43,16 +44,10 @@ impl SqliteLog {
     pub async fn open(path: impl AsRef<Path>, shards: u32) -> Result<Self, BoxError> {
         shards::check(shards, 1)?;
         let database = Arc::new(Database::open(Some(path.as_ref()), &SCHEMA)?);
-        let count = move |database: &Connection| match database.query_one(
-            "SELECT count(*) FROM shards",
-            [],
-            |row| row.get(0),
-        )? {
-            0 => (1..=shards).try_for_each(|shard| set_end(database, shard, FIRST_ID)).map(|()| shards),
-            found => Ok(found),
-        };
-        let (found, path) = (database.call(count).await?, path.as_ref().display());
+
+        let found = database.call(move |database| count_or_create_shards(database, shards)).await?;
         if found != shards {
+            let path = path.as_ref().display();
             return Err(format!(
                 "the task log {path} has {found} shards, and not {shards}; set `replication.shards` back"
             )
@@ -62,7 +57,19 @@ impl SqliteLog {
     }
 }
 
-fn end(database: &Connection, shard: u32) -> rusqlite::Result<i64> {
+/// Returns the log's number of shards. A new log is given `wanted` of them.
+fn count_or_create_shards(database: &Connection, wanted: u32) -> rusqlite::Result<u32> {
+    let found = database.query_one("SELECT count(*) FROM shards", [], |row| row.get(0))?;
+    if found != 0 {
+        return Ok(found);
+    }
+    for shard in 1..=wanted {
+        set_end(database, shard, FIRST_ID)?;
+    }
+    Ok(wanted)
+}
+
+fn read_end(database: &Connection, shard: u32) -> rusqlite::Result<i64> {
     database
         .prepare_cached("SELECT next_id FROM shards WHERE shard = ?")?
         .query_row([shard], |row| row.get(0))
@@ -79,19 +86,25 @@ impl TaskLog for SqliteLog {
     }
 
     async fn append(&self, tasks: Vec<Task>) -> Result<Vec<(u32, i64)>, BoxError> {
-        let tasks: Vec<_> =
-            tasks.into_iter().map(|task| admit(task, SystemTime::now())).collect::<Result<_, _>>()?;
-        let (shards, appended) = (self.shards(), self.appended.clone());
+        let tasks = admit(tasks)?;
+        let shards = self.shards();
+        let appended = self.appended.clone();
+
         let append = move |database: &Connection| {
             let statement = "INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
-            let (mut ends, mut places) = (BTreeMap::new(), Vec::with_capacity(tasks.len()));
+            let mut ends = BTreeMap::new();
+            let mut places = Vec::with_capacity(tasks.len());
             for mut task in tasks {
                 let shard = shard_of(&task, shards);
-                task.id = ends.get(&shard).map_or_else(|| end(database, shard), |&end| Ok(end))?;
+                task.id = match ends.get(&shard) {
+                    Some(&end) => end,
+                    None => read_end(database, shard)?,
+                };
                 insert(database, statement, &task, &[&shard])?;
                 ends.insert(shard, task.id + 1);
                 places.push((shard, task.id));
             }
+
             for (shard, end) in ends {
                 set_end(database, shard, end)?;
                 appended[shard as usize - 1].notify_waiters();
@@ -104,7 +117,7 @@ impl TaskLog for SqliteLog {
     async fn end_above(&self, shard: u32, known: i64) -> Result<i64, BoxError> {
         loop {
             let appended = self.appended[shard as usize - 1].notified();
-            let end = self.database.call(move |database| end(database, shard)).await?;
+            let end = self.database.call(move |database| read_end(database, shard)).await?;
             if end > known {
                 return Ok(end);
             }
@@ -115,31 +128,31 @@ impl TaskLog for SqliteLog {
     async fn read(&self, shard: u32, read: &Read) -> Result<Page, BoxError> {
         let read = read.clone();
         let page = move |database: &Connection| {
-            let mut query = database.prepare_cached(match read.namespace_id {
-                Some(_) => "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND namespace_id = ?3 ORDER BY task_id",
-                None => "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND ?3 IS NULL ORDER BY task_id",
-            })?;
-            let tasks = query.query_map((shard, read.from, read.namespace_id.as_deref()), |row| {
-                super::task(row).map(Arc::new)
-            })?;
-            read.page(tasks, end(database, shard)?)
+            let statement = if read.namespace_id.is_some() {
+                "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND namespace_id = ?3 ORDER BY task_id"
+            } else {
+                "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND ?3 IS NULL ORDER BY task_id"
+            };
+            let mut query = database.prepare_cached(statement)?;
+            let values = (shard, read.from, read.namespace_id.as_deref());
+            let tasks = query.query_map(values, |row| task_from_row(row).map(Arc::new))?;
+            read.page(tasks, read_end(database, shard)?)
         };
         Ok(self.database.call(page).await?)
     }
 
     async fn delete_below(&self, shard: u32, id: i64) -> Result<(), BoxError> {
         let delete = move |database: &Connection| {
-            let statement = "DELETE FROM tasks WHERE rowid IN (SELECT rowid FROM tasks WHERE shard = ? AND task_id < ? LIMIT ?)";
+            let statement = "DELETE FROM tasks
+                             WHERE rowid IN (SELECT rowid FROM tasks WHERE shard = ? AND task_id < ? LIMIT ?)";
             database.prepare_cached(statement)?.execute((shard, id, DELETE_AT_ONCE as i64))
         };
         while self.database.call(delete).await? == DELETE_AT_ONCE {}
         Ok(())
     }
 
-    async fn cursors(
-        &self,
-        ReceiverId { source_shard, cluster, shard }: ReceiverId,
-    ) -> Result<Option<Bytes>, BoxError> {
+    async fn cursors(&self, receiver: ReceiverId) -> Result<Option<Bytes>, BoxError> {
+        let ReceiverId { source_shard, cluster, shard } = receiver;
         let load = move |database: &Connection| {
             let mut query = database.prepare_cached(
                 "SELECT cursors FROM cursors WHERE (source_shard, cluster, shard) = (?, ?, ?)",
@@ -151,11 +164,8 @@ impl TaskLog for SqliteLog {
         Ok(self.database.call(load).await?)
     }
 
-    async fn save_cursors(
-        &self,
-        ReceiverId { source_shard, cluster, shard }: ReceiverId,
-        cursors: Bytes,
-    ) -> Result<(), BoxError> {
+    async fn save_cursors(&self, receiver: ReceiverId, cursors: Bytes) -> Result<(), BoxError> {
+        let ReceiverId { source_shard, cluster, shard } = receiver;
         let save = move |database: &Connection| {
             database
                 .prepare_cached("REPLACE INTO cursors VALUES (?, ?, ?, ?)")?

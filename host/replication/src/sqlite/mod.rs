@@ -14,6 +14,12 @@ pub use dead_letters::SqliteDeadLetters;
 pub use journal::{Journal, JournalEntry};
 pub use log::SqliteLog;
 
+/// Rows are deleted this many to a transaction, so that other calls get their turn.
+const DELETE_AT_ONCE: usize = 2000;
+const MAX_PAGE_ROWS: usize = 1000;
+/// A page ends with the row that takes its tasks to this size.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+
 /// The start of each table's definition. Released formats depend on it.
 macro_rules! task_columns {
     () => {
@@ -24,10 +30,10 @@ macro_rules! task_columns {
 use task_columns;
 
 /// Runs an insert of a task's columns, and then the table's own.
-fn insert(database: &Connection, statement: &str, task: &Task, more: &[&dyn ToSql]) -> Result<usize> {
-    let (is_low, created) =
-        (task.priority.map(|priority| priority == Priority::Low), task.created.map(to_micros));
-    let own = params![
+fn insert(database: &Connection, statement: &str, task: &Task, table_values: &[&dyn ToSql]) -> Result<usize> {
+    let is_low = task.priority.map(|priority| priority == Priority::Low);
+    let created = task.created.map(to_micros);
+    let task_values = params![
         task.id,
         task.task_type,
         is_low,
@@ -37,16 +43,17 @@ fn insert(database: &Connection, statement: &str, task: &Task, more: &[&dyn ToSq
         created,
         &task.payload[..]
     ];
-    database.prepare_cached(statement)?.execute(&[own, more].concat()[..])
+    let values = [task_values, table_values].concat();
+    database.prepare_cached(statement)?.execute(&values[..])
 }
 
-fn task(row: &Row) -> Result<Task> {
+/// Reads a task from the first eight columns of a row.
+fn task_from_row(row: &Row) -> Result<Task> {
+    let is_low: Option<bool> = row.get(2)?;
     Ok(Task {
         id: row.get(0)?,
         task_type: row.get(1)?,
-        priority: row
-            .get::<_, Option<bool>>(2)?
-            .map(|is_low| if is_low { Priority::Low } else { Priority::High }),
+        priority: is_low.map(|is_low| if is_low { Priority::Low } else { Priority::High }),
         namespace_id: row.get(3)?,
         workflow_id: row.get(4)?,
         run_id: row.get(5)?,
@@ -59,16 +66,17 @@ fn now_micros() -> i64 {
     to_micros(SystemTime::now())
 }
 
-/// Up to 1,000 rows or about 4 MiB of payloads.
-fn page_of<T>(rows: impl Iterator<Item = Result<T>>, task: impl Fn(&T) -> &Task) -> Result<Vec<T>> {
+/// Collects as many rows as fit in a page.
+fn page_of<T>(rows: impl Iterator<Item = Result<T>>, task_of: impl Fn(&T) -> &Task) -> Result<Vec<T>> {
+    let mut page = Vec::new();
     let mut bytes = 0;
-    let has_room = |row: &Result<T>| {
-        let had_room = bytes < 4 << 20;
-        bytes += row.as_ref().map_or(0, |row| task(row).size_bytes());
-        had_room
-    };
-    rows.take(1000).take_while(has_room).collect()
+    for row in rows.take(MAX_PAGE_ROWS) {
+        let row = row?;
+        bytes += task_of(&row).size_bytes();
+        page.push(row);
+        if bytes >= MAX_PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(page)
 }
-
-/// Rows are deleted this many to a transaction, so that other calls get their turn.
-const DELETE_AT_ONCE: usize = 2000;

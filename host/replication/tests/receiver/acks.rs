@@ -1,3 +1,5 @@
+//! What a stream acks, and which of a sender's batches it refuses.
+
 use super::*;
 
 #[test]

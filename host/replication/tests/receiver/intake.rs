@@ -6,15 +6,22 @@ use evenkeel_replication::{ApplyError, PauseCause};
 
 use super::*;
 
+/// An intake of two streams with a hand-wound clock, whose work ends only when a test says so.
 struct Host {
     intake: Intake,
     now: Instant,
-    running: Vec<(usize, Work)>,
+    running: Vec<RunningWork>,
+}
+
+struct RunningWork {
+    stream: usize,
+    work: Work,
 }
 
 impl Host {
     fn new(configure: impl FnOnce(&mut Config)) -> Self {
-        let (mut config, now) = (Config::default(), Instant::now());
+        let mut config = Config::default();
+        let now = Instant::now();
         config.shards = 2;
         configure(&mut config);
         Self { intake: Intake::new(now, Arc::new(config)), now, running: Vec::new() }
@@ -22,18 +29,25 @@ impl Host {
 
     fn send(&mut self, stream: usize, batch: Batch) {
         self.intake.handle_batch(self.now, SystemTime::now(), stream, batch).unwrap();
-        self.running.extend(std::iter::from_fn(|| self.intake.poll_work()));
+        self.start_work();
+    }
+
+    fn start_work(&mut self) {
+        while let Some((stream, work)) = self.intake.poll_work() {
+            self.running.push(RunningWork { stream, work });
+        }
     }
 
     /// Ends the oldest work of those that `picks` allows, and returns its namespace.
     fn end(&mut self, picks: impl Fn(&str) -> bool, outcome: Result<(), ApplyError>) -> String {
-        let index = self.running.iter().position(|(_, work)| picks(&work.task.namespace_id)).unwrap();
-        let (stream, work) = self.running.remove(index);
+        let index = self.running.iter().position(|running| picks(&running.work.task.namespace_id)).unwrap();
+        let RunningWork { stream, work } = self.running.remove(index);
         self.intake.handle_outcome(self.now, stream, work.id, Duration::ZERO, outcome);
-        self.running.extend(std::iter::from_fn(|| self.intake.poll_work()));
+        self.start_work();
         work.task.namespace_id.clone()
     }
 
+    /// Applies this many tasks, oldest first, and returns their namespaces as one string.
     fn apply(&mut self, count: usize) -> String {
         (0..count).map(|_| self.end(|_| true, Ok(()))).collect()
     }
@@ -53,8 +67,10 @@ fn namespaces_take_turns_over_all_streams_and_a_slow_one_cannot_hold_every_slot(
 
     let mut host = Host::new(|config| config.high_concurrency = 4);
     host.send(0, Batch::new(None, [tasks("slow", 1..100), tasks("fast", 100..200)].concat(), 200));
-    (0..50).for_each(|_| _ = host.end(|namespace| namespace == "fast", Ok(())));
-    assert_eq!(host.running.iter().filter(|(_, work)| work.task.namespace_id == "slow").count(), 2);
+    for _ in 0..50 {
+        host.end(|namespace| namespace == "fast", Ok(()));
+    }
+    assert_eq!(host.running.iter().filter(|running| running.work.task.namespace_id == "slow").count(), 2);
 }
 
 #[test]
@@ -62,12 +78,8 @@ fn a_listed_namespace_yields_and_does_not_starve_also_with_its_list_off_the_wire
     let mut host = Host::new(|config| config.high_concurrency = 1);
     host.send(0, Batch::new(None, [tasks("a", 1..100), tasks("b", 100..120)].concat(), 200));
     host.intake.question(host.now, 0, MemoryEpoch::default());
-    host.intake.handle_answer(
-        host.now,
-        0,
-        String::new(),
-        Some(ThrottleAnswer { listed: vec!["a".into()], ..Default::default() }),
-    );
+    let answer = ThrottleAnswer { listed: vec!["a".into()], ..Default::default() };
+    host.intake.handle_answer(host.now, 0, String::new(), Some(answer));
     assert_eq!(host.apply(24), format!("a{}a{}aa", "b".repeat(15), "b".repeat(5)));
     assert_eq!(host.ack_after(1000).unwrap().throttled, [""; 0]);
 }
@@ -80,14 +92,13 @@ fn one_memory_bound_covers_all_streams_and_a_stuck_one_leaves_room() {
         assert!(host.intake.has_room(stream));
         while host.intake.has_room(stream) {
             let id = ids.next().unwrap();
-            host.send(
-                stream,
-                Batch::new(None, [Task::new(id, "a", "w", "r").carrying(vec![0; 5000])], id + 1),
-            );
+            let task = Task::new(id, "a", "w", "r").carrying(vec![0; 5000]);
+            host.send(stream, Batch::new(None, [task], id + 1));
         }
     }
     assert!((900_000..1 << 20).contains(&host.intake.pending_bytes()));
     assert_eq!(host.intake.status(host.now, SystemTime::now(), 1).lanes[0].paused, Some(PauseCause::Memory));
+
     host.intake.handle_disconnect(host.now, 0, String::new());
     assert!(host.intake.has_room(1));
 }
@@ -120,13 +131,17 @@ fn an_outage_pauses_the_sender_says_why_and_is_probed() {
     let mut host = Host::new(|_| ());
     host.send(0, low(&[], 99));
     host.send(0, high(&Vec::from_iter(1..=20), 99));
-    (0..20).for_each(|_| _ = host.end(|_| true, Err(ApplyError::Retry("down".into()))));
+    for _ in 0..20 {
+        host.end(|_| true, Err(ApplyError::Retry("down".into())));
+    }
+
     let status = host.intake.status(host.now, SystemTime::now(), 0);
     let held_by = status.held_by.unwrap();
     assert_eq!(
         (status.lanes[0].paused, held_by.task, held_by.last_error.as_deref()),
         (Some(PauseCause::Outage), 1, Some("down"))
     );
+
     let is_paused = |host: &mut Host, millis| host.ack_after(millis).unwrap().tiers.unwrap().high.pause;
     assert_eq!([50, 15_000, 1000].map(|millis| is_paused(&mut host, millis)), [true, false, false]);
     host.send(0, high(&[100], 101));

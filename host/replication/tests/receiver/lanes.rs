@@ -1,3 +1,5 @@
+//! The life of an isolated lane, from its first batch to its retirement.
+
 use super::*;
 
 fn lane(id: &str, watermark: i64) -> (String, i64) {

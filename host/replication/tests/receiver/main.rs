@@ -24,13 +24,14 @@ struct Rig {
 
 impl Rig {
     fn new(configure: impl FnOnce(&mut Config)) -> Self {
-        let (mut config, now) = (Config::default(), Instant::now());
+        let mut config = Config::default();
+        let now = Instant::now();
         configure(&mut config);
         let stream = Stream::new(now, StreamId::default(), Arc::new(config));
         Self { stream, now, wall: SystemTime::UNIX_EPOCH + Duration::from_secs(1000), started: Vec::new() }
     }
 
-    /// A tiered stream with HIGH and LOW both at this watermark.
+    /// Makes a tiered stream with HIGH and LOW both at this watermark.
     fn tiered(watermark: i64, configure: impl FnOnce(&mut Config)) -> Self {
         let mut rig = Self::new(configure);
         rig.send(high(&[], watermark));
@@ -51,7 +52,7 @@ impl Rig {
         self.wall += duration;
     }
 
-    /// The ids of the tasks that are under way.
+    /// Starts the work that is due, and returns the ids of the tasks that are under way.
     fn running(&mut self) -> Vec<i64> {
         self.started.extend(std::iter::from_fn(|| self.stream.poll_work(self.now)));
         self.started.iter().map(|work| work.task.id).collect()
@@ -76,7 +77,7 @@ impl Rig {
     }
 }
 
-/// Each in a run of its own.
+/// Makes tasks with these ids, each in a run of its own.
 fn tasks(namespace: &str, ids: impl IntoIterator<Item = i64>) -> Vec<Task> {
     ids.into_iter().map(|id| Task::new(id, namespace, format!("workflow-{id}"), "run")).collect()
 }

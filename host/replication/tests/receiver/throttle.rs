@@ -1,3 +1,5 @@
+//! What the throttle policy is asked, and the guards on its answer.
+
 use std::collections::BTreeMap;
 
 use evenkeel_policy::Pattern;
@@ -22,7 +24,7 @@ impl Rig {
         self.ack().throttled
     }
 
-    fn see(&mut self, namespaces: &[&str]) {
+    fn send_one_task_each(&mut self, namespaces: &[&str]) {
         let tasks = namespaces.iter().zip(1..).flat_map(|(namespace, id)| tasks(namespace, [id]));
         self.send(Batch::new(Some(Priority::High), tasks, 1_000_000));
     }
@@ -34,34 +36,34 @@ fn the_observation_has_each_namespaces_high_traffic() {
         config.names = Arc::new(BTreeMap::from([("a".to_owned(), "shop".to_owned())]))
     });
     let mut batch = high(&[1, 2, 3], 4);
-    batch.tasks.iter_mut().for_each(|task| task.created = Some(rig.wall - 7 * SECOND));
+    for task in &mut batch.tasks {
+        task.created = Some(rig.wall - 7 * SECOND);
+    }
     rig.send(batch.clone());
     rig.send(batch);
     rig.send(low(&[9], 10));
     rig.wait(2 * SECOND);
     rig.apply(1);
     let failing = rig.take(2);
-    rig.stream.handle_outcome(
-        rig.now,
-        failing.id,
-        SECOND,
-        Err(ApplyError::Retry("down".into())),
-        Evidence::default(),
-    );
+    let outcome = Err(ApplyError::Retry("down".into()));
+    rig.stream.handle_outcome(rig.now, failing.id, SECOND, outcome, Evidence::default());
 
     let seen = rig.question().seen;
-    let [a] = &seen.namespaces[..] else { panic!("{seen:?}") };
-    assert_eq!((a.name.as_deref(), a.arrivals, a.applied, a.failed, a.pending), (Some("shop"), 6, 1, 1, 2));
+    let [shop] = &seen.namespaces[..] else { panic!("{seen:?}") };
     assert_eq!(
-        (a.oldest_pending_age, a.lag, a.idle, seen.interval),
+        (shop.name.as_deref(), shop.arrivals, shop.applied, shop.failed, shop.pending),
+        (Some("shop"), 6, 1, 1, 2)
+    );
+    assert_eq!(
+        (shop.oldest_pending_age, shop.lag, shop.idle, seen.interval),
         (2 * SECOND, 9 * SECOND, 2 * SECOND, 2 * SECOND)
     );
-    assert_eq!((a.apply_time.as_millis(), a.listed, a.isolated), (1005, false, false));
+    assert_eq!((shop.apply_time.as_millis(), shop.listed, shop.isolated), (1005, false, false));
 
     rig.list(&["a"]);
     rig.send(high(&[], 4).on_lane("a"));
-    let a = rig.question().seen.namespaces.remove(0);
-    assert_eq!((a.arrivals, a.pending, a.listed, a.isolated), (0, 2, true, true));
+    let shop = rig.question().seen.namespaces.remove(0);
+    assert_eq!((shop.arrivals, shop.pending, shop.listed, shop.isolated), (0, 2, true, true));
 }
 
 #[test]
@@ -85,14 +87,14 @@ fn the_ack_carries_the_list_less_what_is_unknown_repeated_protected_or_over_the_
         config.protected = vec![Pattern::new("pay*"), Pattern::new("e")];
         config.names = Arc::new(BTreeMap::from([("d".to_owned(), "payments".to_owned())]));
     });
-    rig.see(&["a", "b", "c", "d", "e"]);
+    rig.send_one_task_each(&["a", "b", "c", "d", "e"]);
     assert_eq!(rig.list(&["ghost", "d", "e", "c", "c", "a", "b"]), ["c", "a"]);
 }
 
 #[test]
 fn a_lane_that_outlives_its_listing_keeps_its_place_under_the_cap() {
     let mut rig = Rig::tiered(0, |config| config.max_lanes = 2);
-    rig.see(&["a", "b", "c"]);
+    rig.send_one_task_each(&["a", "b", "c"]);
     rig.send(high(&[], 5).on_lane("c"));
     assert_eq!(rig.list(&["a", "b"]), ["a"]);
     assert_eq!(rig.list(&["a", "c", "b"]), ["a", "c"]);
@@ -104,7 +106,7 @@ fn a_lane_that_outlives_its_listing_keeps_its_place_under_the_cap() {
 #[test]
 fn a_list_stands_for_a_bounded_time_without_an_answer() {
     let mut rig = Rig::tiered(0, |_| ());
-    rig.see(&["a"]);
+    rig.send_one_task_each(&["a"]);
     rig.list(&["a"]);
     rig.wait(29 * SECOND);
     assert_eq!(rig.ack().throttled, ["a"]);
@@ -123,12 +125,12 @@ fn a_single_stack_list_stays_off_the_wire() {
 #[test]
 fn memory_follows_its_namespace_and_outlives_a_connection_but_not_an_epoch() {
     let mut rig = Rig::tiered(0, |_| ());
-    rig.see(&["b"]);
+    rig.send_one_task_each(&["b"]);
     rig.question();
     let memory = ThrottleMemory { stream: vec![1], namespaces: vec![vec![2]] };
     rig.stream.handle_answer(rig.now, ThrottleAnswer { listed: vec![], memory });
     rig.stream.handle_disconnect("test".into());
-    rig.see(&["a"]);
+    rig.send_one_task_each(&["a"]);
     assert_eq!(rig.question().memory, ThrottleMemory { stream: vec![1], namespaces: vec![vec![], vec![2]] });
     let after_swap = rig.stream.question(rig.now, MemoryEpoch(1)).memory;
     assert_eq!(after_swap, ThrottleMemory { stream: vec![], namespaces: vec![vec![], vec![]] });

@@ -72,7 +72,7 @@ fn a_missing_lane_key_is_no_progress_and_one_listing_restarts_the_cooldown() {
     assert_eq!((rig.saved("a"), rig.last("a").retire), (Some(1), false));
 }
 
-/// A lane that is merged and acked to its end, with its marker yet to go.
+/// Makes a lane that is merged and acked to its end, with its marker yet to go.
 fn about_to_retire() -> Rig {
     let mut rig = Rig::listing("a");
     rig.append("a");
@@ -92,7 +92,8 @@ fn nothing_follows_a_lanes_marker() {
         rig.append("a");
         rig.run_after(SECOND);
     }
-    assert!(rig.last("a").retire && rig.sent.iter().filter(|batch| batch.retire).count() == 1);
+    assert!(rig.last("a").retire);
+    assert_eq!(rig.sent.iter().filter(|batch| batch.retire).count(), 1);
     assert_eq!(rig.ids(SHARED), [2, 3, 4]);
 }
 
@@ -102,7 +103,8 @@ fn a_listing_cancels_a_marker_that_has_not_gone_out() {
     rig.ack_all("a");
     rig.append("a");
     rig.run_after(SECOND);
-    assert!(rig.ids("a") == [1, 2] && !rig.sent.iter().any(|batch| batch.retire));
+    assert_eq!(rig.ids("a"), [1, 2]);
+    assert!(!rig.sent.iter().any(|batch| batch.retire));
 }
 
 #[test]
@@ -110,17 +112,18 @@ fn a_read_that_ends_after_its_lane_has_merged_sends_nothing() {
     let mut rig = Rig::listing("a");
     rig.ack(1, "", &[("a", 1)]);
     rig.append("b");
-    let shared = rig.begin_read().unwrap();
+    let shared_read = rig.begin_read().unwrap();
     let mut paused = ack(1, "", &[("a", 1)]);
     paused.tiers.as_mut().unwrap().low.pause = true;
     rig.outflow.handle_ack(rig.now, &paused).unwrap();
-    drop(shared);
+    drop(shared_read);
+
     rig.now += COOLDOWN;
-    let of_lane = rig.begin_read().unwrap();
-    assert!(of_lane.read.namespace_id.is_some());
+    let isolated_read = rig.begin_read().unwrap();
+    assert!(isolated_read.read.namespace_id.is_some());
     rig.ack(1, "", &[("a", 1)]);
     rig.append("a");
-    rig.end_read(of_lane);
+    rig.end_read(isolated_read);
     rig.run();
     assert_eq!((rig.ids("a"), rig.ids(SHARED)), (vec![], vec![1, 2]));
 }
@@ -140,7 +143,8 @@ fn without_the_capability_or_the_switch_no_lane_is_sent_and_high_resumes_from_th
         first.supports_isolation = is_supported;
         rig.outflow.handle_ack(rig.now, &first).unwrap();
         rig.run_after(SECOND);
-        assert!(rig.sent.iter().all(|batch| batch.lane.is_none()) && rig.sent[0].watermark.id == 3);
+        assert!(rig.sent.iter().all(|batch| batch.lane.is_none()));
+        assert_eq!(rig.sent[0].watermark.id, 3);
         assert_eq!((rig.ids(SHARED), rig.outflow.cursors().overall()), (vec![3, 4], 3));
     }
 }
@@ -160,14 +164,15 @@ fn the_cap_follows_the_lists_order_and_spares_saved_lanes() {
 #[test]
 fn a_damaged_saved_lane_is_reported_and_everything_resumes_from_the_overall_cursor() {
     let saved = cursors(900, &[("a", 100)]);
-    assert_eq!(Cursors::decode(&saved.encode()), Ok((saved.clone(), None)));
+    assert_eq!(Cursors::decode(&saved.encode()), Ok(DecodedCursors { cursors: saved.clone(), damage: None }));
+
     let text = String::from_utf8(saved.encode().into()).unwrap();
     for (damaged, resumed) in [
         (text.replace(r#""a":100"#, r#""a":"?""#), 100),
         (text.replace(r#""a":100"#, ""), 100),
         ("garbage".into(), 1),
     ] {
-        let (read, damage) = Cursors::decode(damaged.as_bytes()).unwrap();
+        let DecodedCursors { cursors: read, damage } = Cursors::decode(damaged.as_bytes()).unwrap();
         assert!(read == cursors(resumed, &[]) && damage.is_some(), "{damaged}");
     }
     assert!(Cursors::decode(br#"{"format":2}"#).unwrap_err().contains("upgrade"));
@@ -194,12 +199,14 @@ fn an_idle_lane_and_a_paused_one_send_keepalives() {
     rig.run_after(SECOND);
     assert_eq!(rig.last("a").watermark.id, 4);
 
-    let (mut paused, before) = (ack(1, "a", &[]), rig.sent.len());
+    let mut paused = ack(1, "a", &[]);
+    let before = rig.sent.len();
     paused.tiers.as_mut().unwrap().high.pause = true;
     rig.outflow.handle_ack(rig.now, &paused).unwrap();
     rig.append("ab");
     rig.run_after(SECOND);
-    assert!(rig.sent.len() == before + 2 && rig.sent[before..].iter().all(|batch| batch.tasks.is_empty()));
+    assert_eq!(rig.sent.len(), before + 2);
+    assert!(rig.sent[before..].iter().all(|batch| batch.tasks.is_empty()));
 }
 
 #[test]

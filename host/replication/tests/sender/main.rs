@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_replication::logic::{Cursors, Next, Outflow, Request};
+use evenkeel_replication::logic::{Cursors, DecodedCursors, Next, Outflow, Request};
 use evenkeel_replication::sender::{Config, MemoryLog, ReceiverId, TaskLog};
 use evenkeel_replication::{Ack, Batch, Priority, Task, TierAck, Tiers, Watermark};
 use evenkeel_runtime::Clock;
@@ -17,7 +17,7 @@ use futures_util::FutureExt;
 const RECEIVER: ReceiverId = ReceiverId { source_shard: 1, cluster: 2, shard: 1 };
 const SECOND: Duration = Duration::from_secs(1);
 const COOLDOWN: Duration = Duration::from_secs(2);
-/// The shared HIGH lane, where a lane's namespace is expected.
+/// The name by which these tests know the shared HIGH lane. An isolated lane goes by its namespace.
 const SHARED: &str = "";
 
 /// A connection with a hand-wound clock, whose acks a test writes.
@@ -32,18 +32,20 @@ struct Rig {
 impl Rig {
     /// The log has a task for each letter of `history`, from id 1, in the namespace of that name.
     fn resuming(history: &str, saved: Cursors, configure: impl FnOnce(&mut Config)) -> Self {
-        let (mut config, now, log) = (Config::default(), Instant::now(), MemoryLog::new(1).unwrap());
+        let mut config = Config::default();
+        let now = Instant::now();
+        let log = MemoryLog::new(1).unwrap();
         configure(&mut config);
+
         log.append(tasks(history)).now_or_never().unwrap().unwrap();
-        let outflow =
-            Outflow::new(now, Clock::start(), Arc::new(config), RECEIVER, saved, history.len() as i64 + 1)
-                .unwrap();
+        let log_end = history.len() as i64 + 1;
+        let outflow = Outflow::new(now, Clock::start(), Arc::new(config), RECEIVER, saved, log_end).unwrap();
         let mut rig = Self { outflow, log, now, sent: Vec::new() };
         rig.run();
         rig
     }
 
-    /// With an empty log, and these namespaces listed from the first ack.
+    /// Makes a connection to an empty log, with these namespaces listed from the first ack.
     fn listing(listed: &str) -> Self {
         let mut rig = Self::resuming("", Cursors::default(), |_| ());
         rig.ack(1, listed, &[]);
@@ -53,7 +55,8 @@ impl Rig {
 
     fn append(&mut self, namespaces: &str) {
         let places = self.log.append(tasks(namespaces)).now_or_never().unwrap().unwrap();
-        self.outflow.handle_end(places.last().unwrap().1 + 1);
+        let (_shard, last_id) = places.last().unwrap();
+        self.outflow.handle_end(last_id + 1);
     }
 
     fn ack(&mut self, high: i64, listed: &str, lanes: &[(&str, i64)]) {
@@ -62,17 +65,15 @@ impl Rig {
 
     /// Acks all that has been sent, as a receiver that applies at once would.
     fn ack_all(&mut self, listed: &str) {
-        let last: BTreeMap<_, _> = self
-            .sent
+        let last_batches: BTreeMap<&str, &Batch> =
+            self.sent.iter().map(|batch| (lane_of(batch), batch)).collect();
+        let open_lanes: Vec<_> = last_batches
             .iter()
-            .map(|batch| (lane_of(batch).to_owned(), (batch.watermark.id, batch.retire)))
+            .filter(|(lane, batch)| **lane != SHARED && !batch.retire)
+            .map(|(lane, batch)| (*lane, batch.watermark.id))
             .collect();
-        let lanes: Vec<_> = last
-            .iter()
-            .filter(|(lane, last)| *lane != SHARED && !last.1)
-            .map(|(lane, last)| (&lane[..], last.0))
-            .collect();
-        self.ack(last[SHARED].0, listed, &lanes);
+        let ack = ack(last_batches[SHARED].watermark.id, listed, &open_lanes);
+        self.outflow.handle_ack(self.now, &ack).unwrap();
     }
 
     /// Sends until there is a read to do.
@@ -107,7 +108,7 @@ impl Rig {
         self.run();
     }
 
-    /// The tasks that a lane has carried.
+    /// Returns the ids of the tasks that a lane has carried.
     fn ids(&self, lane: &str) -> Vec<i64> {
         self.sent
             .iter()
@@ -130,6 +131,7 @@ fn lane_of(batch: &Batch) -> &str {
     batch.lane.as_deref().unwrap_or(SHARED)
 }
 
+/// Makes a task for each letter, in the namespace of that name and in a workflow of its own.
 fn tasks(namespaces: &str) -> Vec<Task> {
     namespaces
         .chars()
@@ -138,12 +140,14 @@ fn tasks(namespaces: &str) -> Vec<Task> {
         .collect()
 }
 
-/// LOW is acked as far as HIGH. Each letter of `listed` is a namespace.
+/// Makes an ack in which LOW is as far as HIGH. Each letter of `listed` is a namespace.
 fn ack(high: i64, listed: &str, lanes: &[(&str, i64)]) -> Ack {
-    let (mut ack, at) = (Ack::default(), |id| Watermark { id, time: None });
+    let mut ack = Ack::default();
+    let at = |id| Watermark { id, time: None };
     let tier = TierAck { watermark: at(high), pause: false };
-    (ack.overall, ack.tiers, ack.supports_isolation) =
-        (at(high), Some(Tiers { high: tier, low: tier }), true);
+    ack.overall = at(high);
+    ack.tiers = Some(Tiers { high: tier, low: tier });
+    ack.supports_isolation = true;
     ack.throttled = listed.chars().map(String::from).collect();
     ack.lanes = lanes.iter().map(|&(lane, id)| (lane.into(), at(id))).collect();
     ack

@@ -20,7 +20,8 @@ fn a_listed_namespace_gets_all_that_is_left_and_something_even_when_nothing_is()
         let lane = rig.last("a").watermark.id;
         rig.ack(4001, "a", &[("a", lane)]);
     }
-    let (shared, isolated) = (rig.ids(SHARED).len(), rig.ids("a").len() - 4000);
+    let shared = rig.ids(SHARED).len();
+    let isolated = rig.ids("a").len() - 4000;
     assert!(shared >= 12_000 && (400..=800).contains(&isolated), "{shared} and {isolated}");
 }
 
@@ -29,7 +30,9 @@ fn a_lane_with_a_backlog_never_sends_the_empty_batch_that_says_it_has_caught_up(
     let mut rig = Rig::listing("a");
     rig.append(&"a".repeat(1000));
     rig.run_after(ACK_EVERY);
-    (0..5).for_each(|_| rig.run_after(SECOND));
+    for _ in 0..5 {
+        rig.run_after(SECOND);
+    }
     assert!(!rig.last("a").tasks.is_empty());
 }
 
@@ -43,7 +46,8 @@ fn a_lane_merges_on_a_shard_that_is_never_idle_and_whose_acks_always_trail() {
     }
     let mut all = [rig.ids("a"), rig.ids(SHARED)].concat();
     all.sort();
-    assert!(rig.last("a").retire && all == Vec::from_iter(1..=200));
+    assert!(rig.last("a").retire);
+    assert_eq!(all, Vec::from_iter(1..=200));
 }
 
 #[test]
@@ -73,20 +77,18 @@ fn lanes_stay_under_half_the_pause_threshold_and_a_stuck_one_does_not_stop_the_o
     rig.run_after(SECOND);
     rig.append(&"bc".repeat(1000));
     for _ in 0..20 {
-        let acked = ["b", "c"].map(|lane| rig.ids(lane).len());
+        let acked = rig.ids("b").len() + rig.ids("c").len();
         rig.run_after(ACK_EVERY);
-        let unacked =
-            ["a", "b", "c"].map(|lane| rig.ids(lane).len()).iter().sum::<usize>() - acked[0] - acked[1];
+        let sent = rig.ids("a").len() + rig.ids("b").len() + rig.ids("c").len();
+        let unacked = sent - acked;
         assert!(unacked < 250);
         let lanes = [("a", 1), ("b", rig.last("b").watermark.id), ("c", rig.last("c").watermark.id)];
         rig.ack(1, "abc", &lanes);
     }
-    assert!(
-        rig.ids("b").len() > 100 && rig.ids("c").len() > 100,
-        "{} and {}",
-        rig.ids("b").len(),
-        rig.ids("c").len()
-    );
+
+    let sent_of_b = rig.ids("b").len();
+    let sent_of_c = rig.ids("c").len();
+    assert!(sent_of_b > 100 && sent_of_c > 100, "{sent_of_b} and {sent_of_c}");
 }
 
 #[test]

@@ -163,7 +163,8 @@ async fn with_replication(
 
     if let Some(source) = source {
         let journal = Journal::open(directory.join(JOURNAL_FILE))?;
-        let dead_letters = SqliteDeadLetters::open(directory.join("dead-letters.db"))?;
+        let dead_letters = SqliteDeadLetters::open(directory.join("dead-letters.db"))?
+            .with_advice_when_full("use `evenkeel dlq retry` or `evenkeel dlq purge`");
         plan.receiver.dead_letters = Some(Arc::new(dead_letters));
         if let Some(retention) = plan.journal_retention {
             background_tasks.spawn("journal-pruner", keep_pruning(journal.clone(), retention));
