@@ -1,3 +1,5 @@
+//! The cap on how many series one metric may have.
+
 use std::collections::BTreeMap;
 
 use crate::{Metric, Sink};
@@ -19,8 +21,11 @@ pub fn capped(sink: &mut dyn Sink, report: impl FnOnce(&mut dyn Sink)) {
             sink.sample(metric, labels, value);
         }
     });
-    for (name, count) in counts.into_iter().filter(|(_, count)| *count > MAX_SERIES_PER_METRIC) {
-        sink.sample(&LEFT_OUT, &[name], (count - MAX_SERIES_PER_METRIC) as f64);
+
+    for (name, count) in counts {
+        if count > MAX_SERIES_PER_METRIC {
+            sink.sample(&LEFT_OUT, &[name], (count - MAX_SERIES_PER_METRIC) as f64);
+        }
     }
 }
 

@@ -1,3 +1,5 @@
+//! A sink that sums up each series in bounded memory.
+
 use std::collections::BTreeMap;
 
 use crate::{Metric, Report, Sink};
@@ -21,9 +23,15 @@ const BUCKETS: usize = 256;
 /// ```
 #[derive(Debug)]
 pub struct Capture {
-    series: BTreeMap<(&'static str, Vec<String>), Aggregate>,
+    series: BTreeMap<SeriesKey, Aggregate>,
     max_series: usize,
     dropped: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey {
+    name: &'static str,
+    labels: Vec<String>,
 }
 
 /// What a [`Capture`] keeps of one series.
@@ -32,13 +40,13 @@ pub struct Capture {
 pub struct Aggregate {
     /// The number of samples.
     pub count: u64,
-    /// Their sum.
+    /// The sum of the samples.
     pub sum: f64,
-    /// The least.
+    /// The least sample.
     pub min: f64,
-    /// The greatest.
+    /// The greatest sample.
     pub max: f64,
-    /// The newest.
+    /// The newest sample.
     pub last: f64,
     buckets: Box<[u64; BUCKETS]>,
 }
@@ -56,15 +64,16 @@ impl Capture {
 
     /// The series with exactly these label values.
     pub fn get(&self, name: &str, labels: &[&str]) -> Option<&Aggregate> {
-        self.iter().find(|series| series.0 == name && series.1 == labels).map(|series| series.2)
+        let (_, aggregate) = self.series.iter().find(|(key, _)| key.name == name && key.labels == labels)?;
+        Some(aggregate)
     }
 
     /// Each series' name, label values and aggregate, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[String], &Aggregate)> {
-        self.series.iter().map(|((name, labels), aggregate)| (*name, &labels[..], aggregate))
+        self.series.iter().map(|(key, aggregate)| (key.name, &key.labels[..], aggregate))
     }
 
-    /// The samples that were not a number, or of a series past the cap.
+    /// How many samples were dropped, for not being a number or for belonging to a series past the cap.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }
@@ -72,28 +81,41 @@ impl Capture {
 
 impl Sink for Capture {
     fn sample(&mut self, metric: &'static Metric, labels: &[&str], value: f64) {
-        let key = (metric.name, labels.iter().map(|&label| label.to_owned()).collect());
+        let key =
+            SeriesKey { name: metric.name, labels: labels.iter().map(|&label| label.to_owned()).collect() };
         if value.is_nan() || (self.series.len() >= self.max_series && !self.series.contains_key(&key)) {
             self.dropped += 1;
             return;
         }
-        let series = self.series.entry(key).or_insert_with(|| Aggregate {
-            count: 0,
-            sum: 0.0,
-            min: value,
-            max: value,
-            last: value,
-            buckets: Box::new([0; BUCKETS]),
-        });
-        (series.count, series.sum, series.last) = (series.count + 1, series.sum + value, value);
-        (series.min, series.max) = (series.min.min(value), series.max.max(value));
-        // The cast takes zero and negative values to the first bucket.
-        let bucket = ((value.log2() - LOWEST_POWER) * BUCKETS_PER_DOUBLING).ceil() as usize;
-        series.buckets[bucket.min(BUCKETS - 1)] += 1;
+
+        self.series.entry(key).or_insert_with(Aggregate::empty).record(value);
     }
 }
 
 impl Aggregate {
+    fn empty() -> Self {
+        Self {
+            count: 0,
+            sum: 0.0,
+            min: f64::INFINITY,
+            max: f64::NEG_INFINITY,
+            last: 0.0,
+            buckets: Box::new([0; BUCKETS]),
+        }
+    }
+
+    fn record(&mut self, value: f64) {
+        self.count += 1;
+        self.sum += value;
+        self.min = self.min.min(value);
+        self.max = self.max.max(value);
+        self.last = value;
+
+        // The cast takes zero and negative values to the first bucket.
+        let bucket = ((value.log2() - LOWEST_POWER) * BUCKETS_PER_DOUBLING).ceil() as usize;
+        self.buckets[bucket.min(BUCKETS - 1)] += 1;
+    }
+
     /// Each bucket that has samples, as its upper bound and its count. A bound is 19 % above the one before.
     pub fn histogram(&self) -> impl Iterator<Item = (f64, u64)> {
         let bound = |bucket| match bucket {
@@ -106,12 +128,15 @@ impl Aggregate {
 
     /// A value that this share of the samples, from 0 to 1, did not exceed. It errs upwards, by a bucket at most.
     pub fn quantile(&self, share: f64) -> f64 {
+        let wanted = share * self.count as f64;
         let mut seen = 0;
-        let reached = self.histogram().find(|(_, count)| {
+        for (bound, count) in self.histogram() {
             seen += count;
-            seen as f64 >= share * self.count as f64
-        });
-        reached.map_or(self.max, |(bound, _)| bound.min(self.max))
+            if seen as f64 >= wanted {
+                return bound.min(self.max);
+            }
+        }
+        self.max
     }
 }
 

@@ -16,7 +16,7 @@ pub static BACKGROUND_TASKS: Metric =
 
 /// Receives samples, to pass them to any metrics system.
 pub trait Sink {
-    /// `labels` holds a value for each of `metric.labels`. They are users' text: escape them.
+    /// Takes one sample. `labels` has a value for each of `metric.labels`. They are users' text: escape them.
     fn sample(&mut self, metric: &'static Metric, labels: &[&str], value: f64);
 }
 
@@ -47,23 +47,23 @@ pub trait Report {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Metric {
-    /// In Prometheus style.
+    /// The name, in Prometheus style.
     pub name: &'static str,
-    /// One sentence.
+    /// One sentence that says what it measures.
     pub help: &'static str,
     /// The names of its labels.
     pub labels: &'static [&'static str],
-    /// A counter only rises. Anything else is a gauge.
+    /// Whether it is a counter, which only rises. Anything else is a gauge.
     pub is_counter: bool,
 }
 
 impl Metric {
-    /// A value that only rises.
+    /// Describes a value that only rises.
     pub const fn counter(name: &'static str, help: &'static str, labels: &'static [&'static str]) -> Self {
         Self { name, help, labels, is_counter: true }
     }
 
-    /// A value that rises and falls.
+    /// Describes a value that rises and falls.
     pub const fn gauge(name: &'static str, help: &'static str, labels: &'static [&'static str]) -> Self {
         Self { name, help, labels, is_counter: false }
     }

@@ -1,11 +1,13 @@
+//! Time that tests can pause, and its stored form.
+
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-/// Tokio's clock, which tests can pause.
+/// Reads tokio's clock, which tests can pause.
 pub fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
-/// Sleeps until the deadline, or with none, for good.
+/// Sleeps until the deadline, or forever if there is none.
 pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
@@ -21,12 +23,12 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Agrees with the system's clock at this moment.
+    /// Starts a clock that agrees with the system's clock at this moment.
     pub fn start() -> Self {
         Self::at(now(), SystemTime::now())
     }
 
-    /// Reads `time` at `instant`.
+    /// Creates a clock that reads `time` at `instant`.
     pub fn at(instant: Instant, time: SystemTime) -> Self {
         Self { instant, time }
     }
@@ -42,9 +44,10 @@ impl Clock {
     }
 }
 
-/// Microseconds since 1970, as times are stored.
+/// Converts a time to microseconds since 1970, as times are stored.
 pub fn to_micros(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(i64::MAX))
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_micros().try_into().unwrap_or(i64::MAX)
 }
 
 /// The inverse of [`to_micros`].

@@ -12,12 +12,14 @@ use tokio::sync::{mpsc, oneshot};
 const MAX_WAITING: usize = 1024;
 /// How long to wait for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many prepared statements a connection keeps.
+const CACHED_STATEMENTS: usize = 32;
 /// The write-ahead log is cut back to this after a large transaction.
 const WAL_BYTES: i64 = 16 << 20;
 
 /// One kind of database.
 pub struct Schema {
-    /// What a message calls it.
+    /// What an error message calls this kind of database.
     pub name: &'static str,
     /// SQLite's `application_id`, which tells it from the other kinds.
     pub id: [u8; 4],
@@ -37,9 +39,9 @@ pub enum OpenError {
         name: &'static str,
         /// The file.
         path: PathBuf,
-        /// Its format.
+        /// The file's format.
         found: u32,
-        /// The newest that this release knows.
+        /// The newest format that this release knows.
         known: u32,
     },
     /// It is damaged, of another kind, or out of reach.
@@ -50,7 +52,7 @@ pub enum OpenError {
         name: &'static str,
         /// The file.
         path: PathBuf,
-        /// In SQLite's words.
+        /// The cause, in SQLite's words.
         cause: String,
     },
 }
@@ -62,12 +64,27 @@ pub struct CallError(Arc<str>);
 
 /// Tells a caller how the commit went.
 type Answer = Box<dyn FnOnce(Result<(), CallError>)>;
-type Call = Box<dyn FnOnce(rusqlite::Result<&Connection>) -> (Answer, rusqlite::Result<()>) + Send>;
+/// A caller's work. It gets the connection, or the error that kept its transaction from beginning.
+type Call = Box<dyn FnOnce(rusqlite::Result<&Connection>) -> FinishedCall + Send>;
+
+/// A call that has run, and waits for the end of its transaction.
+struct FinishedCall {
+    answer: Answer,
+    outcome: rusqlite::Result<()>,
+}
+
+/// What a file says about itself.
+struct FileIdentity {
+    application_id: i32,
+    format: u32,
+    /// Whether it has no tables yet.
+    is_blank: bool,
+}
 
 /// An open database. Dropping it finishes the queued calls and closes the file.
 pub struct Database {
     calls: mpsc::Sender<Call>,
-    /// Dropped after `calls`, whose closing ends the thread.
+    /// This field is dropped after `calls`, whose closing ends the thread.
     _thread: JoinOnDrop,
 }
 
@@ -75,7 +92,8 @@ struct JoinOnDrop(Option<JoinHandle<()>>);
 
 impl Drop for JoinOnDrop {
     fn drop(&mut self) {
-        if self.0.take().is_some_and(|thread| thread.join().is_err()) {
+        let Some(thread) = self.0.take() else { return };
+        if thread.join().is_err() {
             tracing::error!("a database's thread panicked");
         }
     }
@@ -84,27 +102,31 @@ impl Drop for JoinOnDrop {
 impl Database {
     /// Opens the file, creating or migrating it. With no path, the database is in memory.
     pub fn open(path: Option<&Path>, schema: &Schema) -> Result<Self, OpenError> {
-        let shown = path.unwrap_or(Path::new("in memory"));
-        let unusable = |cause: String| OpenError::Unusable { name: schema.name, path: shown.into(), cause };
+        let shown_path = path.unwrap_or(Path::new("in memory"));
+        let unusable =
+            |cause: String| OpenError::Unusable { name: schema.name, path: shown_path.into(), cause };
         let failed = |error: rusqlite::Error| unusable(error.to_string());
+
         let mut connection =
             path.map_or_else(Connection::open_in_memory, Connection::open).map_err(failed)?;
         connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
 
-        let (id, found, is_blank) = identify(&connection).map_err(failed)?;
+        let identity = identify(&connection).map_err(failed)?;
+        let found = identity.format;
         let known = schema.steps.len() as u32;
         if found > known {
-            return Err(OpenError::NewerFormat { name: schema.name, path: shown.into(), found, known });
-        } else if id != i32::from_be_bytes(schema.id) && !is_blank {
+            return Err(OpenError::NewerFormat { name: schema.name, path: shown_path.into(), found, known });
+        }
+        if identity.application_id != i32::from_be_bytes(schema.id) && !identity.is_blank {
             return Err(unusable("it is another kind of database".into()));
         }
-        prepare(&mut connection, schema).map_err(failed)?;
+        configure_and_migrate(&mut connection, schema).map_err(failed)?;
 
         let (calls, waiting) = mpsc::channel(MAX_WAITING);
-        let subject = format!("the {} {}", schema.name, shown.display());
+        let description = format!("the {} {}", schema.name, shown_path.display());
         let thread = thread::Builder::new()
             .name("evenkeel-sqlite".into())
-            .spawn(move || serve(&connection, waiting, &subject))
+            .spawn(move || serve(&connection, waiting, &description))
             .map_err(|error| unusable(error.to_string()))?;
         Ok(Self { calls, _thread: JoinOnDrop(Some(thread)) })
     }
@@ -128,10 +150,12 @@ impl Database {
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<()> + Send + 'static,
     ) {
-        let _ = self.calls.send(package(work).0).await;
+        let (call, _result) = package(work);
+        let _ = self.calls.send(call).await;
     }
 }
 
+/// Wraps `work` for the database's thread. The receiver gets its result once the transaction has ended.
 fn package<T: Send + 'static>(
     work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
 ) -> (Call, oneshot::Receiver<Result<T, CallError>>) {
@@ -145,25 +169,29 @@ fn package<T: Send + 'static>(
             // The caller may have gone.
             let _ = reply.send(committed.map(|()| value.expect("a failed call is never committed")));
         };
-        (Box::new(answer), outcome)
+        FinishedCall { answer: Box::new(answer), outcome }
     });
     (call, result)
 }
 
-fn identify(connection: &Connection) -> rusqlite::Result<(i32, u32, bool)> {
+fn identify(connection: &Connection) -> rusqlite::Result<FileIdentity> {
     let query = "SELECT application_id, user_version, NOT EXISTS (SELECT 1 FROM sqlite_schema)
                  FROM pragma_application_id, pragma_user_version";
-    connection.query_row(query, [], |row| row.try_into())
+    connection.query_row(query, [], |row| {
+        Ok(FileIdentity { application_id: row.get(0)?, format: row.get(1)?, is_blank: row.get(2)? })
+    })
 }
 
-fn prepare(connection: &mut Connection, schema: &Schema) -> rusqlite::Result<()> {
+fn configure_and_migrate(connection: &mut Connection, schema: &Schema) -> rusqlite::Result<()> {
     // What is acknowledged has to survive a power cut.
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {WAL_BYTES};"
     ))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let (_, found, _) = identify(&transaction)?;
+    // Another process may have migrated the file since it was first identified.
+    let found = identify(&transaction)?.format;
     for (from, step) in (0..).zip(schema.steps).skip(found as usize) {
         transaction.execute_batch(step)?;
         transaction.pragma_update(None, "user_version", from + 1)?;
@@ -172,31 +200,59 @@ fn prepare(connection: &mut Connection, schema: &Schema) -> rusqlite::Result<()>
     transaction.commit()
 }
 
-fn serve(connection: &Connection, mut waiting: mpsc::Receiver<Call>, subject: &str) {
-    let run = |statement| connection.prepare_cached(statement)?.execute([]).map(drop);
-    let (mut answers, mut was_failing) = (Vec::new(), false);
+/// Runs on the database's thread: one transaction for each batch of calls, until the queue closes.
+fn serve(connection: &Connection, mut waiting: mpsc::Receiver<Call>, description: &str) {
+    let mut answers = Vec::new();
+    let mut was_failing = false;
+
     while let Some(first) = waiting.blocking_recv() {
-        let (answer, mut outcome) = first(run("BEGIN IMMEDIATE").map(|()| connection));
-        answers.push(answer);
-        while outcome.is_ok()
-            && answers.len() < MAX_WAITING
-            && let Ok(next) = waiting.try_recv()
-        {
-            let (answer, next_outcome) = next(Ok(connection));
-            answers.push(answer);
-            outcome = next_outcome;
-        }
-        let committed = outcome.and_then(|()| run("COMMIT")).map_err(|error| {
-            // After some errors SQLite has rolled back by itself.
-            let _ = run("ROLLBACK");
-            CallError(format!("cannot use {subject}: {error}; check that its disk works and has room").into())
+        let committed = run_transaction(connection, first, &mut waiting, &mut answers).map_err(|error| {
+            CallError(
+                format!("cannot use {description}: {error}; check that its disk works and has room").into(),
+            )
         });
-        if let (Err(error), false) = (&committed, was_failing) {
+
+        // Only the first of a run of failures is logged.
+        if !was_failing && let Err(error) = &committed {
             tracing::error!("{error}");
         }
         was_failing = committed.is_err();
-        answers.drain(..).for_each(|answer| answer(committed.clone()));
+
+        for answer in answers.drain(..) {
+            answer(committed.clone());
+        }
     }
+}
+
+/// Runs `first` and the calls that wait behind it, and commits them all, or rolls back at the first error.
+/// Each call that has run leaves its answer in `answers`.
+fn run_transaction(
+    connection: &Connection,
+    first: Call,
+    waiting: &mut mpsc::Receiver<Call>,
+    answers: &mut Vec<Answer>,
+) -> rusqlite::Result<()> {
+    let execute = |statement| connection.prepare_cached(statement)?.execute([]).map(drop);
+
+    let begun = execute("BEGIN IMMEDIATE").map(|()| connection);
+    let FinishedCall { answer, mut outcome } = first(begun);
+    answers.push(answer);
+
+    while outcome.is_ok()
+        && answers.len() < MAX_WAITING
+        && let Ok(next) = waiting.try_recv()
+    {
+        let finished = next(Ok(connection));
+        answers.push(finished.answer);
+        outcome = finished.outcome;
+    }
+
+    let committed = outcome.and_then(|()| execute("COMMIT"));
+    if committed.is_err() {
+        // The rollback may fail, as after some errors SQLite has rolled back by itself.
+        let _ = execute("ROLLBACK");
+    }
+    committed
 }
 
 #[cfg(test)]
@@ -220,7 +276,8 @@ mod tests {
     #[tokio::test]
     async fn an_older_format_is_migrated_and_a_newer_or_foreign_file_is_refused_by_name() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, older) = (directory.path().join("notes.db"), Schema { steps: &STEPS[..1], ..NOTES });
+        let path = directory.path().join("notes.db");
+        let older = Schema { steps: &STEPS[..1], ..NOTES };
         insert(&Database::open(Some(&path), &older).unwrap(), 1).await.unwrap();
         assert_eq!(count(&Database::open(Some(&path), &NOTES).unwrap(), "author").await, 1);
 

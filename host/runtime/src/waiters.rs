@@ -1,3 +1,5 @@
+//! Wake-ups for long polls, by key.
+
 use std::collections::HashMap;
 use std::hash::Hash;
 
@@ -6,33 +8,36 @@ use tokio::sync::watch;
 
 use crate::shrink_if_sparse;
 
-/// Long polls by what they wait for. A key takes memory only while it has a [`Waiter`].
-pub struct Waiters<K>(Mutex<HashMap<K, watch::Sender<()>>>);
+/// Keeps long polls by what they wait for. A key takes memory only while it has a [`Waiter`].
+pub struct Waiters<K> {
+    senders: Mutex<HashMap<K, watch::Sender<()>>>,
+}
 
-/// Hears every wake since it was made. So make it first, then look at the state, then wait.
+/// A waiter hears every wake since it was made. So make it first, then look at the state, then wait.
 pub struct Waiter<'a, K: Eq + Hash> {
     waiters: &'a Waiters<K>,
     key: K,
-    woken: Option<watch::Receiver<()>>,
+    /// This is `None` only during the drop, which has to let go of the receiver under the lock.
+    receiver: Option<watch::Receiver<()>>,
 }
 
 impl<K> Default for Waiters<K> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self { senders: Mutex::default() }
     }
 }
 
 impl<K: Clone + Eq + Hash> Waiters<K> {
     /// Starts to listen for this key.
     pub fn register(&self, key: K) -> Waiter<'_, K> {
-        let woken = Some(self.0.lock().entry(key.clone()).or_default().subscribe());
-        Waiter { waiters: self, key, woken }
+        let receiver = Some(self.senders.lock().entry(key.clone()).or_default().subscribe());
+        Waiter { waiters: self, key, receiver }
     }
 
     /// Wakes all who listen for this key.
     pub fn wake(&self, key: &K) {
-        if let Some(waiters) = self.0.lock().get(key) {
-            waiters.send_replace(());
+        if let Some(sender) = self.senders.lock().get(key) {
+            sender.send_replace(());
         }
     }
 }
@@ -40,16 +45,16 @@ impl<K: Clone + Eq + Hash> Waiters<K> {
 impl<K: Eq + Hash> Waiter<'_, K> {
     /// Waits for a wake that it has not yet seen.
     pub async fn woken(&mut self) {
-        if let Some(woken) = &mut self.woken {
-            woken.changed().await.expect("a key stays while it has a waiter");
+        if let Some(receiver) = &mut self.receiver {
+            receiver.changed().await.expect("a key stays while it has a waiter");
         }
     }
 }
 
 impl<K: Eq + Hash> Drop for Waiter<'_, K> {
     fn drop(&mut self) {
-        let mut keys = self.waiters.0.lock();
-        self.woken = None;
+        let mut keys = self.waiters.senders.lock();
+        self.receiver = None;
         if keys.get(&self.key).is_some_and(watch::Sender::is_closed) {
             keys.remove(&self.key);
             shrink_if_sparse(&mut keys);
@@ -73,6 +78,6 @@ mod tests {
             [true, true, false]
         );
         drop(registered);
-        assert!(waiters.0.lock().is_empty());
+        assert!(waiters.senders.lock().is_empty());
     }
 }
