@@ -1,3 +1,5 @@
+//! The settings of the fleet view.
+
 use std::time::Duration;
 
 use evenkeel_policy::Pattern;
@@ -8,15 +10,17 @@ use crate::FleetId;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FleetConfig {
-    /// Shows every fleet, asks no policy and changes no suggestion.
+    /// When set, the view shows every fleet, but asks no policy and changes no suggestion. Default off.
     pub observe: bool,
-    /// Fleets in other namespaces are only observed. Default `*`.
+    /// The namespaces that the policy steers. Fleets in others are only observed. Default `*`.
     pub namespaces: Vec<Pattern>,
-    /// Fleets on other queues are only observed. Default `*`.
+    /// The queues that the policy steers. Fleets on others are only observed. Default `*`.
     pub queues: Vec<Pattern>,
-    /// Further workers are served as usual, with their suggestions unchanged. Default 50,000.
+    /// The most workers in the view. Further workers are served as usual, with their suggestions unchanged.
+    /// Default 50,000.
     pub max_workers: usize,
-    /// Likewise. Default 20,000.
+    /// The most fleets in the view. Further fleets are served as usual, with their suggestions unchanged.
+    /// Default 20,000.
     pub max_fleets: usize,
     /// Whether the host bounds a fleet's departure from the server's suggestions. Turn it off only in a
     /// simulation, to see a policy alone. Default on.
@@ -28,11 +32,10 @@ pub struct FleetConfig {
 
 impl Default for FleetConfig {
     fn default() -> Self {
-        let any = || vec![Pattern::new("*")];
         Self {
             observe: false,
-            namespaces: any(),
-            queues: any(),
+            namespaces: vec![Pattern::new("*")],
+            queues: vec![Pattern::new("*")],
             max_workers: 50_000,
             max_fleets: 20_000,
             guard: true,
@@ -42,6 +45,7 @@ impl Default for FleetConfig {
 }
 
 impl FleetConfig {
+    /// Whether the policy is asked about this fleet.
     pub(crate) fn is_steered(&self, fleet: &FleetId) -> bool {
         let covers = |patterns: &[Pattern], name| patterns.iter().any(|pattern| pattern.matches(name));
         !self.observe && covers(&self.namespaces, &fleet.namespace) && covers(&self.queues, &fleet.queue)

@@ -7,29 +7,39 @@ use evenkeel_policy::poller;
 
 use crate::pool::{Weight, weight_as_f32};
 
+/// What one pool adds to its fleet's figures.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Contribution {
+    pub(crate) target: u32,
+    pub(crate) weight: Weight,
+}
+
 #[derive(Default)]
 pub(crate) struct Figures {
     size: u32,
+    /// The sum of the pools' weights, in thousandths.
     total_weight: u64,
     total_target: u64,
+    /// How many pools have each target.
     pools_by_target: BTreeMap<u32, u32>,
 }
 
 impl Figures {
     /// Exchanges one pool's old target and weight for its new ones.
-    pub(crate) fn replace(&mut self, old: Option<(u32, Weight)>, new: Option<(u32, Weight)>) {
+    pub(crate) fn replace(&mut self, old: Option<Contribution>, new: Option<Contribution>) {
         if old == new {
             return;
         }
-        if let Some((target, weight)) = new {
+        if let Some(Contribution { target, weight }) = new {
             self.size += 1;
-            self.total_weight += u64::from(weight.0);
+            self.total_weight += u64::from(weight.thousandths);
             self.total_target += u64::from(target);
             *self.pools_by_target.entry(target).or_default() += 1;
         }
-        if let Some((target, weight)) = old {
+
+        if let Some(Contribution { target, weight }) = old {
             self.size -= 1;
-            self.total_weight -= u64::from(weight.0);
+            self.total_weight -= u64::from(weight.thousandths);
             self.total_target -= u64::from(target);
             if let Entry::Occupied(mut pools) = self.pools_by_target.entry(target) {
                 *pools.get_mut() -= 1;
@@ -52,10 +62,13 @@ impl Figures {
         }
     }
 
-    /// The lowest and the highest target.
-    pub(crate) fn range(&self) -> (u32, u32) {
-        let mut targets = self.pools_by_target.keys().copied();
-        let lowest = targets.next().unwrap_or(0);
-        (lowest, targets.next_back().unwrap_or(lowest))
+    /// The lowest target of any pool, or 0 if there is none.
+    pub(crate) fn lowest_target(&self) -> u32 {
+        self.pools_by_target.first_key_value().map_or(0, |(&target, _)| target)
+    }
+
+    /// The highest target of any pool, or 0 if there is none.
+    pub(crate) fn highest_target(&self) -> u32 {
+        self.pools_by_target.last_key_value().map_or(0, |(&target, _)| target)
     }
 }

@@ -10,14 +10,15 @@ use rustc_hash::FxBuildHasher;
 use crate::figures::Figures;
 use crate::guard::DepartureGuard;
 use crate::pool::{Pool, Weight};
-use crate::{Counts, FleetId, FleetSnapshot, LeftOut};
+use crate::{Counts, FleetConfig, FleetId, FleetSnapshot};
 
-/// Never reused, so a poll that outlives its pool finds nothing.
+/// A pool's key within its fleet. It is never reused, so a poll that outlives its pool finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PoolId(u64);
 
-/// The task that a poll has got.
+/// What is known of the task that a poll has got.
 pub(crate) struct Handover {
+    /// The server's suggestion, or 0 if it has none.
     pub(crate) proposed: i32,
     pub(crate) poll_wait: Duration,
     pub(crate) backlog: Option<Backlog>,
@@ -30,7 +31,9 @@ pub(crate) struct Fleet {
     pools: HashMap<PoolId, Pool, FxBuildHasher>,
     last_pool_id: u64,
     figures: Figures,
+    /// What the policy has stored for the fleet as a whole.
     memory: Words,
+    /// The memory epoch of the policy version that wrote the memory and the weights.
     epoch: MemoryEpoch,
     guard: Option<DepartureGuard>,
     guard_overrides: u64,
@@ -38,7 +41,7 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub(crate) fn new(now: Instant, id: FleetId, is_guarded: bool) -> Self {
+    pub(crate) fn new(now: Instant, id: FleetId, config: &FleetConfig) -> Self {
         Self {
             id,
             created: now,
@@ -47,7 +50,7 @@ impl Fleet {
             figures: Figures::default(),
             memory: Words::default(),
             epoch: MemoryEpoch::default(),
-            guard: is_guarded.then(DepartureGuard::default),
+            guard: config.guard.then(DepartureGuard::default),
             guard_overrides: 0,
             counts: Counts::default(),
         }
@@ -55,20 +58,24 @@ impl Fleet {
 
     pub(crate) fn insert(&mut self, pool: Pool) -> PoolId {
         self.last_pool_id += 1;
+        let id = PoolId(self.last_pool_id);
+
         self.figures.replace(None, pool.contribution());
-        self.pools.insert(PoolId(self.last_pool_id), pool);
-        PoolId(self.last_pool_id)
+        self.pools.insert(id, pool);
+        id
     }
 
     pub(crate) fn remove(&mut self, id: PoolId) {
-        self.figures.replace(self.pools.remove(&id).and_then(|pool| pool.contribution()), None);
+        if let Some(pool) = self.pools.remove(&id) {
+            self.figures.replace(pool.contribution(), None);
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.pools.is_empty()
     }
 
-    /// The only way to change a pool, which keeps the figures true.
+    /// Changes a pool, if it still exists. Every change goes through here, which keeps the figures true.
     pub(crate) fn update<T>(&mut self, id: PoolId, change: impl FnOnce(&mut Pool) -> T) -> Option<T> {
         let pool = self.pools.get_mut(&id)?;
         let old = pool.contribution();
@@ -85,25 +92,25 @@ impl Fleet {
         task: &Handover,
         hook: Option<&dyn PollerHook>,
     ) -> i32 {
-        let left_out = self.update(id, |pool| {
+        let is_steerable = self.update(id, |pool| {
             pool.handle_poll_end();
-            pool.left_out()
+            pool.is_steerable()
         });
-        let answer = match (hook, left_out) {
-            (Some(hook), Some(None | Some(LeftOut::Capped))) => {
+        let answer = match hook {
+            Some(hook) if is_steerable == Some(true) => {
                 hook.decide(now, &mut |epoch| self.question(now, id, task, epoch))
             }
             _ => None,
         };
+
         let wanted = answer.map_or(task.proposed, |answer| answer.verdict.delta(task.proposed));
-        let sent = if wanted == task.proposed || self.admit(now, task.proposed, wanted) {
-            wanted
-        } else {
-            task.proposed
-        };
+        let is_allowed = wanted == task.proposed || self.admit_departure(now, task.proposed, wanted);
+        let sent = if is_allowed { wanted } else { task.proposed };
 
         self.counts.record(task.proposed, sent);
-        self.memory = answer.map_or(self.memory, |answer| answer.memory.fleet);
+        if let Some(answer) = answer {
+            self.memory = answer.memory.fleet;
+        }
         self.update(id, |pool| {
             pool.handle_task(now, task.proposed, sent);
             if let Some(answer) = answer {
@@ -114,48 +121,64 @@ impl Fleet {
         sent
     }
 
+    /// Builds what the policy sees, for the version whose memory has this epoch.
     fn question(&mut self, now: Instant, id: PoolId, task: &Handover, epoch: MemoryEpoch) -> PollerQuestion {
         if epoch != self.epoch {
-            self.forget(epoch);
+            self.reset_memory(epoch);
         }
+
         let pool = &self.pools[&id];
-        let (figures, mut details) = pool.observe(now);
-        (details.lowest_target, details.highest_target) = self.figures.range();
+        let mut details = pool.details(now);
+        details.lowest_target = self.figures.lowest_target();
+        details.highest_target = self.figures.highest_target();
         details.poll_wait = whole_millis(task.poll_wait);
         details.backlog = task.backlog.map(|backlog| Backlog { age: whole_millis(backlog.age), ..backlog });
+
         let mut seen = Observation::new(pool.names.clone(), details);
-        (seen.proposed, seen.pool, seen.fleet) = (task.proposed, figures, self.figures.observe());
+        seen.proposed = task.proposed;
+        seen.pool = pool.observe();
+        seen.fleet = self.figures.observe();
         seen.now = whole_millis(now.duration_since(self.created));
+
         PollerQuestion { seen, memory: PollerMemory { fleet: self.memory, pool: pool.memory } }
     }
 
-    /// Memory and weights belong to the version that wrote them. This scan happens once a swap.
-    fn forget(&mut self, epoch: MemoryEpoch) {
-        (self.epoch, self.memory, self.figures) = (epoch, Words::default(), Figures::default());
+    /// Clears the memory and the weights, which belong to the version that wrote them. This scans the fleet,
+    /// but only once for each swap.
+    fn reset_memory(&mut self, epoch: MemoryEpoch) {
+        self.epoch = epoch;
+        self.memory = Words::default();
+        self.figures = Figures::default();
+
         for pool in self.pools.values_mut() {
-            (pool.memory, pool.weight) = (Words::default(), Weight::ONE);
+            pool.memory = Words::default();
+            pool.weight = Weight::ONE;
             self.figures.replace(None, pool.contribution());
         }
     }
 
-    fn admit(&mut self, now: Instant, proposed: i32, wanted: i32) -> bool {
+    /// Asks the guard whether the policy's delta may be sent in place of the server's, and counts a refusal.
+    fn admit_departure(&mut self, now: Instant, proposed: i32, wanted: i32) -> bool {
+        let Some(guard) = &mut self.guard else { return true };
         let departure = i64::from(wanted) - i64::from(proposed);
-        let is_admitted = self.guard.as_mut().is_none_or(|guard| {
-            guard.admit(now.duration_since(self.created), departure, self.figures.total_target())
-        });
-        self.guard_overrides += u64::from(!is_admitted);
-        // The metric has the count. The log says it at 1, 2, 4, 8 and so on.
-        if !is_admitted && self.guard_overrides.is_power_of_two() {
+        if guard.admit(now.duration_since(self.created), departure, self.figures.total_target()) {
+            return true;
+        }
+
+        self.guard_overrides += 1;
+        // The metric has the count, so the log mentions only overrides 1, 2, 4, 8 and so on.
+        if self.guard_overrides.is_power_of_two() {
             let FleetId { namespace, queue, kind, .. } = &self.id;
             let overrides = self.guard_overrides;
             tracing::warn!(namespace, queue, %kind, overrides, "the policy strays too far from the server; overriding it");
         }
-        is_admitted
+        false
     }
 
     pub(crate) fn snapshot(&self, steered: bool) -> FleetSnapshot {
         let mut pools: Vec<_> = self.pools.values().map(Pool::snapshot).collect();
         pools.sort_by(|a, b| (&a.identity, &a.instance_key).cmp(&(&b.identity, &b.instance_key)));
+
         FleetSnapshot {
             id: self.id.clone(),
             steered,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-const BUCKET: Duration = Duration::from_secs(10);
-/// The window is a minute.
+const BUCKET_LENGTH: Duration = Duration::from_secs(10);
+/// The buckets make a window of a minute.
 const BUCKETS: usize = 6;
 /// Within the window, a fleet may fall short of the server's suggestions by this fraction of its total.
 const SHORTFALL_DIVISOR: u64 = 2;
@@ -15,25 +15,34 @@ const MIN_SHORTFALL: u64 = 10;
 /// A fleet's net departure from the server's suggestions, over a sliding window.
 #[derive(Default)]
 pub(crate) struct DepartureGuard {
+    /// The net departure in each part of the window, as a ring.
     buckets: [i64; BUCKETS],
-    newest: u64,
+    /// The number of the newest bucket, counted from the fleet's creation.
+    newest_bucket: u64,
 }
 
 impl DepartureGuard {
-    /// Books a departure if it stays within the bound, or leads back towards the server's wishes.
-    pub(crate) fn admit(&mut self, uptime: Duration, departure: i64, total_target: u64) -> bool {
-        let current = (uptime.as_secs() / BUCKET.as_secs()).max(self.newest);
-        for expired in (self.newest + 1..=current).take(BUCKETS) {
+    /// Empties the buckets that have left the window.
+    fn advance_window(&mut self, uptime: Duration) {
+        let current = (uptime.as_secs() / BUCKET_LENGTH.as_secs()).max(self.newest_bucket);
+        for expired in (self.newest_bucket + 1..=current).take(BUCKETS) {
             self.buckets[expired as usize % BUCKETS] = 0;
         }
-        self.newest = current;
+        self.newest_bucket = current;
+    }
+
+    /// Books a departure if it stays within the bound, or leads back towards the server's wishes.
+    pub(crate) fn admit(&mut self, uptime: Duration, departure: i64, total_target: u64) -> bool {
+        self.advance_window(uptime);
 
         let net: i64 = self.buckets.iter().sum();
-        let shortfall = (total_target / SHORTFALL_DIVISOR).max(MIN_SHORTFALL) as i64;
-        let is_admitted =
-            (net.min(-shortfall)..=net.max(shortfall * EXCESS_FACTOR)).contains(&(net + departure));
+        let max_shortfall = (total_target / SHORTFALL_DIVISOR).max(MIN_SHORTFALL) as i64;
+        let max_excess = max_shortfall * EXCESS_FACTOR;
+        let allowed = net.min(-max_shortfall)..=net.max(max_excess);
+
+        let is_admitted = allowed.contains(&(net + departure));
         if is_admitted {
-            self.buckets[current as usize % BUCKETS] += departure;
+            self.buckets[self.newest_bucket as usize % BUCKETS] += departure;
         }
         is_admitted
     }

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use evenkeel_policy::poller::PoolKind;
 
-/// Temporal's limit. A worker with a longer name stays outside the view.
+/// The longest name, which is Temporal's limit. A worker with a longer name stays outside the view.
 pub const MAX_NAME_BYTES: usize = 1000;
 
 /// One worker on one queue. Two are the same if their instance keys are, or else their identities.
@@ -15,14 +15,14 @@ pub struct Worker {
     pub namespace: String,
     /// The normal queue, never a sticky one.
     pub queue: String,
-    /// Often `pid@host`, and shared by the workers of one process.
+    /// The worker's name for itself. It is often `pid@host`, and shared by the workers of one process.
     pub identity: String,
-    /// Unique to the worker. Empty from older SDKs.
+    /// A key that is unique to the worker. Older SDKs leave it empty.
     pub instance_key: String,
 }
 
 impl Worker {
-    /// A worker with no instance key.
+    /// Creates a worker with no instance key.
     pub fn new(namespace: impl Into<String>, queue: impl Into<String>, identity: impl Into<String>) -> Self {
         Self {
             namespace: namespace.into(),
@@ -32,14 +32,14 @@ impl Worker {
         }
     }
 
-    /// With the `worker_instance_key` of its requests.
+    /// Sets the `worker_instance_key` of its requests.
     #[must_use]
     pub fn instance_key(self, key: impl Into<String>) -> Self {
         Self { instance_key: key.into(), ..self }
     }
 
     /// What tells the worker from the others on its queue.
-    pub(crate) fn member(&self) -> &str {
+    pub(crate) fn distinct_name(&self) -> &str {
         if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
     }
 
@@ -52,7 +52,7 @@ impl Worker {
     }
 
     fn key(&self) -> [&str; 3] {
-        [&self.namespace, &self.queue, self.member()]
+        [&self.namespace, &self.queue, self.distinct_name()]
     }
 }
 
@@ -72,13 +72,13 @@ impl Hash for Worker {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Poll {
-    /// Who asks.
+    /// The worker that asks.
     pub worker: Worker,
-    /// Which of its pools asks.
+    /// The kind of the pool that asks.
     pub kind: PoolKind,
     /// The worker's private queue, in a sticky poll.
     pub sticky_queue: Option<String>,
-    /// `deployment.build-id`, if the poll is versioned.
+    /// The deployment version as `deployment.build-id`, if the poll is versioned.
     pub deployment: Option<String>,
     /// The pool's target when it sent the poll; 0 is unknown.
     pub target: u32,
@@ -91,39 +91,39 @@ impl Poll {
         Self { worker, kind, sticky_queue: None, deployment: None, target: 0, max_tasks_per_second: None }
     }
 
-    /// For a workflow task from the normal queue.
+    /// Creates a poll for a workflow task from the normal queue.
     pub fn workflow(worker: Worker) -> Self {
         Self::new(worker, PoolKind::Workflow)
     }
 
-    /// For a workflow task from the worker's private queue.
+    /// Creates a poll for a workflow task from the worker's private queue.
     pub fn sticky(worker: Worker, sticky_queue: impl Into<String>) -> Self {
         Self { sticky_queue: Some(sticky_queue.into()), ..Self::new(worker, PoolKind::Sticky) }
     }
 
-    /// For an activity task.
+    /// Creates a poll for an activity task.
     pub fn activity(worker: Worker) -> Self {
         Self::new(worker, PoolKind::Activity)
     }
 
-    /// For a Nexus task.
+    /// Creates a poll for a Nexus task.
     pub fn nexus(worker: Worker) -> Self {
         Self::new(worker, PoolKind::Nexus)
     }
 
-    /// With the pool's target.
+    /// Sets the pool's target.
     #[must_use]
     pub fn target(self, target: u32) -> Self {
         Self { target, ..self }
     }
 
-    /// With a rate limit.
+    /// Sets the rate limit that the worker asks for.
     #[must_use]
     pub fn max_tasks_per_second(self, limit: impl Into<Option<f64>>) -> Self {
         Self { max_tasks_per_second: limit.into(), ..self }
     }
 
-    /// With a deployment version.
+    /// Sets the deployment version.
     #[must_use]
     pub fn deployment(self, deployment: impl Into<Option<String>>) -> Self {
         Self { deployment: deployment.into(), ..self }
@@ -134,19 +134,19 @@ impl Poll {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Heartbeat {
-    /// Who reports.
+    /// The worker that reports.
     pub worker: Worker,
-    /// In the order of [`PoolKind::ALL`].
+    /// The report of each pool, in the order of [`PoolKind::ALL`].
     pub(crate) pools: [Option<PoolHeartbeat>; 4],
 }
 
 impl Heartbeat {
-    /// A report of no pool.
+    /// Creates a heartbeat that reports no pool yet.
     pub fn new(worker: Worker) -> Self {
         Self { worker, pools: [None; 4] }
     }
 
-    /// With the report of one pool.
+    /// Adds the report of one pool.
     #[must_use]
     pub fn pool(mut self, kind: PoolKind, pool: PoolHeartbeat) -> Self {
         self.pools[kind as usize] = Some(pool);
@@ -158,16 +158,16 @@ impl Heartbeat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolHeartbeat {
-    /// A fixed pool ignores suggestions. Only a heartbeat tells the two apart.
+    /// Whether the pool autoscales. A fixed pool ignores suggestions, and only a heartbeat tells the two apart.
     pub autoscaling: bool,
-    /// 0 is unknown. It feeds a metric; decisions use the fresher copy on each poll.
+    /// The pool's target, or 0 if it is unknown. It feeds a metric; decisions use the fresher copy on each poll.
     pub target: u32,
     /// How many tasks the worker can run at once, where that is fixed.
     pub slots: Option<u32>,
 }
 
 impl PoolHeartbeat {
-    /// The fields, in their order.
+    /// Creates the report of one pool.
     pub fn new(autoscaling: bool, target: u32, slots: Option<u32>) -> Self {
         Self { autoscaling, target, slots }
     }

@@ -24,6 +24,7 @@ mod guard;
 mod input;
 mod metrics;
 mod pool;
+mod register;
 mod snapshot;
 
 pub use config::FleetConfig;

@@ -1,7 +1,9 @@
+//! The metrics of workers and fleets.
+
 use evenkeel_metrics::{Metric, Report, Sink};
 use evenkeel_policy::poller::PoolKind;
 
-use crate::{FleetId, Fleets, Heartbeat};
+use crate::{FleetId, FleetSnapshot, Fleets, Heartbeat};
 
 static TARGET: Metric = Metric::gauge(
     "evenkeel_poller_target",
@@ -26,33 +28,40 @@ static OVERFLOWS: Metric = Metric::counter(
 
 impl Report for Fleets {
     fn report(&self, sink: &mut dyn Sink) {
-        let (heartbeats, overflows) = self.heartbeats();
-        sink.sample(&OVERFLOWS, &[], overflows as f64);
-        for Heartbeat { worker, pools } in heartbeats {
-            for (kind, pool) in PoolKind::ALL.into_iter().zip(pools) {
-                if let Some(pool) = pool.filter(|pool| pool.target > 0) {
-                    let labels =
-                        [&worker.namespace, &worker.queue, kind.as_str(), &worker.identity, worker.member()];
-                    sink.sample(&TARGET, &labels, pool.target.into());
-                }
-            }
+        sink.sample(&OVERFLOWS, &[], self.overflows() as f64);
+        for heartbeat in self.heartbeats() {
+            report_targets(&heartbeat, sink);
         }
         for fleet in self.snapshot() {
-            let FleetId { namespace, queue, kind, deployment } = &fleet.id;
-            let (kind, deployment, counts) =
-                (kind.as_str(), deployment.as_deref().unwrap_or(""), fleet.counts);
-            sink.sample(
-                &GUARD_OVERRIDES,
-                &[namespace, queue, kind, deployment],
-                fleet.guard_overrides as f64,
-            );
-            for (outcome, count) in [
-                ("forwarded", counts.forwarded),
-                ("withheld", counts.withheld),
-                ("replaced", counts.replaced),
-            ] {
-                sink.sample(&SUGGESTIONS, &[namespace, queue, kind, deployment, outcome], count as f64);
-            }
+            report_decisions(&fleet, sink);
         }
+    }
+}
+
+fn report_targets(heartbeat: &Heartbeat, sink: &mut dyn Sink) {
+    let worker = &heartbeat.worker;
+    for (kind, pool) in PoolKind::ALL.into_iter().zip(heartbeat.pools) {
+        if let Some(pool) = pool.filter(|pool| pool.target > 0) {
+            let labels =
+                [&worker.namespace, &worker.queue, kind.as_str(), &worker.identity, worker.distinct_name()];
+            sink.sample(&TARGET, &labels, pool.target.into());
+        }
+    }
+}
+
+fn report_decisions(fleet: &FleetSnapshot, sink: &mut dyn Sink) {
+    let FleetId { namespace, queue, kind, deployment } = &fleet.id;
+    let kind = kind.as_str();
+    let deployment = deployment.as_deref().unwrap_or("");
+
+    sink.sample(&GUARD_OVERRIDES, &[namespace, queue, kind, deployment], fleet.guard_overrides as f64);
+
+    let outcomes = [
+        ("forwarded", fleet.counts.forwarded),
+        ("withheld", fleet.counts.withheld),
+        ("replaced", fleet.counts.replaced),
+    ];
+    for (outcome, count) in outcomes {
+        sink.sample(&SUGGESTIONS, &[namespace, queue, kind, deployment, outcome], count as f64);
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use evenkeel_policy::hook::{Words, whole_millis};
 use evenkeel_policy::poller::{self, Details, MAX_WEIGHT, Names};
 
+use crate::figures::Contribution;
 use crate::{Counts, LeftOut, PoolHeartbeat, PoolSnapshot};
 
 /// A pool with no open poll for this long has crashed or has no free slot.
@@ -13,16 +14,23 @@ const SILENT_AFTER: Duration = Duration::from_secs(5);
 
 /// A weight in thousandths, so that a fleet's running total never drifts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Weight(pub(crate) u32);
+pub(crate) struct Weight {
+    pub(crate) thousandths: u32,
+}
 
 impl Weight {
-    pub(crate) const ONE: Self = Self(1000);
+    pub(crate) const ONE: Self = Self { thousandths: 1000 };
 
-    /// `None` for NaN.
+    /// Rounds a policy's weight and brings it into range. Returns `None` for NaN.
     pub(crate) fn from_policy(weight: f32) -> Option<Self> {
-        let thousandths = (weight.clamp(0.0, MAX_WEIGHT) * 1000.0 + 0.5) as u32;
-        // Only an exact 0 leaves a pool out.
-        (!weight.is_nan()).then_some(Self(thousandths.max((weight > 0.0).into())))
+        if weight.is_nan() {
+            return None;
+        }
+
+        let rounded = (weight.clamp(0.0, MAX_WEIGHT) * 1000.0 + 0.5) as u32;
+        // Only an exact 0 leaves a pool out, so a tiny weight is rounded up.
+        let least = if weight > 0.0 { 1 } else { 0 };
+        Some(Self { thousandths: rounded.max(least) })
     }
 }
 
@@ -33,10 +41,13 @@ pub(crate) fn weight_as_f32(thousandths: impl Into<u64>) -> f32 {
 pub(crate) struct Pool {
     pub(crate) names: Arc<Names>,
     pub(crate) weight: Weight,
+    /// What the policy has stored for this pool.
     pub(crate) memory: Words,
     instance_key: String,
+    /// The target on the newest poll, or 0 if it had none.
     reported_target: u32,
     reported_at: Instant,
+    /// The sum of the deltas sent since the newest poll.
     sent_since_report: i32,
     open_polls: u32,
     heartbeat: Option<PoolHeartbeat>,
@@ -69,8 +80,12 @@ impl Pool {
     }
 
     pub(crate) fn handle_poll(&mut self, now: Instant, target: u32) {
-        (self.reported_target, self.reported_at, self.sent_since_report) = (target, now, 0);
-        (self.last_active, self.is_silent) = (now, false);
+        self.reported_target = target;
+        self.reported_at = now;
+        self.sent_since_report = 0;
+
+        self.last_active = now;
+        self.is_silent = false;
         self.open_polls += 1;
     }
 
@@ -107,29 +122,41 @@ impl Pool {
         } else if self.is_silent {
             Some(LeftOut::Silent)
         } else {
-            (self.weight.0 == 0).then_some(LeftOut::Capped)
+            (self.weight.thousandths == 0).then_some(LeftOut::Capped)
         }
     }
 
-    /// The target and weight that it adds to the fleet's figures.
-    pub(crate) fn contribution(&self) -> Option<(u32, Weight)> {
-        self.left_out().is_none().then(|| (self.target(), self.weight))
+    /// Whether the policy is asked about this pool. It is asked about a capped one, whose weight it may raise.
+    pub(crate) fn is_steerable(&self) -> bool {
+        matches!(self.left_out(), None | Some(LeftOut::Capped))
+    }
+
+    /// What the pool adds to its fleet's figures, unless it is left out.
+    pub(crate) fn contribution(&self) -> Option<Contribution> {
+        self.left_out().is_none().then(|| Contribution { target: self.target(), weight: self.weight })
     }
 
     fn target(&self) -> u32 {
         self.reported_target.saturating_add_signed(self.sent_since_report).max(1)
     }
 
-    /// The details hold only what is the pool's own.
-    pub(crate) fn observe(&self, now: Instant) -> (poller::Pool, Details) {
-        let Self { reported_target, sent_since_report, open_polls, .. } = *self;
-        let details = Details {
+    /// Returns the pool as the policy sees it.
+    pub(crate) fn observe(&self) -> poller::Pool {
+        poller::Pool {
+            reported_target: self.reported_target,
+            sent_since_report: self.sent_since_report,
+            weight: weight_as_f32(self.weight.thousandths),
+        }
+    }
+
+    /// Returns the details that are the pool's own. The fleet fills in the rest.
+    pub(crate) fn details(&self, now: Instant) -> Details {
+        Details {
             report_age: whole_millis(now.duration_since(self.reported_at)),
-            open_polls,
+            open_polls: self.open_polls,
             slots: self.heartbeat.and_then(|heartbeat| heartbeat.slots).filter(|&slots| slots > 0),
             ..Details::default()
-        };
-        (poller::Pool { reported_target, sent_since_report, weight: weight_as_f32(self.weight.0) }, details)
+        }
     }
 
     pub(crate) fn snapshot(&self) -> PoolSnapshot {
@@ -142,7 +169,7 @@ impl Pool {
                 _ => self.target(),
             },
             open_polls: self.open_polls,
-            weight: weight_as_f32(self.weight.0),
+            weight: weight_as_f32(self.weight.thousandths),
             left_out,
             counts: self.counts,
         }

@@ -13,7 +13,7 @@ pub struct FleetId {
     pub queue: String,
     /// The kind of the pools.
     pub kind: PoolKind,
-    /// `deployment.build-id`, if the workers are versioned.
+    /// The deployment version as `deployment.build-id`, if the workers are versioned.
     pub deployment: Option<String>,
 }
 
@@ -21,16 +21,16 @@ pub struct FleetId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FleetSnapshot {
-    /// Which fleet.
+    /// The fleet that this describes.
     #[serde(flatten)]
     pub id: FleetId,
     /// Whether the policy is asked about it. If not, it is only observed.
     pub steered: bool,
-    /// Since the fleet was first seen, workers that have left included.
+    /// What was sent since the fleet was first seen, workers that have left included.
     pub counts: Counts,
     /// Decisions that the host overrode, as they took the fleet too far from the server's suggestions.
     pub guard_overrides: u64,
-    /// By identity.
+    /// The fleet's pools, in order of identity.
     pub pools: Vec<PoolSnapshot>,
 }
 
@@ -40,17 +40,17 @@ pub struct FleetSnapshot {
 pub struct PoolSnapshot {
     /// The worker's own name for itself.
     pub identity: String,
-    /// Empty from older SDKs.
+    /// A key that is unique to the worker. Older SDKs leave it empty.
     pub instance_key: String,
     /// The newest report plus the deltas sent since; 0 is unknown.
     pub target: u32,
     /// Polls that are waiting for a task.
     pub open_polls: u32,
-    /// As the policy last set it.
+    /// The pool's weight, as the policy last set it.
     pub weight: f32,
     /// Why the pool is outside the fleet's figures, if it is.
     pub left_out: Option<LeftOut>,
-    /// Since the pool was first seen.
+    /// What was sent since the pool was first seen.
     pub counts: Counts,
 }
 
@@ -69,11 +69,11 @@ pub enum LeftOut {
     Capped,
 }
 
-/// What was sent.
+/// How many tasks and suggestions were sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Tasks, with or without a suggestion.
+    /// All tasks, with or without a suggestion.
     pub tasks: u64,
     /// The server's suggestions that went out unchanged.
     pub forwarded: u64,

@@ -12,52 +12,62 @@ use parking_lot::Mutex;
 
 /// Answers as it is told to, counts its calls in the memory, and keeps the last question.
 #[derive(Default)]
-struct Puppet(Mutex<Strings>);
+struct ScriptedHook {
+    script: Mutex<Script>,
+}
 
 #[derive(Default)]
-struct Strings {
+struct Script {
     epoch: u64,
     verdict: Option<Verdict>,
     weight: Option<f32>,
     asked: Option<PollerQuestion>,
 }
 
-impl PollerHook for Puppet {
+impl PollerHook for ScriptedHook {
     fn decide(&self, _: Instant, ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion) -> Option<PollerAnswer> {
-        let mut strings = self.0.lock();
-        let question = ask(MemoryEpoch(strings.epoch));
+        let mut script = self.script.lock();
+        let question = ask(MemoryEpoch(script.epoch));
         let count = |words: [u64; 4]| [words[0] + 1, 0, 0, 0];
         let memory = PollerMemory { fleet: count(question.memory.fleet), pool: count(question.memory.pool) };
-        let weight = strings.weight.unwrap_or(question.seen.pool.weight);
-        strings.asked = Some(question);
-        Some(PollerAnswer { verdict: strings.verdict.unwrap_or(Verdict::Forward), weight, memory })
+        let weight = script.weight.unwrap_or(question.seen.pool.weight);
+        script.asked = Some(question);
+        Some(PollerAnswer { verdict: script.verdict.unwrap_or(Verdict::Forward), weight, memory })
     }
 }
 
-struct Bench {
+struct Fixture {
     fleets: Fleets,
-    puppet: Arc<Puppet>,
+    hook: Arc<ScriptedHook>,
     now: Instant,
 }
 
-impl Bench {
+struct Outcome {
+    /// The suggestion that went out with the task.
+    sent: Option<i32>,
+    /// What the hook was asked, if anything.
+    asked: Option<PollerQuestion>,
+}
+
+impl Fixture {
     fn new() -> Self {
         Self::with_config(FleetConfig::default())
     }
 
     fn with_config(limits: FleetConfig) -> Self {
-        let puppet = Arc::new(Puppet::default());
-        Self { fleets: Fleets::new(puppet.clone(), limits), puppet, now: Instant::now() }
+        let hook = Arc::new(ScriptedHook::default());
+        Self { fleets: Fleets::new(hook.clone(), limits), hook, now: Instant::now() }
     }
 
-    /// What is sent for this poll, and what the hook was asked, if anything.
-    fn task(&self, poll: &Poll, proposed: i32) -> (Option<i32>, Option<PollerQuestion>) {
+    /// Answers this poll with a task.
+    fn task(&self, poll: &Poll, proposed: i32) -> Outcome {
         let sent = self.fleets.open_poll(self.now, poll).answer(self.now, proposed, None);
-        (sent, self.puppet.0.lock().asked.take())
+        let asked = self.hook.script.lock().asked.take();
+        Outcome { sent, asked }
     }
 
     fn figures(&self, poll: &Poll) -> Fleet {
-        self.task(poll, 0).1.unwrap().seen.fleet
+        self.task(poll, 0).asked.unwrap().seen.fleet
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -71,7 +81,7 @@ impl Bench {
     }
 }
 
-/// All share one identity, like the workers of one process.
+/// All these workers share one identity, like the workers of one process.
 fn worker(name: &str) -> Worker {
     Worker::new("default", "orders", "1@host").instance_key(name)
 }
@@ -82,108 +92,109 @@ fn poll(name: &str, target: u32) -> Poll {
 
 #[test]
 fn a_target_is_the_newest_report_plus_the_deltas_since() {
-    let bench = Bench::new();
-    let open: Vec<_> = [3, 4, 5].map(|target| bench.fleets.open_poll(bench.now, &poll("a", target))).into();
+    let fixture = Fixture::new();
+    let open: Vec<_> =
+        [3, 4, 5].map(|target| fixture.fleets.open_poll(fixture.now, &poll("a", target))).into();
     for poll in open {
-        poll.answer(bench.now, 1, None);
+        poll.answer(fixture.now, 1, None);
     }
-    let seen = bench.puppet.0.lock().asked.take().unwrap().seen;
+    let seen = fixture.hook.script.lock().asked.take().unwrap().seen;
     assert_eq!(
         (seen.pool.reported_target, seen.pool.sent_since_report, seen.details().open_polls),
         (5, 2, 0)
     );
-    assert_eq!(bench.figures(&poll("b", 2)).total_target, 8 + 2);
-    assert_eq!(bench.figures(&poll("a", 6)).total_target, 6 + 2);
+    assert_eq!(fixture.figures(&poll("b", 2)).total_target, 8 + 2);
+    assert_eq!(fixture.figures(&poll("a", 6)).total_target, 6 + 2);
 }
 
 #[test]
 fn kinds_and_deployment_versions_are_separate_fleets_and_sticky_pools_share_one() {
-    let bench = Bench::new();
+    let fixture = Fixture::new();
     for poll in [
         poll("a", 1),
         poll("a", 1).deployment("d.1".to_owned()),
         Poll::workflow(worker("a")),
         Poll::nexus(worker("a")),
     ] {
-        assert_eq!(bench.figures(&poll.target(5)).size, 1);
+        assert_eq!(fixture.figures(&poll.target(5)).size, 1);
     }
-    assert_eq!(bench.figures(&Poll::sticky(worker("a"), "sticky-a").target(5)).size, 1);
-    assert_eq!(bench.figures(&Poll::sticky(worker("b"), "sticky-b").target(5)).size, 2);
+    assert_eq!(fixture.figures(&Poll::sticky(worker("a"), "sticky-a").target(5)).size, 1);
+    assert_eq!(fixture.figures(&Poll::sticky(worker("b"), "sticky-b").target(5)).size, 2);
 }
 
 #[test]
 fn fixed_unknown_and_departed_pools_pass_unchanged_and_do_not_count() {
-    let bench = Bench::new();
-    bench.puppet.0.lock().verdict = Some(Verdict::Withhold);
-    bench.heartbeat("fixed-first", PoolKind::Activity, false, 5);
+    let fixture = Fixture::new();
+    fixture.hook.script.lock().verdict = Some(Verdict::Withhold);
+    fixture.heartbeat("fixed-first", PoolKind::Activity, false, 5);
     for name in ["fixed-later", "departed"] {
-        assert_eq!(bench.task(&poll(name, 5), 1).0, None);
+        assert_eq!(fixture.task(&poll(name, 5), 1).sent, None);
     }
-    bench.heartbeat("fixed-later", PoolKind::Activity, false, 5);
-    bench.fleets.handle_shutdown(bench.now, &worker("departed"));
+    fixture.heartbeat("fixed-later", PoolKind::Activity, false, 5);
+    fixture.fleets.handle_shutdown(fixture.now, &worker("departed"));
 
     for poll in [poll("fixed-first", 5), poll("fixed-later", 5), poll("old-sdk", 0), poll("departed", 5)] {
-        assert!(matches!(bench.task(&poll, 1), (Some(1), None)), "{poll:?}");
+        assert!(matches!(fixture.task(&poll, 1), Outcome { sent: Some(1), asked: None }), "{poll:?}");
     }
-    assert_eq!(bench.figures(&poll("a", 9)).total_target, 9);
-    let reasons: Vec<_> = bench.fleets.snapshot()[0].pools.iter().map(|pool| pool.left_out).collect();
+    assert_eq!(fixture.figures(&poll("a", 9)).total_target, 9);
+    let reasons: Vec<_> = fixture.fleets.snapshot()[0].pools.iter().map(|pool| pool.left_out).collect();
     assert_eq!(reasons, [None, Some(LeftOut::Fixed), Some(LeftOut::Fixed), Some(LeftOut::NoTarget)]);
 }
 
 #[test]
 fn a_silent_pool_leaves_the_figures_and_later_the_view() {
-    let mut bench = Bench::new();
-    let waiting = bench.fleets.open_poll(bench.now, &poll("waiting", 3));
-    drop(bench.fleets.open_poll(bench.now, &poll("crashed", 50)));
-    bench.wait(4);
-    assert_eq!(bench.figures(&poll("a", 1)).total_target, 54);
-    bench.wait(1);
-    assert_eq!(bench.figures(&poll("a", 1)).total_target, 4);
+    let mut fixture = Fixture::new();
+    let waiting = fixture.fleets.open_poll(fixture.now, &poll("waiting", 3));
+    drop(fixture.fleets.open_poll(fixture.now, &poll("crashed", 50)));
+    fixture.wait(4);
+    assert_eq!(fixture.figures(&poll("a", 1)).total_target, 54);
+    fixture.wait(1);
+    assert_eq!(fixture.figures(&poll("a", 1)).total_target, 4);
     drop(waiting);
-    bench.wait(180);
-    assert!(bench.fleets.snapshot().is_empty());
+    fixture.wait(180);
+    assert!(fixture.fleets.snapshot().is_empty());
 }
 
 #[test]
 fn heartbeat_targets_are_metrics_that_go_with_their_worker() {
-    let mut bench = Bench::new();
-    let target = |bench: &Bench, labels: &[&str]| bench.fleets.metric("evenkeel_poller_target", labels);
+    let mut fixture = Fixture::new();
+    let target = |fixture: &Fixture, labels: &[&str]| fixture.fleets.metric("evenkeel_poller_target", labels);
     for (index, kind) in PoolKind::ALL.into_iter().enumerate() {
-        bench.heartbeat(kind.as_str(), kind, true, 10 + index as u32);
-        assert_eq!(target(&bench, &[kind.as_str()]), Some(10.0 + index as f64));
+        fixture.heartbeat(kind.as_str(), kind, true, 10 + index as u32);
+        assert_eq!(target(&fixture, &[kind.as_str()]), Some(10.0 + index as f64));
     }
-    bench.heartbeat("unknown", PoolKind::Activity, false, 0);
-    assert_eq!(target(&bench, &["unknown"]), None);
+    fixture.heartbeat("unknown", PoolKind::Activity, false, 0);
+    assert_eq!(target(&fixture, &["unknown"]), None);
 
-    let seen = bench.task(&poll("activity", 4), 0).1.unwrap().seen;
+    let seen = fixture.task(&poll("activity", 4), 0).asked.unwrap().seen;
     assert_eq!((seen.pool.target(), seen.details().slots), (4, Some(7)), "decisions use the poll's copy");
 
-    bench.fleets.handle_shutdown(bench.now, &worker("nexus"));
-    bench.heartbeat("nexus", PoolKind::Nexus, true, 13);
-    assert_eq!(target(&bench, &["nexus"]), None);
-    bench.wait(180);
-    assert_eq!(target(&bench, &[]), None);
+    fixture.fleets.handle_shutdown(fixture.now, &worker("nexus"));
+    fixture.heartbeat("nexus", PoolKind::Nexus, true, 13);
+    assert_eq!(target(&fixture, &["nexus"]), None);
+    fixture.wait(180);
+    assert_eq!(target(&fixture, &[]), None);
 }
 
 #[test]
 fn weight_zero_leaves_the_figures_but_is_still_asked_about() {
-    let bench = Bench::new();
-    bench.puppet.0.lock().weight = Some(0.0);
-    bench.task(&poll("a", 5), 0);
-    assert_eq!(bench.figures(&poll("a", 5)), Fleet::default());
+    let fixture = Fixture::new();
+    fixture.hook.script.lock().weight = Some(0.0);
+    fixture.task(&poll("a", 5), 0);
+    assert_eq!(fixture.figures(&poll("a", 5)), Fleet::default());
 }
 
 #[test]
 fn memory_and_weights_last_as_long_as_their_epoch() {
-    let bench = Bench::new();
-    bench.puppet.0.lock().weight = Some(2.5);
-    bench.task(&poll("a", 5), 0);
-    bench.task(&poll("b", 5), 0);
-    let PollerQuestion { seen, memory } = bench.task(&poll("a", 5), 0).1.unwrap();
+    let fixture = Fixture::new();
+    fixture.hook.script.lock().weight = Some(2.5);
+    fixture.task(&poll("a", 5), 0);
+    fixture.task(&poll("b", 5), 0);
+    let PollerQuestion { seen, memory } = fixture.task(&poll("a", 5), 0).asked.unwrap();
     assert_eq!((memory.fleet[0], memory.pool[0], seen.fleet.total_weight), (2, 1, 5.0));
 
-    bench.puppet.0.lock().epoch += 1;
-    let PollerQuestion { seen, memory } = bench.task(&poll("a", 5), 0).1.unwrap();
+    fixture.hook.script.lock().epoch += 1;
+    let PollerQuestion { seen, memory } = fixture.task(&poll("a", 5), 0).asked.unwrap();
     assert_eq!((memory, seen.fleet.total_weight), (PollerMemory::default(), 2.0));
 }
 
@@ -198,9 +209,10 @@ fn a_fleet_outside_the_patterns_or_under_observation_is_shown_and_not_touched() 
     let outcomes = changes.map(|change| {
         let mut config = FleetConfig::default();
         change(&mut config);
-        let bench = Bench::with_config(config);
-        bench.puppet.0.lock().verdict = Some(Verdict::Withhold);
-        let (sent, fleet) = (bench.task(&poll("a", 5), 1).0, bench.fleets.snapshot().remove(0));
+        let fixture = Fixture::with_config(config);
+        fixture.hook.script.lock().verdict = Some(Verdict::Withhold);
+        let sent = fixture.task(&poll("a", 5), 1).sent;
+        let fleet = fixture.fleets.snapshot().remove(0);
         (sent, fleet.steered, fleet.counts.tasks)
     });
     assert_eq!(outcomes, [(None, true, 1), (Some(1), false, 1), (Some(1), false, 1), (Some(1), false, 1)]);
@@ -209,38 +221,41 @@ fn a_fleet_outside_the_patterns_or_under_observation_is_shown_and_not_touched() 
 #[test]
 fn workers_past_a_limit_pass_unchanged_and_are_counted() {
     let mut limits = FleetConfig::default();
-    (limits.max_workers, limits.max_fleets) = (2, 17);
-    let bench = Bench::with_config(limits);
-    let is_asked = |poll: Poll| bench.task(&poll, 1).1.is_some();
+    limits.max_workers = 2;
+    limits.max_fleets = 17;
+    let fixture = Fixture::with_config(limits);
+    let is_asked = |poll: Poll| fixture.task(&poll, 1).asked.is_some();
     let versioned = |name, build: u32| poll(name, 1).deployment(format!("d.{build}"));
 
     assert!(!is_asked(poll(&"x".repeat(1001), 1)));
     assert_eq!((0..20).filter(|&build| is_asked(versioned("a", build))).count(), 16, "pools of one worker");
     assert_eq!((20..22).filter(|&build| is_asked(versioned("b", build))).count(), 1, "fleets");
     assert!(!is_asked(versioned("c", 0)), "workers");
-    assert_eq!(bench.fleets.metric("evenkeel_fleet_overflows_total", &[]), Some(7.0));
+    assert_eq!(fixture.fleets.metric("evenkeel_fleet_overflows_total", &[]), Some(7.0));
 }
 
 #[test]
 fn running_figures_equal_a_scan() {
     for seed in 0..20 {
-        let (mut rng, mut bench, mut open) = (fastrand::Rng::with_seed(seed), Bench::new(), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut fixture = Fixture::new();
+        let mut open = Vec::new();
         for _ in 0..300 {
             let name = format!("w{}", rng.u8(..8));
             match rng.u8(..12) {
-                0 => bench.heartbeat(&name, PoolKind::Activity, rng.bool(), 1),
-                1 => bench.fleets.handle_shutdown(bench.now, &worker(&name)),
-                2 => bench.wait(rng.u64(..40)),
-                3 => bench.puppet.0.lock().weight = Some(f32::from(rng.u8(..4)) / 2.0),
+                0 => fixture.heartbeat(&name, PoolKind::Activity, rng.bool(), 1),
+                1 => fixture.fleets.handle_shutdown(fixture.now, &worker(&name)),
+                2 => fixture.wait(rng.u64(..40)),
+                3 => fixture.hook.script.lock().weight = Some(f32::from(rng.u8(..4)) / 2.0),
                 4 => open.clear(),
                 5..8 if !open.is_empty() => {
                     let poll: evenkeel_fleet::OpenPoll = open.swap_remove(rng.usize(..open.len()));
-                    poll.answer(bench.now, rng.i32(-1..=1), None);
+                    poll.answer(fixture.now, rng.i32(-1..=1), None);
                 }
-                _ => open.push(bench.fleets.open_poll(bench.now, &poll(&name, rng.u32(..30)))),
+                _ => open.push(fixture.fleets.open_poll(fixture.now, &poll(&name, rng.u32(..30)))),
             }
-            let probe = bench.fleets.open_poll(bench.now, &poll("probe", 1));
-            let mut pools = bench.fleets.snapshot().remove(0).pools;
+            let probe = fixture.fleets.open_poll(fixture.now, &poll("probe", 1));
+            let mut pools = fixture.fleets.snapshot().remove(0).pools;
             pools.retain(|pool| pool.left_out.is_none());
             let targets = || pools.iter().map(|pool| pool.target);
             let scanned = Fleet {
@@ -248,8 +263,8 @@ fn running_figures_equal_a_scan() {
                 total_weight: pools.iter().map(|pool| pool.weight).sum(),
                 total_target: targets().sum(),
             };
-            probe.answer(bench.now, 0, None);
-            let seen = bench.puppet.0.lock().asked.take().unwrap().seen;
+            probe.answer(fixture.now, 0, None);
+            let seen = fixture.hook.script.lock().asked.take().unwrap().seen;
             let range = (targets().min().unwrap_or(0), targets().max().unwrap_or(0));
             assert_eq!(
                 (seen.fleet, (seen.details().lowest_target, seen.details().highest_target)),
