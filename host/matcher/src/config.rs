@@ -1,3 +1,5 @@
+//! The matcher's settings.
+
 use std::time::Duration;
 
 /// The matcher's layout, timeouts and bounds. The default is the production profile; for the test
@@ -7,7 +9,7 @@ use std::time::Duration;
 pub struct Config {
     /// The partitions that a queue reads. Any further one that still holds tasks is read too. Default 4.
     pub partitions: u32,
-    /// How many of them take new tasks. Default all.
+    /// How many of the partitions take new tasks. Default all.
     pub write_partitions: Option<u32>,
     /// Whether fairness keys order a backlog. A change migrates each queue. Default on.
     pub fairness: bool,
@@ -17,9 +19,9 @@ pub struct Config {
     pub config_poll_timeout: Duration,
     /// How long a queue stays loaded after its last add or poll. Default 5 min.
     pub idle_timeout: Duration,
-    /// Polls waiting in one queue, and configuration watches in all. Default 100,000.
+    /// The most polls that may wait in one queue, and the most configuration watches in all. Default 100,000.
     pub max_polls: usize,
-    /// Queues loaded at once. Default 20,000.
+    /// The most queues that may be loaded at once. Default 20,000.
     pub max_queues: usize,
 }
 
@@ -47,14 +49,20 @@ impl Config {
         let require = |holds, key, rule: &str| {
             if holds { Ok(()) } else { Err(format!("`matcher.{key}` must be {rule}")) }
         };
-        let most = Self::MAX_PARTITIONS;
-        require((1..=most).contains(&self.partitions), "partitions", &format!("from 1 to {most}"))?;
+
+        let max_partitions = Self::MAX_PARTITIONS;
+        require(
+            (1..=max_partitions).contains(&self.partitions),
+            "partitions",
+            &format!("from 1 to {max_partitions}"),
+        )?;
         let is_read = |count| (1..=self.partitions).contains(&count);
         require(
             self.write_partitions.is_none_or(is_read),
             "write_partitions",
             "from 1 to `matcher.partitions`",
         )?;
+
         require(self.idle_timeout <= Self::MAX_IDLE_TIMEOUT, "idle_timeout", "at most a year")?;
         for (key, timeout) in
             [("long_poll_timeout", self.long_poll_timeout), ("config_poll_timeout", self.config_poll_timeout)]
@@ -63,6 +71,7 @@ impl Config {
                 format!("above 0 and at most `matcher.idle_timeout`, which is {:?}", self.idle_timeout);
             require(!timeout.is_zero() && timeout <= self.idle_timeout, key, &rule)?;
         }
+
         require(self.max_polls > 0, "max_polls", "at least 1")?;
         require(self.max_queues > 0, "max_queues", "at least 1")
     }

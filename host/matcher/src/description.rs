@@ -1,14 +1,16 @@
+//! A queue as plain data.
+
 use std::time::{Duration, SystemTime};
 
 use crate::{PRIORITY_LEVELS, QueueConfig};
 
-/// One queue at one moment. Of a queue that is not loaded, it has the backlog and the configuration.
+/// One queue at one moment. For a queue that is not loaded, it has only the backlog and the configuration.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Description {
-    /// One for each identity that has polled in the last five minutes, up to 1,000.
+    /// The identities that have polled in the last five minutes, up to 1,000.
     pub pollers: Vec<Poller>,
-    /// From priority 1 on.
+    /// The figures of each priority, from priority 1 on.
     pub by_priority: [QueueStats; PRIORITY_LEVELS],
     /// The stored settings.
     pub config: QueueConfig,
@@ -22,11 +24,11 @@ pub struct Description {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Poller {
-    /// Often `pid@host`.
+    /// The worker's name for itself, which is often `pid@host`.
     pub identity: String,
-    /// When the newest arrived.
+    /// When the newest poll arrived.
     pub last_poll: SystemTime,
-    /// The limit that it asked for.
+    /// The limit that the newest poll asked for.
     pub max_tasks_per_second: Option<f64>,
 }
 
@@ -34,13 +36,13 @@ pub struct Poller {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct QueueStats {
-    /// Stored tasks. Expired and obsolete ones count until they are read.
+    /// The number of stored tasks. Expired and obsolete ones count until they are read.
     pub backlog: u64,
-    /// Of the oldest task that is next in line or in memory.
+    /// The age of the oldest task that is next in line or in memory.
     pub backlog_age: Duration,
-    /// Tasks a second over the last 30 s.
+    /// The tasks added each second, over the last 30 s.
     pub add_rate: f64,
-    /// Likewise.
+    /// The tasks handed out each second, over the last 30 s.
     pub dispatch_rate: f64,
 }
 
@@ -48,14 +50,14 @@ pub struct QueueStats {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RateLimitSource {
-    /// [`QueueConfig::rate_limit`].
+    /// The limit is [`QueueConfig::rate_limit`].
     Config,
-    /// The newest poll.
+    /// The newest poll asked for the limit.
     Worker,
 }
 
 impl Description {
-    /// Over all priorities.
+    /// Sums up the figures of all priorities.
     pub fn total(&self) -> QueueStats {
         self.by_priority.iter().fold(QueueStats::default(), |total, level| QueueStats {
             backlog: total.backlog + level.backlog,

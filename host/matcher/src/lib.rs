@@ -37,7 +37,8 @@ pub enum Error {
     /// This many queues, the limit, are loaded.
     #[error("{0} queues are in use; use fewer, or raise `matcher.max_queues`")]
     TooManyQueues(usize),
-    /// For a sticky queue, add the task to the normal one. A Nexus task is never stored.
+    /// No worker polls a sticky queue, or none took a Nexus task, which is never stored. For a sticky queue,
+    /// add the task to the normal one.
     #[error("no worker is polling this queue; start one, or for a sticky queue use the normal one")]
     NoPoller,
     /// Another matcher has loaded the queue from the same store.

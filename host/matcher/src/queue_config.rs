@@ -1,3 +1,5 @@
+//! The settings that each queue keeps in the store.
+
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
@@ -14,11 +16,11 @@ const MIN_WEIGHT: f32 = 0.001;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueueConfig {
-    /// Rises with each update, from 0 for a queue that has had none.
+    /// The version rises with each update, from 0 for a queue that has had none.
     pub version: u64,
-    /// For the whole queue. It overrides the limit that workers ask for.
+    /// The limit on the whole queue. It overrides the limit that workers ask for.
     pub rate_limit: Option<RateLimit>,
-    /// For each fairness key, times the key's weight.
+    /// The limit on each fairness key, which is multiplied by the key's weight.
     pub key_rate_limit: Option<RateLimit>,
     /// Weights by fairness key, which override those of tasks added from now on. At most 1,000.
     pub weights: BTreeMap<String, f32>,
@@ -28,19 +30,19 @@ pub struct QueueConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RateLimit {
-    /// 0 pauses dispatch.
+    /// The tasks allowed each second. 0 pauses dispatch.
     pub per_second: f32,
     /// Why it was set.
     pub reason: String,
     /// Who set it.
     pub set_by: String,
-    /// When.
+    /// When it was set.
     #[serde(with = "humantime_serde")]
     pub set_at: Option<SystemTime>,
 }
 
 impl RateLimit {
-    /// A limit with no note.
+    /// Creates a limit with no note.
     pub fn new(per_second: f32) -> Self {
         Self { per_second, reason: String::new(), set_by: String::new(), set_at: None }
     }
@@ -56,15 +58,21 @@ impl QueueConfig {
                 format_args!("a reason or an identity is over {MAX_NOTE_BYTES} bytes; shorten it"),
             )?;
         }
-        let are_many = self.weights.len() > MAX_WEIGHT_OVERRIDES;
-        refuse_if(are_many, format_args!("a queue can override {MAX_WEIGHT_OVERRIDES} weights; unset some"))?;
-        self.weights.iter().try_for_each(|(key, weight)| {
-            refuse_if(!(weight.is_finite() && *weight > 0.0), "a weight override must be a positive number")?;
-            check_fairness_key(key)
-        })
+
+        let are_too_many = self.weights.len() > MAX_WEIGHT_OVERRIDES;
+        refuse_if(
+            are_too_many,
+            format_args!("a queue can override {MAX_WEIGHT_OVERRIDES} weights; unset some"),
+        )?;
+        for (key, &weight) in &self.weights {
+            let is_positive = weight.is_finite() && weight > 0.0;
+            refuse_if(!is_positive, "a weight override must be a positive number")?;
+            check_fairness_key(key)?;
+        }
+        Ok(())
     }
 
-    /// The weight in force for a task that asks for `requested`.
+    /// Returns the weight in force for a task that asks for `requested`.
     pub(crate) fn weight(&self, key: &str, requested: f32) -> f64 {
         let own = if requested > 0.0 { requested } else { 1.0 };
         self.weights.get(key).copied().unwrap_or(own).max(MIN_WEIGHT).into()

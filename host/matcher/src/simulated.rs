@@ -7,7 +7,7 @@ use evenkeel_runtime::{Clock, to_micros};
 use futures_util::FutureExt;
 
 pub use crate::logic::Ticket;
-use crate::logic::{Match, Need, Queue, Side};
+use crate::logic::{Match, Need, Pairing, Queue, Side};
 use crate::store::{BacklogId, Format, MemoryStore, Store};
 use crate::{Config, Error, QueueConfig, QueueId, Task, TaskKind};
 
@@ -27,26 +27,29 @@ pub struct Handover<P> {
     pub wait: Duration,
     /// The server's suggestion.
     pub proposed: i32,
-    /// What it leaves behind.
+    /// What the task leaves behind.
     pub backlog: Backlog,
 }
 
 const SIDE: Side = Side { partition: 0, format: Format::Priority };
 
-fn at_once<T, E: std::fmt::Debug>(call: impl Future<Output = Result<T, E>>) -> T {
+fn expect_ready<T, E: std::fmt::Debug>(call: impl Future<Output = Result<T, E>>) -> T {
     call.now_or_never().expect("a memory store never waits").expect("nor fails, with one owner and no bound")
 }
 
 impl<P> SimulatedQueue<P> {
-    /// An empty queue.
+    /// Creates an empty queue.
     pub fn new(now: Instant, config: QueueConfig) -> Self {
         let id =
             BacklogId { queue: QueueId::new("", "", TaskKind::Activity), partition: 0, format: SIDE.format };
-        let (clock, store) = (Clock::at(now, SystemTime::UNIX_EPOCH), MemoryStore::with_capacity(usize::MAX));
+        let clock = Clock::at(now, SystemTime::UNIX_EPOCH);
+        let store = MemoryStore::with_capacity(usize::MAX);
+        let lease = expect_ready(store.acquire(&id));
+
         let mut queue = Queue::new(now, clock, &id.queue, &Config { partitions: 1, ..Config::default() });
         queue.set_partitions(1, SIDE.format);
         queue.set_config(QueueConfig { version: 1, ..config });
-        queue.attach(now, SIDE, &at_once(store.acquire(&id))).expect("a new backlog has no metadata");
+        queue.attach(now, SIDE, &lease).expect("a new backlog has no metadata");
         Self { queue, clock, store, id }
     }
 
@@ -54,7 +57,7 @@ impl<P> SimulatedQueue<P> {
     pub fn add(&mut self, now: Instant) -> Result<Option<Handover<P>>, Error> {
         let record = self.queue.admit_task(now, Task::default())?;
         match self.queue.offer(now, &record) {
-            Some(matched) => Ok(Some(self.start(now, matched))),
+            Some(pairing) => Ok(Some(self.start(now, pairing))),
             None => self.queue.store(record, ()).map(|()| None),
         }
     }
@@ -71,21 +74,22 @@ impl<P> SimulatedQueue<P> {
         self.queue.cancel(now, ticket)
     }
 
-    /// Call it until it returns `None` after each add and poll, and at [`SimulatedQueue::unblocks_at`].
+    /// Returns the next stored task that goes to a poll. Call it until it returns `None` after each add and
+    /// poll, and at [`SimulatedQueue::unblocks_at`].
     pub fn next_handover(&mut self, now: Instant) -> Option<Handover<P>> {
         loop {
             match self.queue.backlog(SIDE)?.need(now) {
                 Need::Read(read) => {
-                    self.queue
-                        .end_read(now, SIDE, read, Ok(at_once(self.store.read(&self.id, read))))
-                        .ok()?;
+                    let page = expect_ready(self.store.read(&self.id, read));
+                    self.queue.end_read(now, SIDE, read, Ok(page)).ok()?;
                 }
                 Need::Write => {
-                    at_once(self.store.write(&self.id, self.queue.begin_write(now, SIDE)?));
+                    let write = self.queue.begin_write(now, SIDE)?;
+                    expect_ready(self.store.write(&self.id, write));
                     self.queue.backlog(SIDE)?.end_write(now, &Ok(()));
                 }
                 Need::NothingUntil(_) => {
-                    return self.queue.next_match(now).map(|matched| self.start(now, matched));
+                    return self.queue.next_match(now).map(|pairing| self.start(now, pairing));
                 }
             }
         }
@@ -102,11 +106,8 @@ impl<P> SimulatedQueue<P> {
         self.queue.figures(now)
     }
 
-    fn start(
-        &mut self,
-        now: Instant,
-        (poll, Match { receipt, proposed, backlog }): (P, Match),
-    ) -> Handover<P> {
+    fn start(&mut self, now: Instant, Pairing { poll, matched }: Pairing<P>) -> Handover<P> {
+        let Match { receipt, proposed, backlog } = matched;
         let wait = receipt.record.age(to_micros(self.clock.time(now)));
         self.queue.finish(now, receipt, true);
         Handover { poll, wait, proposed, backlog }

@@ -18,7 +18,7 @@ const MAX_PAYLOAD_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskKind {
-    /// From a normal or a sticky queue.
+    /// A workflow task, from a normal or a sticky queue.
     Workflow,
     /// An activity.
     Activity,
@@ -27,7 +27,7 @@ pub enum TaskKind {
 }
 
 impl TaskKind {
-    /// In lower case.
+    /// Returns the name in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Workflow => "workflow",
@@ -43,32 +43,33 @@ impl TaskKind {
 pub struct QueueId {
     /// The Temporal namespace.
     pub namespace: String,
-    /// The private name, for a sticky queue.
+    /// The queue's name. For a sticky queue it is the private name.
     pub name: String,
-    /// What it holds.
+    /// The type of task that the queue holds.
     pub kind: TaskKind,
     /// Whether it is one worker's own queue of workflow tasks, with one partition and no fairness.
     pub is_sticky: bool,
 }
 
 impl QueueId {
-    /// A normal queue.
+    /// Names a normal queue.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>, kind: TaskKind) -> Self {
         Self { namespace: namespace.into(), name: name.into(), kind, is_sticky: false }
     }
 
-    /// A sticky queue. It takes tasks only while its worker polls it.
+    /// Names a sticky queue. It takes tasks only while its worker polls it.
     pub fn sticky(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { is_sticky: true, ..Self::new(namespace, name, TaskKind::Workflow) }
     }
 
-    /// `workflow`, `sticky`, `activity` or `nexus`.
+    /// Returns `workflow`, `sticky`, `activity` or `nexus`.
     pub fn type_name(&self) -> &'static str {
         if self.is_sticky { "sticky" } else { self.kind.as_str() }
     }
 
     pub(crate) fn polled_by(poll: &Poll) -> Self {
-        let (namespace, name) = (&poll.worker.namespace, &poll.worker.queue);
+        let namespace = &poll.worker.namespace;
+        let name = &poll.worker.queue;
         match poll.kind {
             PoolKind::Sticky => Self::sticky(namespace, poll.sticky_queue.as_ref().unwrap_or(name)),
             PoolKind::Workflow => Self::new(namespace, name, TaskKind::Workflow),
@@ -101,22 +102,23 @@ pub struct Task {
 }
 
 impl Task {
-    /// A task of up to 4 MiB at the middle priority, under the empty fairness key, that never expires.
+    /// Creates a task of up to 4 MiB at the middle priority, under the empty fairness key, that never expires.
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..Self::default() }
     }
 
-    /// Temporal's priority key: 1 goes first, 0 means 3, and anything above 5 means 5.
+    /// Sets Temporal's priority key: 1 goes first, 0 means 3, and anything above 5 means 5.
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }
 
-    /// Within a priority, keys take turns in proportion to their weights. Weight 0 means 1.
+    /// Sets the fairness key. Within a priority, keys take turns in proportion to their weights.
+    /// Weight 0 means 1.
     pub fn fairness(self, key: impl Into<String>, weight: f32) -> Self {
         Self { fairness_key: key.into(), fairness_weight: weight, ..self }
     }
 
-    /// The task is dropped if no poll has taken it by then.
+    /// Sets a timeout. The task is dropped if no poll has taken it by then.
     pub fn expires_after(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { expires_after: timeout.into(), ..self }
     }
@@ -130,7 +132,7 @@ impl Task {
         check_fairness_key(&self.fairness_key)
     }
 
-    /// From 0.
+    /// Returns the index of the task's priority, from 0.
     pub(crate) fn level(&self) -> usize {
         match self.priority {
             ..=0 => PRIORITY_LEVELS / 2,

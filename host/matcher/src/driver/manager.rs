@@ -7,7 +7,7 @@ use evenkeel_runtime::{TaskGroup, sleep_until};
 use tokio::sync::{Mutex, Notify, OnceCell, watch};
 use tokio::time::timeout;
 
-use super::shared::Shared;
+use super::loaded_queue::LoadedQueue;
 use crate::logic::{Metadata, Need, Side};
 use crate::store::{BacklogId, Format, Store, StoreError, Write};
 
@@ -22,18 +22,20 @@ pub(super) fn task_kind(format: Format) -> &'static str {
 }
 
 pub(super) struct Manager {
-    work: Arc<Work>,
+    io: Arc<BacklogIo>,
     tasks: TaskGroup,
     stopped: OnceCell<()>,
 }
 
-struct Work {
-    shared: Arc<Shared>,
+/// The store calls of one backlog. The manager shares it with its task.
+struct BacklogIo {
+    loaded: Arc<LoadedQueue>,
     store: Arc<dyn Store>,
     id: BacklogId,
     side: Side,
-    /// Held through each store call, so that no write overtakes another.
+    /// This lock is held through each store call, so that no write overtakes another.
     turn: Mutex<()>,
+    /// How acquiring the backlog went, once that is known.
     initialised: watch::Sender<Option<Result<(), StoreError>>>,
 }
 
@@ -41,86 +43,92 @@ impl Manager {
     /// Starts to take ownership of a backlog, in a child of the partition's task group.
     pub(super) fn start(
         partition: &TaskGroup,
-        shared: Arc<Shared>,
+        loaded: Arc<LoadedQueue>,
         store: Arc<dyn Store>,
         side: Side,
     ) -> Self {
         let id =
-            BacklogId { queue: shared.id.clone(), partition: side.partition as u32, format: side.format };
-        let work = Arc::new(Work {
-            shared,
+            BacklogId { queue: loaded.id.clone(), partition: side.partition as u32, format: side.format };
+        let io = Arc::new(BacklogIo {
+            loaded,
             store,
             id,
             side,
             turn: Mutex::new(()),
             initialised: watch::Sender::new(None),
         });
+
         let tasks = partition.child();
-        tasks.spawn(task_kind(side.format), work.clone().run());
-        Self { work, tasks, stopped: OnceCell::new() }
+        tasks.spawn(task_kind(side.format), io.clone().run());
+        Self { io, tasks, stopped: OnceCell::new() }
     }
 
+    /// Waits until the backlog is acquired, or that has failed.
     pub(super) async fn initialised(&self) -> Result<(), StoreError> {
-        let mut outcome = self.work.initialised.subscribe();
+        let mut outcome = self.io.initialised.subscribe();
         let outcome = outcome.wait_for(Option::is_some).await.expect("the manager holds the sender");
         outcome.clone().unwrap_or(Ok(()))
     }
 
     /// Returns once the store has this value. If that fails, the old one stands.
     pub(super) async fn save_other_side_has_tasks(&self, has_tasks: bool) -> Result<(), StoreError> {
-        let Work { shared, side, turn, .. } = &*self.work;
+        let BacklogIo { loaded, side, turn, .. } = &*self.io;
         let _turn = turn.lock().await;
-        let set = |has_tasks| {
-            shared.update(|queue, _| queue.backlog(*side).map(|it| it.set_other_side_has_tasks(has_tasks)))
-        };
-        let before =
-            shared.update(|queue, _| queue.backlog(*side).is_some_and(|it| it.other_side_has_tasks()));
-        set(has_tasks);
-        self.work.write(|_| ()).await.inspect_err(|_| set(before).unwrap_or_default())
+        let before = loaded.other_side_has_tasks(*side);
+        loaded.set_other_side_has_tasks(*side, has_tasks);
+
+        let result = self.io.write().await;
+        if result.is_err() {
+            loaded.set_other_side_has_tasks(*side, before);
+        }
+        result
     }
 
     /// Deletes up to every ack level, also where an earlier owner left something.
     pub(super) async fn collect_garbage(&self) -> Result<(), StoreError> {
-        let _turn = self.work.turn.lock().await;
+        let _turn = self.io.turn.lock().await;
         let acks = |metadata: Metadata| metadata.levels.map(|level| level.ack).into();
-        let widen = |write: &mut Write| {
+        let delete_through_every_ack = |write: &mut Write| {
             write.delete_through = Metadata::decode(&write.metadata).map(acks).unwrap_or_default()
         };
-        self.work.write(widen).await
+        self.io.write_adjusted(delete_through_every_ack).await
     }
 
     /// Tries the final save, then cancels the manager's task and waits for it. Every call returns only
     /// once that is done, and it is done once.
     pub(super) async fn stop(&self) {
-        self.stopped
-            .get_or_init(async || {
-                if timeout(FINAL_SAVE_TIMEOUT, self.work.save_news()).await.is_err() {
-                    tracing::warn!(queue = ?self.work.id.queue.name, "the store did not answer a backlog's final save");
-                }
-                self.tasks.close().await;
-                self.work.shared.update(|queue, _| queue.detach(self.work.side));
-            })
-            .await;
+        self.stopped.get_or_init(|| self.save_and_close()).await;
+    }
+
+    async fn save_and_close(&self) {
+        let saved = timeout(FINAL_SAVE_TIMEOUT, self.io.save_news()).await;
+        if saved.is_err() {
+            tracing::warn!(queue = ?self.io.id.queue.name, "the store did not answer a backlog's final save");
+        }
+
+        self.tasks.close().await;
+        self.io.loaded.update(|queue, _| queue.detach(self.io.side));
     }
 }
 
-impl Work {
+impl BacklogIo {
     async fn run(self: Arc<Self>) {
         let lease = self.store.acquire(&self.id).await;
         let attached =
-            lease.and_then(|lease| self.shared.update(|queue, now| queue.attach(now, self.side, &lease)));
+            lease.and_then(|lease| self.loaded.update(|queue, now| queue.attach(now, self.side, &lease)));
         self.initialised.send_replace(Some(attached));
 
-        let (woken, mut was_failing) = (Arc::new(Notify::new()), false);
+        let woken = Arc::new(Notify::new());
+        let mut was_failing = false;
         loop {
             let turn = self.turn.lock().await;
-            let result = match self.shared.need(self.side, &woken) {
-                // It did not load, or it is lost. Only a stop ends a manager, so that there is one way out.
+            let result = match self.loaded.need(self.side, &woken) {
+                // The backlog did not load, or it is lost.
                 None => break,
-                Some(Need::Write) => self.write(|_| ()).await,
+                Some(Need::Write) => self.write().await,
                 Some(Need::Read(read)) => {
                     let tasks = self.store.read(&self.id, read).await;
-                    self.shared.update(|queue, now| queue.end_read(now, self.side, read, tasks))
+                    self.loaded.update(|queue, now| queue.end_read(now, self.side, read, tasks))
                 }
                 Some(Need::NothingUntil(until)) => {
                     drop(turn);
@@ -130,47 +138,58 @@ impl Work {
                     }
                 }
             };
-            if let (Err(StoreError::Failed(cause)), false) = (&result, was_failing) {
+
+            // Only the first of a run of failures is logged.
+            if !was_failing && let Err(StoreError::Failed(cause)) = &result {
                 tracing::warn!(queue = ?self.id.queue.name, partition = self.id.partition, "{cause}");
             }
             was_failing = result.is_err();
         }
+
+        // Only a stop ends a manager, so that there is one way out.
         std::future::pending().await
     }
 
-    /// Skipped if the backlog never loaded, is lost, or has nothing new. A failure loses no task: finished
-    /// ones are delivered again.
+    /// Makes the final save, unless the backlog never loaded, is lost, or has nothing new. A failure loses no
+    /// task: finished ones are delivered again.
     async fn save_news(&self) {
         let _turn = self.turn.lock().await;
-        if self.shared.update(|queue, _| queue.backlog(self.side).is_some_and(|backlog| backlog.has_news())) {
-            let _ = self.write(|_| ()).await;
+        let has_news =
+            self.loaded.update(|queue, _| queue.backlog(self.side).is_some_and(|backlog| backlog.has_news()));
+        if has_news {
+            let _ = self.write().await;
         }
     }
 
-    /// The caller holds the turn.
-    async fn write(&self, adjust: impl FnOnce(&mut Write)) -> Result<(), StoreError> {
-        let mut write =
-            self.shared.update(|queue, now| queue.begin_write(now, self.side)).ok_or(StoreError::Conflict)?;
+    /// Makes the backlog's next write. The caller holds the turn.
+    async fn write(&self) -> Result<(), StoreError> {
+        self.write_adjusted(|_| ()).await
+    }
+
+    async fn write_adjusted(&self, adjust: impl FnOnce(&mut Write)) -> Result<(), StoreError> {
+        let begun = self.loaded.update(|queue, now| queue.begin_write(now, self.side));
+        let mut write = begun.ok_or(StoreError::Conflict)?;
         adjust(&mut write);
-        let mut ending = EndWrite {
-            work: self,
+
+        let mut guard = WriteGuard {
+            io: self,
             result: Err(StoreError::Failed("the matcher stopped during a write".into())),
         };
-        ending.result = self.store.write(&self.id, write).await;
-        ending.result.clone()
+        guard.result = self.store.write(&self.id, write).await;
+        guard.result.clone()
     }
 }
 
 /// Ends a write on every path. One that is dropped midway counts as failed, so that it is fenced.
-struct EndWrite<'a> {
-    work: &'a Work,
+struct WriteGuard<'a> {
+    io: &'a BacklogIo,
     result: Result<(), StoreError>,
 }
 
-impl Drop for EndWrite<'_> {
+impl Drop for WriteGuard<'_> {
     fn drop(&mut self) {
-        let Work { shared, side, .. } = self.work;
-        let adders = shared
+        let BacklogIo { loaded, side, .. } = self.io;
+        let adders = loaded
             .update(|queue, now| queue.backlog(*side).map(|backlog| backlog.end_write(now, &self.result)));
         for adder in adders.into_iter().flatten() {
             // The adder may have gone.

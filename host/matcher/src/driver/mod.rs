@@ -1,19 +1,20 @@
 //! The tokio driver around the queues.
 //!
-//! Scopes nest as matcher, queue, partition, backlog manager. Each owner stops what it holds, and waits.
+//! Task groups nest as matcher, queue, partition, backlog manager. Each owner stops what it holds, and waits.
 
 mod add;
 mod configs;
 mod lifecycle;
+#[path = "shared.rs"]
+mod loaded_queue;
 mod manager;
 mod metrics;
 mod partition;
 mod poll;
-mod shared;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use evenkeel_fleet::Fleets;
 use evenkeel_runtime::{Clock, TaskGroup, Waiters, now};
@@ -25,11 +26,11 @@ use crate::logic::MAX_WAITING_ADDS;
 use crate::store::Store;
 use crate::{Config, Error, QueueId};
 pub use add::Added;
+use loaded_queue::{LoadedQueue, Phase, QueueLogic};
 pub use metrics::MatcherStatus;
 pub use poll::Dispatch;
-use shared::{Phase, Queue, Shared};
 
-const SWEEPER: &str = "store-sweeper";
+const SWEEPER_TASK_KIND: &str = "store-sweeper";
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
 /// Matches opaque tasks with polls, at least once each.
@@ -40,10 +41,12 @@ pub struct Matcher {
     fleets: Arc<Fleets>,
     tasks: TaskGroup,
     config_watchers: Waiters<QueueId>,
-    /// Woken when a Nexus queue may have a poll for a task that waits.
+    /// The adds of Nexus tasks, which are woken when their queue may have a poll for them.
     nexus_adders: Waiters<QueueId>,
-    watch_seats: Semaphore,
-    nexus_seats: Semaphore,
+    /// Bounds the configuration watches that wait.
+    watch_permits: Semaphore,
+    /// Bounds the adds of Nexus tasks that wait.
+    nexus_permits: Semaphore,
 }
 
 /// What the queues' tasks share.
@@ -52,8 +55,14 @@ struct Context {
     store: Arc<dyn Store>,
     clock: Clock,
     fairness: watch::Sender<bool>,
-    queues: Mutex<HashMap<QueueId, Arc<Shared>>>,
+    queues: Mutex<HashMap<QueueId, Arc<LoadedQueue>>>,
     stopping: CancellationToken,
+}
+
+/// The result of [`Matcher::enter`].
+struct Entered<T> {
+    loaded: Arc<LoadedQueue>,
+    value: T,
 }
 
 impl Matcher {
@@ -68,13 +77,16 @@ impl Matcher {
             queues: Mutex::default(),
             stopping: CancellationToken::new(),
         });
-        let (tasks, sweeping) = (TaskGroup::default(), context.clone());
-        tasks.spawn(SWEEPER, async move {
-            sweeping.stopping.run_until_cancelled(sweeping.sweep()).await.unwrap_or(())
+
+        let tasks = TaskGroup::default();
+        let sweeper = context.clone();
+        tasks.spawn(SWEEPER_TASK_KIND, async move {
+            sweeper.stopping.run_until_cancelled(sweeper.sweep()).await;
         });
+
         Ok(Self {
-            watch_seats: Semaphore::new(context.config.max_polls.min(Semaphore::MAX_PERMITS)),
-            nexus_seats: Semaphore::new(MAX_WAITING_ADDS),
+            watch_permits: Semaphore::new(context.config.max_polls.min(Semaphore::MAX_PERMITS)),
+            nexus_permits: Semaphore::new(MAX_WAITING_ADDS),
             context,
             fleets,
             tasks,
@@ -90,73 +102,75 @@ impl Matcher {
 
     /// Ends open polls, saves each backlog, and returns once all of the matcher's tasks are gone.
     pub async fn shutdown(&self) {
-        // Under the map's lock, so that no queue is loaded after this.
-        self.with_queues(|_| self.context.stopping.cancel());
+        {
+            // The token is cancelled under the map's lock, so that no queue is loaded after this.
+            let _queues = self.context.queues.lock();
+            self.context.stopping.cancel();
+        }
         self.tasks.join().await;
     }
 
-    /// Waits until the queue is loaded, and runs `enter` on it while it is sure to stay.
+    /// Waits until the queue is loaded, and runs `change` on it while it is sure to stay.
     async fn enter<T>(
         &self,
         id: &QueueId,
-        mut enter: impl FnMut(&mut Queue, std::time::Instant) -> Result<T, Error>,
-    ) -> Result<(Arc<Shared>, T), Error> {
-        loop {
-            let shared = self.find_or_load(id)?;
+        mut change: impl FnMut(&mut QueueLogic, Instant) -> Result<T, Error>,
+    ) -> Result<Entered<T>, Error> {
+        'load: loop {
+            let loaded = self.find_or_load(id)?;
             let mut place_in_line = None;
             loop {
-                if let Some(entered) = shared.enter(&mut enter) {
-                    return Ok((shared.clone(), entered?));
+                if let Some(result) = loaded.enter(&mut change) {
+                    return Ok(Entered { loaded: loaded.clone(), value: result? });
                 }
                 if place_in_line.is_none() {
-                    place_in_line = Some(shared.line.lock().await);
+                    place_in_line = Some(loaded.load_line.lock().await);
                 }
+
                 let is_settled = |phase: &Phase| matches!(phase, Phase::Open | Phase::Closed(_));
-                match shared.phase.subscribe().wait_for(is_settled).await.as_deref() {
+                match loaded.phase.subscribe().wait_for(is_settled).await.as_deref() {
                     Ok(Phase::Open) => {}
-                    Ok(Phase::Closed(None)) => break,
-                    _ => return Err(shared.closing_error()),
+                    Ok(Phase::Closed(None)) => continue 'load,
+                    _ => return Err(loaded.closing_error()),
                 }
             }
         }
     }
 
-    fn find_or_load(&self, id: &QueueId) -> Result<Arc<Shared>, Error> {
+    /// Returns the queue, and starts its task if it is not in memory. It may still be loading.
+    fn find_or_load(&self, id: &QueueId) -> Result<Arc<LoadedQueue>, Error> {
         let Context { config, clock, stopping, .. } = &*self.context;
-        self.with_queues(|queues| {
-            if let Some(shared) = queues.get(id) {
-                return Ok(shared.clone());
-            }
-            id.check()?;
-            if stopping.is_cancelled() {
-                return Err(Error::ShuttingDown);
-            } else if queues.len() >= config.max_queues {
-                return Err(Error::TooManyQueues(config.max_queues));
-            }
-            let shared = Arc::new(Shared::new(id.clone(), Queue::new(now(), *clock, id, config)));
-            queues.insert(id.clone(), shared.clone());
-            self.tasks.spawn(
-                lifecycle::TASK_KIND,
-                lifecycle::run(self.context.clone(), shared.clone(), self.tasks.child()),
-            );
-            Ok(shared)
-        })
+        let mut queues = self.context.queues.lock();
+        if let Some(loaded) = queues.get(id) {
+            return Ok(loaded.clone());
+        }
+
+        id.check()?;
+        if stopping.is_cancelled() {
+            return Err(Error::ShuttingDown);
+        }
+        if queues.len() >= config.max_queues {
+            return Err(Error::TooManyQueues(config.max_queues));
+        }
+
+        let loaded = Arc::new(LoadedQueue::new(id.clone(), QueueLogic::new(now(), *clock, id, config)));
+        queues.insert(id.clone(), loaded.clone());
+        let lifecycle = lifecycle::run(self.context.clone(), loaded.clone(), self.tasks.child());
+        self.tasks.spawn(lifecycle::TASK_KIND, lifecycle);
+        Ok(loaded)
     }
 
-    fn loaded(&self, id: &QueueId) -> Option<Arc<Shared>> {
-        self.with_queues(|queues| queues.get(id).cloned())
+    fn find_loaded(&self, id: &QueueId) -> Option<Arc<LoadedQueue>> {
+        self.context.queues.lock().get(id).cloned()
     }
 
-    fn all_loaded(&self) -> Vec<Arc<Shared>> {
-        self.with_queues(|queues| queues.values().cloned().collect())
-    }
-
-    fn with_queues<T>(&self, act: impl FnOnce(&mut HashMap<QueueId, Arc<Shared>>) -> T) -> T {
-        act(&mut self.context.queues.lock())
+    fn all_loaded(&self) -> Vec<Arc<LoadedQueue>> {
+        self.context.queues.lock().values().cloned().collect()
     }
 }
 
 impl Context {
+    /// Deletes expired backlogs from the store, now and then at intervals.
     async fn sweep(&self) {
         loop {
             if let Err(error) = self.store.delete_expired(self.clock.now()).await {

@@ -5,32 +5,33 @@ use std::sync::Arc;
 use evenkeel_runtime::TaskGroup;
 use futures_util::future::join_all;
 
+use super::loaded_queue::LoadedQueue;
 use super::manager::Manager;
-use super::shared::Shared;
 use crate::logic::Side;
 use crate::store::{Format, Store, StoreError};
 
-/// Its methods may be dropped midway if [`Partition::stop`] follows: every manager is here from its start.
+/// A call to a partition may be dropped midway if [`Partition::stop`] follows, as the partition holds every
+/// manager from its start.
 pub(super) struct Partition {
     number: usize,
     tasks: TaskGroup,
-    shared: Arc<Shared>,
+    loaded: Arc<LoadedQueue>,
     store: Arc<dyn Store>,
-    /// By format.
+    /// The managers that run, indexed by format.
     managers: [Option<Manager>; 2],
 }
 
 impl Partition {
     pub(super) fn new(
         parent: &TaskGroup,
-        shared: &Arc<Shared>,
+        loaded: &Arc<LoadedQueue>,
         store: &Arc<dyn Store>,
         number: usize,
     ) -> Self {
         Self {
             number,
             tasks: parent.child(),
-            shared: shared.clone(),
+            loaded: loaded.clone(),
             store: store.clone(),
             managers: [None, None],
         }
@@ -40,39 +41,44 @@ impl Partition {
     pub(super) async fn load(&mut self) -> Result<(), StoreError> {
         let active = self.active();
         self.open(active).await?;
-        if !self.other_side_has_tasks(active) {
+        if !self.loaded.other_side_has_tasks(active) {
             return Ok(());
         }
-        // Asked only now: whoever creates the other side later must also take this one from us.
-        let stored = self.store.backlogs(&self.shared.id).await?;
-        if stored
+
+        // The store is asked only now, as whoever creates the other side later must also take this one from us.
+        let other = active.other();
+        let stored = self.store.backlogs(&self.loaded.id).await?;
+        let other_exists = stored
             .iter()
-            .any(|(id, _)| (id.partition as usize, id.format) == (self.number, active.format.other()))
-        {
-            return self.prepare_to_drain(active.other()).await;
+            .any(|(id, _)| id.partition as usize == other.partition && id.format == other.format);
+        if other_exists {
+            return self.prepare_to_drain(other).await;
         }
-        self.shared
-            .update(|queue, _| queue.backlog(active).map(|backlog| backlog.set_other_side_has_tasks(false)));
+
+        self.loaded.set_other_side_has_tasks(active, false);
         Ok(())
     }
 
     /// Starts a migration if the active side is not in this format, and ends one that has drained.
     pub(super) async fn migrate(&mut self, format: Format) -> Result<(), StoreError> {
         let wanted = Side { partition: self.number, format };
+        let old = wanted.other();
         if self.active() != wanted {
             self.prepare_to_drain(wanted).await?;
-            self.prepare_to_drain(wanted.other()).await?;
-            self.shared.update(|queue, _| queue.activate(wanted));
+            self.prepare_to_drain(old).await?;
+            self.loaded.update(|queue, _| queue.activate(wanted));
         }
+
         let is_drained =
-            self.shared.update(|queue, _| queue.backlog(wanted.other()).is_some_and(|it| it.is_drained()));
-        if let (true, Some(active), Some(drained)) =
-            (is_drained, self.manager(wanted), self.manager(wanted.other()))
+            self.loaded.update(|queue, _| queue.backlog(old).is_some_and(|backlog| backlog.is_drained()));
+        if is_drained
+            && let Some(active) = self.manager(wanted)
+            && let Some(drained) = self.manager(old)
         {
             active.save_other_side_has_tasks(false).await?;
             drained.collect_garbage().await?;
             drained.stop().await;
-            self.managers[format.other() as usize] = None;
+            self.managers[old.format as usize] = None;
         }
         Ok(())
     }
@@ -86,18 +92,20 @@ impl Partition {
         self.open(side).await?;
         match self.manager(side) {
             // On the active side, a save that failed may have cleared the stored flag.
-            Some(manager) if side == self.active() || !self.other_side_has_tasks(side) => {
+            Some(manager) if side == self.active() || !self.loaded.other_side_has_tasks(side) => {
                 manager.save_other_side_has_tasks(true).await
             }
             _ => Ok(()),
         }
     }
 
+    /// Starts a side's manager unless it runs already, and waits until it owns the backlog.
     async fn open(&mut self, side: Side) -> Result<(), StoreError> {
         let slot = &mut self.managers[side.format as usize];
         let manager = slot.get_or_insert_with(|| {
-            Manager::start(&self.tasks, self.shared.clone(), self.store.clone(), side)
+            Manager::start(&self.tasks, self.loaded.clone(), self.store.clone(), side)
         });
+
         let initialised = manager.initialised().await;
         if initialised.is_err() {
             manager.stop().await;
@@ -111,11 +119,6 @@ impl Partition {
     }
 
     fn active(&self) -> Side {
-        self.shared.read(|queue, _| queue.active_side(self.number))
-    }
-
-    fn other_side_has_tasks(&self, side: Side) -> bool {
-        self.shared
-            .update(|queue, _| queue.backlog(side).is_some_and(|backlog| backlog.other_side_has_tasks()))
+        self.loaded.read(|queue, _| queue.active_side(self.number))
     }
 }

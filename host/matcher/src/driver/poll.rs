@@ -10,8 +10,8 @@ use evenkeel_runtime::now;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::Matcher;
-use super::shared::{Offer, Queue, Shared};
+use super::loaded_queue::{LoadedQueue, Offer, QueueLogic};
+use super::{Entered, Matcher};
 use crate::logic::{Receipt, Ticket};
 use crate::queue_config::check_rate;
 use crate::task::check_names;
@@ -28,13 +28,13 @@ pub struct Dispatch<T = Bytes> {
 }
 
 impl Matcher {
-    /// Waits for a task; `None` after the long-poll timeout, or when its queue is unloaded. Dropping the
-    /// future loses no task.
+    /// Waits for a task. Returns `None` after the long-poll timeout, or when its queue is unloaded. Dropping
+    /// the future loses no task.
     pub async fn poll(&self, poll: &Poll) -> Result<Option<Dispatch>, Error> {
         self.poll_with(poll, pending(), |task| ready(Ok(Some(task)))).await
     }
 
-    /// Like [`Matcher::poll`], but it also stops waiting at `give_up`, and passes each task to `start`.
+    /// Works like [`Matcher::poll`], but it also stops waiting at `give_up`, and passes each task to `start`.
     /// That is the place to record that the task has started, and so to catch duplicates.
     ///
     /// | `start` returns | The task | The poll |
@@ -49,38 +49,47 @@ impl Matcher {
         mut start: impl FnMut(Bytes) -> F,
     ) -> Result<Option<Dispatch<T>>, E> {
         check_names(poll.worker.has_valid_names())?;
-        poll.max_tasks_per_second.map_or(Ok(()), check_rate)?;
+        if let Some(rate) = poll.max_tasks_per_second {
+            check_rate(rate)?;
+        }
+
         let id = QueueId::polled_by(poll);
         let mut give_up = pin!(timeout(self.context.config.long_poll_timeout, give_up));
-        let admit =
-            |queue: &mut Queue, now| queue.admit_poll(now, &poll.worker.identity, poll.max_tasks_per_second);
-        let (shared, ticket) = tokio::select! {
+        let admit = |queue: &mut QueueLogic, now| {
+            queue.admit_poll(now, &poll.worker.identity, poll.max_tasks_per_second)
+        };
+        let Entered { loaded, value: ticket } = tokio::select! {
             biased;
             _ = &mut give_up => return Ok(None),
             admitted = self.enter(&id, admit) => admitted?,
         };
-        let open = self.fleets.open_poll(now(), poll);
+
+        let open_poll = self.fleets.open_poll(now(), poll);
         loop {
-            let Some(mut line) = InLine::join(&shared, ticket) else { return Ok(None) };
+            let Some(mut waiting) = WaitingPoll::join(&loaded, ticket) else { return Ok(None) };
             if id.kind == TaskKind::Nexus {
                 self.nexus_adders.wake(&id);
             }
             let Offer { matched, adder } = tokio::select! {
                 biased;
                 _ = &mut give_up => return Ok(None),
-                offer = &mut line.offer => match offer {
+                offer = &mut waiting.offer => match offer {
                     Ok(offer) => offer,
                     Err(_) => return Ok(None),
                 },
             };
+
             let payload = matched.receipt.record.payload.clone();
-            let held = Held { shared: &shared, receipt: Some(matched.receipt) };
+            let starting = StartingTask { loaded: &loaded, receipt: Some(matched.receipt) };
             let started = start(payload).await?;
-            held.finish(started.is_some());
-            // The adder may have gone.
-            let _ = adder.map(|adder| adder.send(()));
+            starting.finish(started.is_some());
+            if let Some(adder) = adder {
+                // The adder may have gone.
+                let _ = adder.send(());
+            }
+
             if let Some(task) = started {
-                let suggestion = open.answer(now(), matched.proposed, Some(matched.backlog));
+                let suggestion = open_poll.answer(now(), matched.proposed, Some(matched.backlog));
                 return Ok(Some(Dispatch { task, suggestion }));
             }
         }
@@ -88,26 +97,28 @@ impl Matcher {
 }
 
 /// A poll in a queue. Dropping it leaves the line, and gives back a task that arrived too late.
-struct InLine<'a> {
-    shared: &'a Arc<Shared>,
+struct WaitingPoll<'a> {
+    loaded: &'a Arc<LoadedQueue>,
     ticket: Ticket,
     offer: oneshot::Receiver<Offer>,
 }
 
-impl<'a> InLine<'a> {
-    fn join(shared: &'a Arc<Shared>, ticket: Ticket) -> Option<Self> {
+impl<'a> WaitingPoll<'a> {
+    /// Puts the poll in line, unless the queue is closing.
+    fn join(loaded: &'a Arc<LoadedQueue>, ticket: Ticket) -> Option<Self> {
         let (poll, offer) = oneshot::channel();
-        shared.enter(|queue, _| queue.wait(ticket, poll))?;
-        Some(Self { shared, ticket, offer })
+        loaded.enter(|queue, _| queue.wait(ticket, poll))?;
+        Some(Self { loaded, ticket, offer })
     }
 }
 
-impl Drop for InLine<'_> {
+impl Drop for WaitingPoll<'_> {
     fn drop(&mut self) {
+        // A poll that has had its answer has left the line already.
         if self.offer.is_terminated() {
             return;
         }
-        self.shared.update(|queue, now| {
+        self.loaded.update(|queue, now| {
             queue.cancel(now, self.ticket);
             if let Ok(unclaimed) = self.offer.try_recv() {
                 queue.restore(now, unclaimed.matched.receipt);
@@ -117,23 +128,23 @@ impl Drop for InLine<'_> {
 }
 
 /// A task that is being started. Dropping it gives the task back.
-struct Held<'a> {
-    shared: &'a Shared,
+struct StartingTask<'a> {
+    loaded: &'a LoadedQueue,
     receipt: Option<Receipt>,
 }
 
-impl Held<'_> {
+impl StartingTask<'_> {
     fn finish(mut self, has_started: bool) {
         if let Some(receipt) = self.receipt.take() {
-            self.shared.update(|queue, now| queue.finish(now, receipt, has_started));
+            self.loaded.update(|queue, now| queue.finish(now, receipt, has_started));
         }
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for StartingTask<'_> {
     fn drop(&mut self) {
         if let Some(receipt) = self.receipt.take() {
-            self.shared.update(|queue, now| queue.restore(now, receipt));
+            self.loaded.update(|queue, now| queue.restore(now, receipt));
         }
     }
 }

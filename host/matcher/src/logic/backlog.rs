@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 
 use super::level::Level;
+use super::stored::SavedPass;
 use super::{Metadata, Record, encode};
 use crate::store::{Lease, Position, Read, StoreError, Write};
 use crate::{Error, PRIORITY_LEVELS};
@@ -13,46 +14,62 @@ use crate::{Error, PRIORITY_LEVELS};
 /// Range id r owns the task ids after (r - 1) times this, up to r times this.
 const IDS_PER_RANGE: i64 = 100_000;
 const MAX_BATCH: usize = 100;
-/// Adds that wait for a write. Further ones are refused.
+/// The most adds that may wait for a write. Further ones are refused.
 pub(crate) const MAX_WAITING_ADDS: usize = 1000;
 /// The ack level is saved, and finished tasks are deleted, after this many of them or this long.
 const SAVE_AFTER_TASKS: u64 = 100;
 const SAVE_AFTER: Duration = Duration::from_secs(15);
-/// A write with no news, which finds out whether another owner has come.
+/// A write is made this often even with no news, to find out whether another owner has come.
 const CONFIRM_LEASE_EVERY: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How long the store keeps a sticky or empty backlog that nobody loads.
 const KEEP_UNUSED_FOR: Duration = Duration::from_secs(24 * 3600);
 
-/// `A` tells an adder how its write went. One store call is under way at a time.
+/// The state of one backlog. `A` tells an adder how its write went. One store call is under way at a time.
 pub(crate) struct Backlog<A> {
     pub(super) levels: [Level; PRIORITY_LEVELS],
     other_side_has_tasks: bool,
+    /// The range id that this owner holds.
     range: i64,
     next_id: i64,
     /// A failed write may still land. The next one takes a new range id, which fences it.
     needs_new_range: bool,
     is_lost: bool,
-    /// Each with its pass.
-    adds: VecDeque<(Record, i64, A)>,
-    writing: Option<Writing<A>>,
+    adds: VecDeque<WaitingAdd<A>>,
+    pending_write: Option<PendingWrite<A>>,
     /// Each level's [`Level::acked`] as of the last write that succeeded.
-    saved: [u64; PRIORITY_LEVELS],
+    saved_acks: [u64; PRIORITY_LEVELS],
     /// Whether anything but an ack level differs from the store.
     is_stale: bool,
     has_just_read: bool,
     last_write: Instant,
-    /// After a failed read, and after a failed write.
-    read_again: Option<Instant>,
-    save_again: Option<Instant>,
+    /// When to read again, if the last read failed.
+    retry_read_at: Option<Instant>,
+    /// When to save again, if the last write failed.
+    retry_save_at: Option<Instant>,
 }
 
-struct Writing<A> {
+/// A task that waits for the next write.
+struct WaitingAdd<A> {
+    record: Record,
+    pass: i64,
+    adder: A,
+}
+
+/// A write that is under way.
+struct PendingWrite<A> {
     range: i64,
     acked: [u64; PRIORITY_LEVELS],
-    tasks: Vec<(Position, Record, A)>,
+    tasks: Vec<PendingTask<A>>,
 }
 
+struct PendingTask<A> {
+    at: Position,
+    record: Record,
+    adder: A,
+}
+
+/// The store call that a backlog needs next.
 pub(crate) enum Need {
     Read(Read),
     Write,
@@ -69,18 +86,18 @@ impl<A> Backlog<A> {
             needs_new_range: false,
             is_lost: false,
             adds: VecDeque::new(),
-            writing: None,
-            saved: [0; PRIORITY_LEVELS],
+            pending_write: None,
+            saved_acks: [0; PRIORITY_LEVELS],
             // Acquiring has cleared the backlog's expiry.
             is_stale: true,
             has_just_read: false,
             last_write: now,
-            read_again: None,
-            save_again: None,
+            retry_read_at: None,
+            retry_save_at: None,
         }
     }
 
-    /// `next_pass` is asked only for an add that is taken.
+    /// Queues a task for a write. `next_pass` is asked only for an add that is taken.
     pub(super) fn add(
         &mut self,
         record: Record,
@@ -90,25 +107,42 @@ impl<A> Backlog<A> {
         if self.adds.len() >= MAX_WAITING_ADDS {
             return Err(Error::TooManyAdds(MAX_WAITING_ADDS));
         }
+
         let pass = next_pass(&record);
-        self.adds.push_back((record, pass, adder));
+        self.adds.push_back(WaitingAdd { record, pass, adder });
         Ok(())
     }
 
     pub(crate) fn need(&self, now: Instant) -> Need {
-        let read = self.levels.iter().find_map(Level::next_read);
-        let read_at = read.map(|_| self.read_again.unwrap_or(now));
-        let save_at = match self.acks_unsaved() {
-            SAVE_AFTER_TASKS.. => now,
-            _ if self.has_news() => self.last_write + SAVE_AFTER,
-            _ => self.last_write + CONFIRM_LEASE_EVERY,
+        let write_at = self.next_write_at(now);
+        let is_write_due = write_at <= now;
+        let Some(read) = self.levels.iter().find_map(Level::next_read) else {
+            return if is_write_due { Need::Write } else { Need::NothingUntil(write_at) };
         };
-        let write_at = if self.adds.is_empty() { self.save_again.unwrap_or(save_at) } else { now };
-        match read.filter(|_| read_at <= Some(now)) {
-            // When both are due they take turns.
-            Some(read) if write_at > now || !self.has_just_read => Need::Read(read),
-            _ if write_at <= now => Need::Write,
-            _ => Need::NothingUntil(read_at.map_or(write_at, |read_at| read_at.min(write_at))),
+
+        let read_at = self.retry_read_at.unwrap_or(now);
+        // When both are due they take turns.
+        let is_turn_to_write = is_write_due && self.has_just_read;
+        if read_at <= now && !is_turn_to_write {
+            Need::Read(read)
+        } else if is_write_due {
+            Need::Write
+        } else {
+            Need::NothingUntil(read_at.min(write_at))
+        }
+    }
+
+    fn next_write_at(&self, now: Instant) -> Instant {
+        if !self.adds.is_empty() {
+            now
+        } else if let Some(retry_at) = self.retry_save_at {
+            retry_at
+        } else if self.acks_unsaved() >= SAVE_AFTER_TASKS {
+            now
+        } else if self.has_news() {
+            self.last_write + SAVE_AFTER
+        } else {
+            self.last_write + CONFIRM_LEASE_EVERY
         }
     }
 
@@ -124,7 +158,7 @@ impl<A> Backlog<A> {
 
     pub(crate) fn is_drained(&self) -> bool {
         self.adds.is_empty()
-            && self.writing.is_none()
+            && self.pending_write.is_none()
             && self.levels.iter().all(|level| level.metadata().count == 0)
     }
 
@@ -133,12 +167,13 @@ impl<A> Backlog<A> {
     }
 
     pub(crate) fn set_other_side_has_tasks(&mut self, has_tasks: bool) {
-        (self.other_side_has_tasks, self.is_stale) = (has_tasks, true);
+        self.other_side_has_tasks = has_tasks;
+        self.is_stale = true;
     }
 
     /// Whether later tasks should wait for a read of this level. They do not wait for a store that fails.
     pub(super) fn is_worth_waiting_for(&self, level: &Level) -> bool {
-        level.is_starved() && self.read_again.is_none()
+        level.is_starved() && self.retry_read_at.is_none()
     }
 
     /// Takes the next batch of adds, and gives each its id. No pass may be below its level's `least_passes`.
@@ -149,45 +184,64 @@ impl<A> Backlog<A> {
             range += 1;
             self.next_id = first_id(range);
         }
+
         let mut tasks = Vec::with_capacity(batch);
-        for (record, pass, adder) in self.adds.drain(..batch) {
-            let pass = pass.max(least_passes[usize::from(record.level)]);
-            self.levels[usize::from(record.level)].freeze_ack();
-            tasks.push((Position { level: record.level, pass, id: self.next_id }, record, adder));
+        for WaitingAdd { record, pass, adder } in self.adds.drain(..batch) {
+            let level = usize::from(record.level);
+            self.levels[level].freeze_ack();
+            let at = Position { level: record.level, pass: pass.max(least_passes[level]), id: self.next_id };
             self.next_id += 1;
+            tasks.push(PendingTask { at, record, adder });
         }
+
         let acked = self.levels.each_ref().map(Level::acked);
-        self.writing = Some(Writing { range, acked, tasks });
-        (self.is_stale, self.last_write, self.has_just_read) = (false, now, false);
+        self.pending_write = Some(PendingWrite { range, acked, tasks });
+        self.is_stale = false;
+        self.last_write = now;
+        self.has_just_read = false;
     }
 
-    /// The write that was just begun. It always saves the ack levels, and deletes up to them.
-    pub(super) fn write(&self, time: SystemTime, is_sticky: bool, passes: Vec<(u8, String, i64)>) -> Write {
-        let Writing { range, acked, tasks } = self.writing.as_ref().expect("a write was begun");
+    /// Builds the write that was just begun. It always saves the ack levels, and deletes up to them.
+    pub(super) fn write(&self, time: SystemTime, is_sticky: bool, passes: Vec<SavedPass>) -> Write {
+        let PendingWrite { range, acked, tasks } = self.pending_write.as_ref().expect("a write was begun");
         let mut levels = self.levels.each_ref().map(Level::metadata);
-        tasks.iter().for_each(|(at, ..)| levels[usize::from(at.level)].count += 1);
+        for task in tasks {
+            levels[usize::from(task.at.level)].count += 1;
+        }
+
         let metadata = Metadata { other_side_has_tasks: self.other_side_has_tasks, levels, passes };
-        let moved = (0..PRIORITY_LEVELS).filter(|&level| acked[level] > self.saved[level]);
+        let may_expire = is_sticky || !metadata.has_tasks();
+        let advanced_levels = (0..PRIORITY_LEVELS).filter(|&level| acked[level] > self.saved_acks[level]);
         Write {
             expected_range: self.range,
             range: *range,
-            keep_until: (is_sticky || !metadata.has_tasks()).then(|| time + KEEP_UNUSED_FOR),
+            keep_until: may_expire.then(|| time + KEEP_UNUSED_FOR),
             metadata: encode(&metadata),
-            tasks: tasks.iter().map(|(at, record, _)| (*at, record.encode())).collect(),
-            delete_through: moved.map(|level| levels[level].ack).collect(),
+            tasks: tasks.iter().map(|task| (task.at, task.record.encode())).collect(),
+            delete_through: advanced_levels.map(|level| levels[level].ack).collect(),
         }
     }
 
-    /// Returns the adders, to be told the result.
+    /// Takes in the result of the write, and returns the adders that wait to hear it.
     pub(crate) fn end_write(&mut self, now: Instant, result: &Result<(), StoreError>) -> Vec<A> {
-        let Some(Writing { range, acked, tasks }) = self.writing.take() else { return Vec::new() };
+        let Some(PendingWrite { range, acked, tasks }) = self.pending_write.take() else { return Vec::new() };
         match result {
-            Ok(()) => (self.range, self.saved) = (range, acked),
-            Err(error) => (self.is_stale, self.is_lost) = (true, *error == StoreError::Conflict),
+            Ok(()) => {
+                self.range = range;
+                self.saved_acks = acked;
+                self.needs_new_range = false;
+                self.retry_save_at = None;
+            }
+            Err(error) => {
+                self.is_stale = true;
+                self.is_lost = *error == StoreError::Conflict;
+                self.needs_new_range = true;
+                self.retry_save_at = Some(now + RETRY_AFTER);
+            }
         }
-        (self.needs_new_range, self.save_again) =
-            (result.is_err(), result.is_err().then(|| now + RETRY_AFTER));
-        let take_in = |(at, record, adder): (Position, Record, A)| {
+
+        // Collecting, unlike a loop that pushes, can reuse the memory of `tasks`.
+        let take_in = |PendingTask { at, record, adder }| {
             if result.is_ok() {
                 self.levels[usize::from(at.level)].handle_stored(at, record);
             }
@@ -198,28 +252,34 @@ impl<A> Backlog<A> {
         adders
     }
 
-    /// `micros` is the time of day.
+    /// Takes in the result of a read. `now_micros` is the time of day.
     pub(super) fn end_read(
         &mut self,
         now: Instant,
-        micros: i64,
+        now_micros: i64,
         read: Read,
         result: Result<Vec<(Position, Bytes)>, StoreError>,
     ) -> Result<(), StoreError> {
-        (self.has_just_read, self.read_again) = (true, Some(now + RETRY_AFTER));
-        let tasks: Result<_, _> =
-            result?.iter().map(|(at, bytes)| Ok((*at, Record::decode(bytes)?))).collect();
+        self.has_just_read = true;
+        let tasks = result.and_then(|page| decode_page(&page));
+        self.retry_read_at = tasks.is_err().then(|| now + RETRY_AFTER);
+
         let level = &mut self.levels[usize::from(read.after.level)];
-        level.handle_read(micros, tasks?);
-        // The count may turn out to have been wrong.
-        self.is_stale |= level.metadata().count == 0;
-        self.read_again = None;
+        level.handle_read(now_micros, tasks?);
+        // The stored count may turn out to have been wrong.
+        if level.metadata().count == 0 {
+            self.is_stale = true;
+        }
         Ok(())
     }
 
     fn acks_unsaved(&self) -> u64 {
-        self.levels.iter().zip(self.saved).map(|(level, saved)| level.acked() - saved).sum()
+        self.levels.iter().zip(self.saved_acks).map(|(level, saved)| level.acked() - saved).sum()
     }
+}
+
+fn decode_page(page: &[(Position, Bytes)]) -> Result<Vec<(Position, Record)>, StoreError> {
+    page.iter().map(|(at, bytes)| Ok((*at, Record::decode(bytes)?))).collect()
 }
 
 fn first_id(range: i64) -> i64 {

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use evenkeel_policy::poller::Backlog as BacklogFigures;
 
-use super::{Queue, Record, Side};
+use super::level::Level;
+use super::{LoadedBacklog, Queue, Record, Side};
 use crate::Error;
 use crate::store::Position;
 
@@ -16,6 +17,12 @@ const NEGLIGIBLE_BACKLOG: Duration = Duration::from_secs(5);
 pub struct Ticket {
     number: u64,
     issued: Instant,
+}
+
+/// A poll that has left the line, and the task that it gets.
+pub(crate) struct Pairing<P> {
+    pub(crate) poll: P,
+    pub(crate) matched: Match,
 }
 
 /// A task on its way to a poll.
@@ -30,7 +37,15 @@ pub(crate) struct Match {
 /// A task that is out. It must come back through [`Queue::finish`] or [`Queue::restore`].
 pub(crate) struct Receipt {
     pub(crate) record: Record,
-    stored_at: Option<(Side, Position)>,
+    /// This is `None` for a new task that went straight to a poll.
+    stored_at: Option<StoredAt>,
+}
+
+/// Where a task is stored.
+#[derive(Clone, Copy)]
+struct StoredAt {
+    side: Side,
+    position: Position,
 }
 
 /// Draining tasks go first, then urgent ones, then by turn, then by age.
@@ -42,8 +57,9 @@ struct Rank {
     created: i64,
 }
 
-enum Head {
-    Task(Side, Position),
+/// What is next in line among the stored tasks.
+enum NextTask {
+    Ready(StoredAt),
     /// Every task in memory is held back by its key's limit, for at least this long.
     Limited(Duration),
     /// The next task has yet to be read.
@@ -62,18 +78,22 @@ impl<P, A> Queue<P, A> {
         if self.polls.len() >= self.max_polls {
             return Err(Error::TooManyPolls(self.max_polls));
         }
-        (self.last_used, self.last_polled, self.limiter.worker_rate) = (now, Some(now), rate_limit);
+
+        self.last_used = now;
+        self.last_polled = Some(now);
+        self.limiter.worker_rate = rate_limit;
         self.rule.handle_poll(now, identity, rate_limit);
+
         self.tickets_issued += 1;
         Ok(Ticket { number: self.tickets_issued, issued: now })
     }
 
-    /// A poll whose task turned out to be obsolete waits again with the same ticket.
+    /// Puts a poll in line. One whose task turned out to be obsolete waits again with the same ticket.
     pub(crate) fn wait(&mut self, ticket: Ticket, poll: P) {
         self.polls.insert(ticket, poll);
     }
 
-    /// Ends a poll that timed out or was cancelled. `None` if it has been matched.
+    /// Ends a poll that timed out or was cancelled. Returns `None` if it has been matched.
     pub(crate) fn cancel(&mut self, now: Instant, ticket: Ticket) -> Option<P> {
         self.last_polled = Some(now);
         self.polls.remove(&ticket)
@@ -93,16 +113,14 @@ impl<P, A> Queue<P, A> {
     }
 
     /// Gives a new task straight to the oldest poll, if no stored task has a better claim.
-    pub(crate) fn offer(&mut self, now: Instant, record: &Record) -> Option<(P, Match)> {
-        let may_overtake = || {
-            matches!(self.head(now), Head::None | Head::Limited(_))
-                && self.figures(now).age < NEGLIGIBLE_BACKLOG
-        };
-        if self.polls.is_empty() || !may_overtake() {
+    pub(crate) fn offer(&mut self, now: Instant, record: &Record) -> Option<Pairing<P>> {
+        if self.polls.is_empty() || !self.may_overtake_backlog(now) {
             return None;
         }
-        let (limiter, config) = (&self.limiter, &self.config);
-        if let Some(wait) = limiter.queue_wait(now, config).max(limiter.key_wait(now, config, record)) {
+
+        let queue_wait = self.limiter.queue_wait(now, &self.config);
+        let key_wait = self.limiter.key_wait(now, &self.config, record);
+        if let Some(wait) = queue_wait.max(key_wait) {
             self.hold_back(now, wait);
             return None;
         }
@@ -110,100 +128,160 @@ impl<P, A> Queue<P, A> {
     }
 
     /// Gives the best stored task to the oldest poll. After any change, call it until it returns `None`.
-    pub(crate) fn next_match(&mut self, now: Instant) -> Option<(P, Match)> {
+    pub(crate) fn next_match(&mut self, now: Instant) -> Option<Pairing<P>> {
         self.unblocks_at = self.unblocks_at.filter(|&at| at > now);
+
         while !self.polls.is_empty() {
-            let wait = match (self.head(now), self.limiter.queue_wait(now, &self.config)) {
-                (Head::Unread | Head::None, _) => return None,
-                (Head::Limited(wait), _) | (Head::Task(..), Some(wait)) => wait,
-                (Head::Task(side, at), None) => {
-                    let (micros, level) = (self.micros(now), usize::from(at.level));
-                    let tasks = &mut self.backlog(side)?.levels[level];
-                    let record = tasks.hand_out(at)?;
-                    if record.has_expired(micros) {
-                        tasks.finish(at);
-                        continue;
-                    }
-                    self.strides[level].advance_to(at.pass);
-                    return self.hand_over(now, Receipt { record, stored_at: Some((side, at)) });
+            let stored_at = match self.next_task(now) {
+                NextTask::Ready(stored_at) => stored_at,
+                NextTask::Limited(wait) => {
+                    self.hold_back(now, wait);
+                    return None;
                 }
+                NextTask::Unread | NextTask::None => return None,
             };
-            self.hold_back(now, wait);
-            return None;
+            if let Some(wait) = self.limiter.queue_wait(now, &self.config) {
+                self.hold_back(now, wait);
+                return None;
+            }
+
+            let position = stored_at.position;
+            let now_micros = self.micros_at(now);
+            let level = self.level_of(stored_at)?;
+            let record = level.hand_out(position)?;
+            if record.has_expired(now_micros) {
+                level.finish(position);
+                continue;
+            }
+
+            self.strides[usize::from(position.level)].advance_to(position.pass);
+            return self.hand_over(now, Receipt { record, stored_at: Some(stored_at) });
         }
         None
     }
 
-    /// The task has started, or was obsolete and gets its rate token back.
+    /// Finishes a task that has started, or that was obsolete and gets its rate token back.
     pub(crate) fn finish(&mut self, now: Instant, receipt: Receipt, has_started: bool) {
         if !has_started {
-            self.limiter.spend(now, &self.config, &receipt.record, -1.0);
+            self.limiter.refund_token(now, &self.config, &receipt.record);
         }
-        if let Some((backlog, at)) = receipt.stored_at.and_then(|(side, at)| Some((self.backlog(side)?, at)))
+        if let Some(stored_at) = receipt.stored_at
+            && let Some(level) = self.level_of(stored_at)
         {
-            backlog.levels[usize::from(at.level)].finish(at);
+            level.finish(stored_at.position);
         }
     }
 
-    /// The task did not start. A stored one keeps its place; a new one is its adder's to store.
-    pub(crate) fn restore(&mut self, now: Instant, Receipt { record, stored_at }: Receipt) {
-        self.limiter.spend(now, &self.config, &record, -1.0);
-        if let Some((backlog, at)) = stored_at.and_then(|(side, at)| Some((self.backlog(side)?, at))) {
-            backlog.levels[usize::from(at.level)].restore(at, record);
+    /// Takes back a task that did not start. A stored one keeps its place; a new one is its adder's to store.
+    pub(crate) fn restore(&mut self, now: Instant, receipt: Receipt) {
+        self.limiter.refund_token(now, &self.config, &receipt.record);
+        if let Some(stored_at) = receipt.stored_at
+            && let Some(level) = self.level_of(stored_at)
+        {
+            level.restore(stored_at.position, receipt.record);
         }
     }
 
-    /// The tasks that wait, and the age of the oldest that is next in its line.
+    /// Returns how many tasks wait, and the age of the oldest that is next in its line.
     pub(crate) fn figures(&self, now: Instant) -> BacklogFigures {
-        let (mut size, mut age, micros) = (0, Duration::ZERO, self.micros(now));
-        for level in self.backlogs().flat_map(|(.., backlog)| &backlog.levels) {
+        let now_micros = self.micros_at(now);
+        let mut size = 0;
+        let mut age = Duration::ZERO;
+        for level in self.backlogs().flat_map(|loaded| &loaded.backlog.levels) {
             size += level.size();
-            age = level.waiting().next().map_or(age, |next| age.max(next.age(micros)));
+            if let Some(next) = level.waiting().next() {
+                age = age.max(next.age(now_micros));
+            }
         }
         BacklogFigures { size: size.try_into().unwrap_or(u32::MAX), age }
     }
 
-    fn head(&self, now: Instant) -> Head {
-        let (mut best, mut wait) = (None::<(Rank, Head)>, None::<Duration>);
-        for (side, is_active, backlog) in self.backlogs() {
+    /// Returns the level that holds a stored task, if its backlog is still loaded.
+    fn level_of(&mut self, stored_at: StoredAt) -> Option<&mut Level> {
+        let backlog = self.backlog(stored_at.side)?;
+        Some(&mut backlog.levels[usize::from(stored_at.position.level)])
+    }
+
+    fn may_overtake_backlog(&self, now: Instant) -> bool {
+        let is_none_ready = matches!(self.next_task(now), NextTask::None | NextTask::Limited(_));
+        is_none_ready && self.figures(now).age < NEGLIGIBLE_BACKLOG
+    }
+
+    /// Compares the first task of every level of every backlog, and returns the one with the best [`Rank`].
+    fn next_task(&self, now: Instant) -> NextTask {
+        let mut best_rank = None;
+        let mut best = NextTask::None;
+        let mut shortest_wait = None;
+
+        for LoadedBacklog { side, is_active, backlog } in self.backlogs() {
             for (level, tasks) in backlog.levels.iter().enumerate() {
-                let mut limited_key = None;
-                let next = tasks.candidates().find(|(_, task)| {
-                    if limited_key == Some(&task.key) {
-                        return false;
+                let (rank, next) = match self.first_within_key_limit(now, tasks, &mut shortest_wait) {
+                    Some((position, task)) => {
+                        let rank = Rank { is_active, level, pass: position.pass, created: task.created };
+                        (rank, NextTask::Ready(StoredAt { side, position }))
                     }
-                    let Some(key_wait) = self.limiter.key_wait(now, &self.config, task) else { return true };
-                    (limited_key, wait) =
-                        (Some(&task.key), Some(wait.map_or(key_wait, |wait| wait.min(key_wait))));
-                    false
-                });
-                let (pass, created, head) = match next {
-                    Some((at, task)) => (at.pass, task.created, Head::Task(side, *at)),
-                    None if backlog.is_worth_waiting_for(tasks) => (i64::MIN, i64::MIN, Head::Unread),
+                    // An unread task may come before any other of its priority.
+                    None if backlog.is_worth_waiting_for(tasks) => {
+                        (Rank { is_active, level, pass: i64::MIN, created: i64::MIN }, NextTask::Unread)
+                    }
                     None => continue,
                 };
-                let rank = Rank { is_active, level, pass, created };
-                if best.as_ref().is_none_or(|(best, _)| rank < *best) {
-                    best = Some((rank, head));
+                if best_rank.is_none_or(|best_rank| rank < best_rank) {
+                    best_rank = Some(rank);
+                    best = next;
                 }
             }
         }
-        best.map(|(_, head)| head).or(wait.map(Head::Limited)).unwrap_or(Head::None)
+
+        match (best, shortest_wait) {
+            (NextTask::None, Some(wait)) => NextTask::Limited(wait),
+            (best, _) => best,
+        }
     }
 
+    /// Returns the level's first task whose key is within its limit, and lowers `shortest_wait` to the wait of
+    /// any key that it skips.
+    fn first_within_key_limit<'a>(
+        &self,
+        now: Instant,
+        level: &'a Level,
+        shortest_wait: &mut Option<Duration>,
+    ) -> Option<(Position, &'a Record)> {
+        let mut limited_key = None;
+        for (&position, task) in level.candidates() {
+            // A run of tasks with one key costs only one look at the limiter.
+            if limited_key == Some(&task.key) {
+                continue;
+            }
+            let Some(wait) = self.limiter.key_wait(now, &self.config, task) else {
+                return Some((position, task));
+            };
+            limited_key = Some(&task.key);
+            *shortest_wait = Some(shortest_wait.map_or(wait, |shortest| shortest.min(wait)));
+        }
+        None
+    }
+
+    /// Notes that a rate limit holds a task back for this long.
     fn hold_back(&mut self, now: Instant, wait: Duration) {
         self.rule.handle_rate_limited(now);
-        self.unblocks_at =
-            Some(self.unblocks_at.filter(|&at| at > now).map_or(now + wait, |at| at.min(now + wait)));
+
+        let until = now + wait;
+        let already_set = self.unblocks_at.filter(|&at| at > now);
+        self.unblocks_at = Some(already_set.map_or(until, |at| at.min(until)));
     }
 
-    fn hand_over(&mut self, now: Instant, receipt: Receipt) -> Option<(P, Match)> {
+    /// Pairs a task with the oldest poll, and works out the server's suggestion.
+    fn hand_over(&mut self, now: Instant, receipt: Receipt) -> Option<Pairing<P>> {
         let (ticket, poll) = self.polls.pop_first()?;
         self.last_polled = Some(now);
-        self.limiter.spend(now, &self.config, &receipt.record, 1.0);
+        self.limiter.take_token(now, &self.config, &receipt.record);
         self.rates[usize::from(receipt.record.level)].handle_dispatch(now);
-        let (backlog, was_stored) = (self.figures(now), receipt.stored_at.is_some());
-        let proposed = self.rule.handle_dispatch(now, now.duration_since(ticket.issued), was_stored, backlog);
-        Some((poll, Match { receipt, proposed, backlog }))
+
+        let backlog = self.figures(now);
+        let poll_wait = now.duration_since(ticket.issued);
+        let was_stored = receipt.stored_at.is_some();
+        let proposed = self.rule.handle_dispatch(now, poll_wait, was_stored, backlog);
+        Some(Pairing { poll, matched: Match { receipt, proposed, backlog } })
     }
 }

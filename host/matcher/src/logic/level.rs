@@ -15,19 +15,28 @@ const REFILL_DIVISOR: usize = 10;
 const MAX_AHEAD: usize = 10_000;
 
 pub(super) struct Level {
+    /// The ack level: every task up to and including this one is finished.
     ack: Position,
+    /// How many tasks the ack level has passed since the backlog was loaded.
     acked: u64,
-    /// Every stored task up to here is acknowledged, waiting or out.
-    read: Position,
+    /// Every stored task up to here is acknowledged, waiting or handed out.
+    read_through: Position,
     is_read_to_end: bool,
+    /// The window, which holds the next tasks to hand out.
     waiting: BTreeMap<Position, Record>,
     waiting_bytes: usize,
-    /// Handed out and above the ack level, and whether each is finished.
-    out: BTreeMap<Position, bool>,
-    /// Stored tasks above the ack level. A failed write that took effect can make it too low.
+    /// The tasks above the ack level that have gone to a poll.
+    handed_out: BTreeMap<Position, Progress>,
+    /// The number of stored tasks above the ack level. A failed write that took effect can make it too low.
     count: u64,
-    /// While a write is under way, as its tasks may land below some that are out.
+    /// The ack level stands still during a write, whose tasks may land below some that are handed out.
     is_ack_frozen: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Starting,
+    Finished,
 }
 
 impl Level {
@@ -35,36 +44,36 @@ impl Level {
         Self {
             ack,
             acked: 0,
-            read: ack,
+            read_through: ack,
             is_read_to_end: count == 0,
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
-            out: BTreeMap::new(),
+            handed_out: BTreeMap::new(),
             count,
             is_ack_frozen: false,
         }
     }
 
     pub(super) fn metadata(&self) -> LevelMetadata {
-        let in_memory = (self.waiting.len() + self.out.len()) as u64;
+        let in_memory = (self.waiting.len() + self.handed_out.len()) as u64;
         let count = if self.is_read_to_end { in_memory } else { self.count.max(in_memory).max(1) };
         LevelMetadata { ack: self.ack, count }
     }
 
-    /// How many tasks the ack level has passed since it was loaded.
     pub(super) fn acked(&self) -> u64 {
         self.acked
     }
 
-    /// The tasks that are yet to be handed out.
+    /// Counts the tasks that are yet to be handed out.
     pub(super) fn size(&self) -> u64 {
-        self.metadata().count - self.out.len() as u64
+        self.metadata().count - self.handed_out.len() as u64
     }
 
-    /// The tasks in memory that may be handed out, in order.
+    /// Returns the tasks in memory that may be handed out, in order.
     pub(super) fn candidates(&self) -> impl Iterator<Item = (&Position, &Record)> {
         let may_go = |at: &Position| {
-            self.out.len() < MAX_AHEAD || self.out.first_key_value().is_some_and(|first| at < first.0)
+            self.handed_out.len() < MAX_AHEAD
+                || self.handed_out.first_key_value().is_some_and(|(first, _)| at < first)
         };
         self.waiting.iter().take_while(move |(at, _)| may_go(at))
     }
@@ -78,25 +87,26 @@ impl Level {
         !self.is_read_to_end && self.waiting.is_empty()
     }
 
+    /// Returns the read that refills the window, if one is due.
     pub(super) fn next_read(&self) -> Option<Read> {
         let is_low = self.waiting.len() <= WINDOW_TASKS / REFILL_DIVISOR
             && self.waiting_bytes <= WINDOW_BYTES / REFILL_DIVISOR;
         (is_low && !self.is_read_to_end).then(|| Read {
-            after: self.read,
+            after: self.read_through,
             max_tasks: WINDOW_TASKS - self.waiting.len(),
             max_bytes: WINDOW_BYTES - self.waiting_bytes,
         })
     }
 
-    pub(super) fn handle_read(&mut self, now: i64, tasks: Vec<(Position, Record)>) {
+    pub(super) fn handle_read(&mut self, now_micros: i64, tasks: Vec<(Position, Record)>) {
         self.is_read_to_end = tasks.is_empty();
         for (at, record) in tasks {
-            self.read = at;
-            if !self.out.contains_key(&at) {
+            self.read_through = at;
+            if !self.handed_out.contains_key(&at) {
                 self.insert(at, record);
             }
         }
-        self.drop_expired(now);
+        self.drop_expired(now_micros);
         self.advance_ack();
     }
 
@@ -107,16 +117,23 @@ impl Level {
     /// Takes in a task that was just stored. If the window overflows, its last tasks are read again later.
     pub(super) fn handle_stored(&mut self, at: Position, record: Record) {
         self.count = self.metadata().count + 1;
-        if !self.is_read_to_end && at > self.read {
+        if !self.is_read_to_end && at > self.read_through {
             return;
         }
-        self.read = self.read.max(at);
+
+        self.read_through = self.read_through.max(at);
         self.insert(at, record);
+        self.trim_window();
+    }
+
+    fn trim_window(&mut self) {
         while self.waiting.len() > WINDOW_TASKS
             || (self.waiting_bytes > WINDOW_BYTES && self.waiting.len() > 1)
         {
-            self.waiting_bytes -= self.waiting.pop_last().map_or(0, |(_, record)| record.payload.len());
-            self.read = self.waiting.last_key_value().map_or(self.ack, |(at, _)| *at);
+            if let Some((_, displaced)) = self.waiting.pop_last() {
+                self.waiting_bytes -= displaced.payload.len();
+            }
+            self.read_through = self.waiting.last_key_value().map_or(self.ack, |(at, _)| *at);
             self.is_read_to_end = false;
         }
     }
@@ -129,28 +146,31 @@ impl Level {
     pub(super) fn hand_out(&mut self, at: Position) -> Option<Record> {
         let record = self.waiting.remove(&at)?;
         self.waiting_bytes -= record.payload.len();
-        self.out.insert(at, false);
+        self.handed_out.insert(at, Progress::Starting);
         Some(record)
     }
 
     pub(super) fn finish(&mut self, at: Position) {
-        self.out.entry(at).and_modify(|is_finished| *is_finished = true);
+        self.handed_out.entry(at).and_modify(|progress| *progress = Progress::Finished);
         self.advance_ack();
     }
 
     /// Takes back a task that was not started. If the window has shrunk past it, it is read again.
     pub(super) fn restore(&mut self, at: Position, record: Record) {
-        if self.out.remove(&at).is_some() && at <= self.read {
+        let was_handed_out = self.handed_out.remove(&at).is_some();
+        if was_handed_out && at <= self.read_through {
             self.insert(at, record);
         }
     }
 
     /// Finishes the expired tasks that are next in line.
-    pub(super) fn drop_expired(&mut self, now: i64) {
+    pub(super) fn drop_expired(&mut self, now_micros: i64) {
         loop {
-            let Some((&at, _)) = self.candidates().next().filter(|(_, next)| next.has_expired(now)) else {
+            let Some((&at, next)) = self.candidates().next() else { return };
+            if !next.has_expired(now_micros) {
                 return;
-            };
+            }
+
             self.hand_out(at);
             self.finish(at);
         }
@@ -161,15 +181,19 @@ impl Level {
         self.waiting.insert(at, record);
     }
 
+    /// Moves the ack level over finished tasks, up to the first that is unfinished, waiting or unread.
     fn advance_ack(&mut self) {
         let next_waiting = self.waiting.first_key_value().map(|(at, _)| *at);
         while !self.is_ack_frozen
-            && let Some(first) = self.out.first_entry().filter(|first| *first.get())
-            && *first.key() <= self.read
+            && let Some(first) = self.handed_out.first_entry()
+            && *first.get() == Progress::Finished
+            && *first.key() <= self.read_through
             && next_waiting.is_none_or(|next| *first.key() < next)
         {
-            self.ack = first.remove_entry().0;
-            (self.acked, self.count) = (self.acked + 1, self.count.saturating_sub(1));
+            self.ack = *first.key();
+            first.remove();
+            self.acked += 1;
+            self.count = self.count.saturating_sub(1);
         }
     }
 }
@@ -201,7 +225,7 @@ mod tests {
     fn the_window_is_bounded_by_count_and_by_size_and_a_low_pass_displaces_a_high_one() {
         let mut level = holding(10..5010, 0);
         level.handle_stored(at(1), record(0));
-        assert_eq!((level.waiting.len(), level.size(), level.read), (WINDOW_TASKS, 5001, at(1008)));
+        assert_eq!((level.waiting.len(), level.size(), level.read_through), (WINDOW_TASKS, 5001, at(1008)));
         assert_eq!(level.candidates().next().unwrap().0, &at(1));
         assert_eq!(holding(1..=10, 1 << 20).waiting.len(), 4);
     }
@@ -240,6 +264,6 @@ mod tests {
         level.handle_stored(at(99_999), record(0));
         assert_eq!(level.candidates().map(|(at, _)| at.pass).collect::<Vec<_>>(), [1]);
         dispatch(&mut level, 1);
-        assert_eq!((level.out.len(), level.candidates().count()), (0, 1));
+        assert_eq!((level.handed_out.len(), level.candidates().count()), (0, 1));
     }
 }

@@ -12,6 +12,6 @@ mod suggestion;
 
 pub(crate) use backlog::{Backlog, MAX_WAITING_ADDS, Need};
 pub use dispatch::Ticket;
-pub(crate) use dispatch::{Match, Receipt};
-pub(crate) use queue::{Queue, Side};
+pub(crate) use dispatch::{Match, Pairing, Receipt};
+pub(crate) use queue::{LoadedBacklog, Queue, Side};
 pub(crate) use stored::{Metadata, Record, decode, encode};

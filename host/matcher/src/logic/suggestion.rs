@@ -11,20 +11,26 @@ use super::rates::{Rates, WINDOW};
 const IDLE_WAIT: Duration = Duration::from_secs(1);
 /// A backlog older than this needs more pollers.
 const STALE_BACKLOG: Duration = Duration::from_millis(200);
-/// So does a queue that takes in this many times the tasks that it hands out.
+/// A queue that takes in this many times the tasks that it hands out needs more pollers.
 const ADD_TO_DISPATCH_RATIO: f64 = 1.2;
 const DECISIONS_PER_SECOND_PER_IDENTITY: f64 = 10.0;
 const MAX_IDENTITIES: usize = 1000;
 const IDENTITY_TTL: Duration = Duration::from_secs(300);
 
 pub(super) struct SuggestionRule {
-    /// Each one's newest poll, and the rate limit that it asked for.
-    identities: HashMap<String, (Instant, Option<f64>)>,
-    /// The limiter, as the tokens missing from a full bucket.
+    /// The newest poll of each identity.
+    identities: HashMap<String, LastPoll>,
+    /// The tokens missing from the bucket that limits how often more pollers are suggested.
     tokens_spent: f64,
-    refilled: Instant,
+    refilled_at: Instant,
     rates: Rates,
     rate_limited_at: Option<Instant>,
+}
+
+pub(super) struct LastPoll {
+    pub(super) at: Instant,
+    /// The rate limit that the poll asked for.
+    pub(super) rate_limit: Option<f64>,
 }
 
 impl SuggestionRule {
@@ -32,17 +38,18 @@ impl SuggestionRule {
         Self {
             identities: HashMap::new(),
             tokens_spent: 0.0,
-            refilled: now,
+            refilled_at: now,
             rates: Rates::new(now),
             rate_limited_at: None,
         }
     }
 
     pub(super) fn handle_poll(&mut self, now: Instant, identity: &str, rate_limit: Option<f64>) {
+        let poll = LastPoll { at: now, rate_limit };
         if let Some(seen) = self.identities.get_mut(identity) {
-            *seen = (now, rate_limit);
+            *seen = poll;
         } else if self.identities.len() < MAX_IDENTITIES {
-            self.identities.insert(identity.to_owned(), (now, rate_limit));
+            self.identities.insert(identity.to_owned(), poll);
         }
     }
 
@@ -55,19 +62,19 @@ impl SuggestionRule {
     }
 
     pub(super) fn handle_tick(&mut self, now: Instant) {
-        self.identities.retain(|_, (seen, _)| now.duration_since(*seen) < IDENTITY_TTL);
+        self.identities.retain(|_, poll| now.duration_since(poll.at) < IDENTITY_TTL);
     }
 
-    pub(super) fn identities(&self) -> impl Iterator<Item = (&String, &(Instant, Option<f64>))> {
+    pub(super) fn identities(&self) -> impl Iterator<Item = (&String, &LastPoll)> {
         self.identities.iter()
     }
 
-    /// More pollers would not help such a queue.
+    /// Whether a rate limit has lately held a task back. More pollers would not help such a queue.
     pub(super) fn is_rate_limited(&self, now: Instant) -> bool {
         self.rate_limited_at.is_some_and(|at| now.duration_since(at) < WINDOW)
     }
 
-    /// The suggestion for a task going out: +1, -1, or 0 for none. `backlog` is what it leaves behind.
+    /// Returns the suggestion for a task going out: +1, -1, or 0 for none. `backlog` is what it leaves behind.
     pub(super) fn handle_dispatch(
         &mut self,
         now: Instant,
@@ -79,18 +86,25 @@ impl SuggestionRule {
         if poll_wait >= IDLE_WAIT && !was_stored {
             return -1;
         }
-        let (added, dispatched) = self.rates.counts(now);
-        let needs_more = backlog.age > STALE_BACKLOG || added > ADD_TO_DISPATCH_RATIO * dispatched;
-        // As upstream, the token is spent even if nothing is suggested.
-        i32::from(self.take_token(now) && !self.is_rate_limited(now) && needs_more)
+
+        let traffic = self.rates.counts(now);
+        let needs_more =
+            backlog.age > STALE_BACKLOG || traffic.added > ADD_TO_DISPATCH_RATIO * traffic.dispatched;
+        // As in Temporal, the token is spent even if nothing is suggested.
+        let has_token = self.take_token(now);
+        if has_token && needs_more && !self.is_rate_limited(now) { 1 } else { 0 }
     }
 
     fn take_token(&mut self, now: Instant) -> bool {
         let per_second = DECISIONS_PER_SECOND_PER_IDENTITY * self.identities.len().max(1) as f64;
-        let refill = now.duration_since(self.refilled).as_secs_f64() * per_second;
-        (self.tokens_spent, self.refilled) = ((self.tokens_spent.min(per_second) - refill).max(0.0), now);
+        let refill = now.duration_since(self.refilled_at).as_secs_f64() * per_second;
+        self.tokens_spent = (self.tokens_spent.min(per_second) - refill).max(0.0);
+        self.refilled_at = now;
+
         let has_token = self.tokens_spent + 1.0 <= per_second;
-        self.tokens_spent += f64::from(u8::from(has_token));
+        if has_token {
+            self.tokens_spent += 1.0;
+        }
         has_token
     }
 }
@@ -103,7 +117,8 @@ mod tests {
 
     #[test]
     fn the_first_row_that_fits_wins() {
-        // Poll wait in ms, from the backlog, backlog age in ms, adds before ten dispatches, suggestion.
+        // A row has the poll's wait in ms, whether the task was stored, the backlog's age in ms, the adds before
+        // ten dispatches, and the suggestion.
         for (wait, was_stored, age, adds, expected) in [
             (1000, false, 201, 10, -1),
             (999, false, 0, 10, 0),

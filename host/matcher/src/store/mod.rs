@@ -28,23 +28,24 @@ pub trait Store: Send + Sync + 'static {
     /// gets range id 1 and empty metadata.
     async fn acquire(&self, backlog: &BacklogId) -> Result<Lease, StoreError>;
 
-    /// Applies the whole write if the backlog has the expected range id. Otherwise a conflict.
+    /// Applies the whole write if the backlog has the expected range id. Otherwise it is a conflict.
     async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError>;
 
-    /// The first tasks after a position, in order and at its level. It is empty only if there is none.
+    /// Returns the first tasks after a position, in order and at its level. The result is empty only if there
+    /// is none.
     async fn read(&self, backlog: &BacklogId, read: Read) -> Result<Vec<(Position, Bytes)>, StoreError>;
 
-    /// A queue's backlogs with their metadata, in any order.
+    /// Returns a queue's backlogs with their metadata, in any order.
     async fn backlogs(&self, queue: &QueueId) -> Result<Vec<(BacklogId, Bytes)>, StoreError>;
 
     /// Deletes, with its tasks, each backlog whose [`Write::keep_until`] is before `now`.
     async fn delete_expired(&self, now: SystemTime) -> Result<(), StoreError>;
 
-    /// A queue's configuration, if it has one.
+    /// Returns a queue's configuration, if it has one.
     async fn config(&self, queue: &QueueId) -> Result<Option<Bytes>, StoreError>;
 
     /// Stores a configuration if the stored one has the version before, or there is none and this is
-    /// version 1. Otherwise a conflict.
+    /// version 1. Otherwise it is a conflict.
     async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError>;
 }
 
@@ -55,7 +56,8 @@ pub enum StoreError {
     /// The range id or the version was not the expected one. Nothing was changed.
     #[error("another writer came first")]
     Conflict,
-    /// Anything else. The message reaches whoever added the task, so name the cause and the remedy.
+    /// The call failed for another reason. The message reaches whoever added the task, so name the cause and
+    /// the remedy.
     #[error("{0}")]
     Failed(String),
 }
@@ -63,7 +65,7 @@ pub enum StoreError {
 /// How a backlog orders the tasks of one priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Format {
-    /// Oldest first.
+    /// The oldest task goes first.
     Priority,
     /// Fairness keys take turns.
     Fairness,
@@ -72,7 +74,7 @@ pub enum Format {
 impl Format {
     pub(crate) const ALL: [Self; 2] = [Self::Priority, Self::Fairness];
 
-    /// In lower case.
+    /// Returns the name in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Priority => "priority",
@@ -81,16 +83,19 @@ impl Format {
     }
 
     pub(crate) fn other(self) -> Self {
-        Self::ALL[1 - self as usize]
+        match self {
+            Self::Priority => Self::Fairness,
+            Self::Fairness => Self::Priority,
+        }
     }
 }
 
 /// The unit of storage and ownership. A partition has two during a migration.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BacklogId {
-    /// Whose it is. All four of its fields tell queues apart.
+    /// The queue that the backlog belongs to. All four of its fields tell queues apart.
     pub queue: QueueId,
-    /// From 0.
+    /// The partition's number, from 0.
     pub partition: u32,
     /// Each format has its own tasks, metadata and range id.
     pub format: Format,
@@ -112,7 +117,7 @@ pub struct Position {
 pub struct Lease {
     /// The new range id.
     pub range: i64,
-    /// As last written.
+    /// The metadata, as it was last written.
     pub metadata: Bytes,
 }
 
@@ -124,24 +129,24 @@ pub struct Write {
     pub expected_range: i64,
     /// The range id from now on: the same or the next.
     pub range: i64,
-    /// Replaces the metadata.
+    /// The metadata that replaces what is stored.
     pub metadata: Bytes,
     /// When [`Store::delete_expired`] may delete the backlog; `None` is never.
     pub keep_until: Option<SystemTime>,
     /// New tasks, at positions that are not in use.
     pub tasks: Vec<(Position, Bytes)>,
-    /// For each, the tasks of its level are deleted up to and including it.
+    /// For each of these positions, the tasks of its level are deleted up to and including it.
     pub delete_through: Vec<Position>,
 }
 
 /// The bounds of a [`Store::read`].
 #[derive(Clone, Copy, Debug)]
 pub struct Read {
-    /// Exclusive.
+    /// The read starts after this position, and leaves it out.
     pub after: Position,
-    /// At least 1.
+    /// The most tasks to return, which is at least 1.
     pub max_tasks: usize,
-    /// The read ends with the task that reaches this.
+    /// The read ends with the task that brings it to this many bytes.
     pub max_bytes: usize,
 }
 
@@ -151,12 +156,13 @@ impl Read {
         &self,
         tasks: impl Iterator<Item = Result<(Position, Bytes), E>>,
     ) -> Result<Vec<(Position, Bytes)>, E> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut page_bytes = 0;
         for task in tasks.take(self.max_tasks) {
-            let task = task?;
-            bytes += task.1.len();
-            page.push(task);
-            if bytes >= self.max_bytes {
+            let (at, bytes) = task?;
+            page_bytes += bytes.len();
+            page.push((at, bytes));
+            if page_bytes >= self.max_bytes {
                 break;
             }
         }

@@ -1,3 +1,5 @@
+//! A store in one SQLite file.
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -47,42 +49,69 @@ const SCHEMA: Schema = Schema {
 
 /// A [`Store`] in one SQLite file. Concurrent calls share a commit. Clones share the connection.
 #[derive(Clone)]
-pub struct SqliteStore(Arc<Database>);
+pub struct SqliteStore {
+    database: Arc<Database>,
+}
 
 impl SqliteStore {
     /// Opens the file, or creates it. One from a newer release is refused.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let database = Database::open(Some(path.as_ref()), &SCHEMA);
-        database
-            .map(|database| Self(Arc::new(database)))
-            .map_err(|error| StoreError::Failed(error.to_string()))
+        let database = Database::open(Some(path.as_ref()), &SCHEMA)
+            .map_err(|error| StoreError::Failed(error.to_string()))?;
+        Ok(Self { database: Arc::new(database) })
     }
 
+    /// Runs `work` on the database's thread, with its own copy of `key`.
     async fn call<K: Clone + Send + 'static, T: Send + 'static>(
         &self,
         key: &K,
         work: impl FnOnce(&Connection, K) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let key = key.clone();
-        self.0.call(|db| work(db, key)).await.map_err(|error| StoreError::Failed(error.to_string()))
+        self.database.call(|db| work(db, key)).await.map_err(|error| StoreError::Failed(error.to_string()))
     }
 }
 
+/// Returns the SQL parameters for `(namespace, queue, type)`.
 fn queue_key(queue: &QueueId) -> (&str, &str, &str) {
     (&queue.namespace, &queue.name, queue.type_name())
 }
 
+/// Returns the SQL parameters for `(namespace, queue, type, partition, format)`.
 fn backlog_key(id: &BacklogId) -> (&str, &str, &str, u32, &str) {
     (&id.queue.namespace, &id.queue.name, id.queue.type_name(), id.partition, id.format.as_str())
 }
 
-/// The backlog's row and its range id.
-fn find(db: &Connection, id: &BacklogId) -> rusqlite::Result<Option<(i64, i64)>> {
-    let query = "SELECT backlog, range_id FROM backlogs WHERE (namespace, queue, type, partition, format) = (?, ?, ?, ?, ?)";
-    db.prepare_cached(query)?.query_row(backlog_key(id), |row| row.try_into()).optional()
+struct BacklogRow {
+    /// The key by which the table of tasks names the backlog.
+    key: i64,
+    range: i64,
 }
 
-fn bytes(row: &Row, column: usize) -> rusqlite::Result<Bytes> {
+fn find_backlog(db: &Connection, id: &BacklogId) -> rusqlite::Result<Option<BacklogRow>> {
+    let query = "SELECT backlog, range_id FROM backlogs WHERE (namespace, queue, type, partition, format) = (?, ?, ?, ?, ?)";
+    let backlog = |row: &Row| Ok(BacklogRow { key: row.get(0)?, range: row.get(1)? });
+    db.prepare_cached(query)?.query_row(backlog_key(id), backlog).optional()
+}
+
+fn apply_write(db: &Connection, backlog_key: i64, write: &Write) -> rusqlite::Result<()> {
+    let update = "UPDATE backlogs SET range_id = ?, keep_until_us = ?, metadata = ? WHERE backlog = ?";
+    let keep_until = write.keep_until.map(to_micros);
+    db.prepare_cached(update)?.execute((write.range, keep_until, &write.metadata[..], backlog_key))?;
+
+    let mut insert = db.prepare_cached("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)")?;
+    for (at, task) in &write.tasks {
+        insert.execute((backlog_key, at.level, at.pass, at.id, &task[..]))?;
+    }
+
+    let delete = "DELETE FROM tasks WHERE backlog = ? AND level = ? AND (pass, id) <= (?, ?)";
+    for through in &write.delete_through {
+        db.prepare_cached(delete)?.execute((backlog_key, through.level, through.pass, through.id))?;
+    }
+    Ok(())
+}
+
+fn get_bytes(row: &Row, column: usize) -> rusqlite::Result<Bytes> {
     row.get::<_, Vec<u8>>(column).map(Bytes::from)
 }
 
@@ -92,49 +121,29 @@ impl Store for SqliteStore {
         let upsert = "INSERT INTO backlogs VALUES (NULL, ?, ?, ?, ?, ?, 1, NULL, x'')
                       ON CONFLICT DO UPDATE SET range_id = range_id + 1, keep_until_us = NULL
                       RETURNING range_id, metadata";
-        let lease = |row: &Row| Ok(Lease { range: row.get(0)?, metadata: bytes(row, 1)? });
+        let lease = |row: &Row| Ok(Lease { range: row.get(0)?, metadata: get_bytes(row, 1)? });
         self.call(backlog, move |db, id| db.prepare_cached(upsert)?.query_one(backlog_key(&id), lease)).await
     }
 
     async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError> {
         self.call(backlog, move |db, id| {
-            let Some((backlog, _)) = find(db, &id)?.filter(|(_, range)| *range == write.expected_range)
-            else {
-                return Ok(Err(StoreError::Conflict));
-            };
-            db.prepare_cached(
-                "UPDATE backlogs SET range_id = ?, keep_until_us = ?, metadata = ? WHERE backlog = ?",
-            )?
-            .execute((
-                write.range,
-                write.keep_until.map(to_micros),
-                &write.metadata[..],
-                backlog,
-            ))?;
-            let mut insert = db.prepare_cached("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)")?;
-            for (at, task) in &write.tasks {
-                insert.execute((backlog, at.level, at.pass, at.id, &task[..]))?;
-            }
-            for through in &write.delete_through {
-                db.prepare_cached(
-                    "DELETE FROM tasks WHERE backlog = ? AND level = ? AND (pass, id) <= (?, ?)",
-                )?
-                .execute((backlog, through.level, through.pass, through.id))?;
-            }
-            Ok(Ok(()))
+            let owned = find_backlog(db, &id)?.filter(|row| row.range == write.expected_range);
+            // A conflict is no error of SQLite's, which would roll back the other calls of the transaction.
+            let Some(backlog) = owned else { return Ok(Err(StoreError::Conflict)) };
+            apply_write(db, backlog.key, &write).map(Ok)
         })
         .await?
     }
 
     async fn read(&self, backlog: &BacklogId, read: Read) -> Result<Vec<(Position, Bytes)>, StoreError> {
         self.call(backlog, move |db, id| {
-            let Some((backlog, _)) = find(db, &id)? else { return Ok(Vec::new()) };
+            let Some(backlog) = find_backlog(db, &id)? else { return Ok(Vec::new()) };
             let mut query = db.prepare_cached(
                 "SELECT pass, id, task FROM tasks WHERE backlog = ? AND level = ? AND (pass, id) > (?, ?) ORDER BY pass, id",
             )?;
             let Position { level, pass, id } = read.after;
-            let task = |row: &Row| Ok((Position { level, pass: row.get(0)?, id: row.get(1)? }, bytes(row, 2)?));
-            read.take(query.query_map((backlog, level, pass, id), task)?)
+            let task = |row: &Row| Ok((Position { level, pass: row.get(0)?, id: row.get(1)? }, get_bytes(row, 2)?));
+            read.take(query.query_map((backlog.key, level, pass, id), task)?)
         })
         .await
     }
@@ -143,7 +152,7 @@ impl Store for SqliteStore {
         self.call(queue, |db, queue| {
             let backlog = |row: &Row| {
                 let format = if row.get(1)? { Format::Fairness } else { Format::Priority };
-                Ok((BacklogId { queue: queue.clone(), partition: row.get(0)?, format }, bytes(row, 2)?))
+                Ok((BacklogId { queue: queue.clone(), partition: row.get(0)?, format }, get_bytes(row, 2)?))
             };
             let query = "SELECT partition, format = 'fairness', metadata FROM backlogs WHERE (namespace, queue, type) = (?, ?, ?)";
             db.prepare_cached(query)?.query_map(queue_key(&queue), backlog)?.collect()
@@ -165,7 +174,7 @@ impl Store for SqliteStore {
     async fn config(&self, queue: &QueueId) -> Result<Option<Bytes>, StoreError> {
         self.call(queue, |db, queue| {
             let query = "SELECT config FROM configs WHERE (namespace, queue, type) = (?, ?, ?)";
-            db.prepare_cached(query)?.query_row(queue_key(&queue), |row| bytes(row, 0)).optional()
+            db.prepare_cached(query)?.query_row(queue_key(&queue), |row| get_bytes(row, 0)).optional()
         })
         .await
     }

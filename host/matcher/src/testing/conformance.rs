@@ -1,3 +1,5 @@
+//! The checks that every store must pass.
+
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -28,7 +30,8 @@ pub async fn check_store<S: Store>(mut open: impl AsyncFnMut() -> S) {
     check_expiry(&store).await;
     check_configs(&store).await;
 
-    let lasting = filled(&store, "lasting", &[at(0, 0, 1)], |write| write.metadata = "kept".into()).await;
+    let lasting =
+        filled_backlog(&store, "lasting", &[at(0, 0, 1)], |write| write.metadata = "kept".into()).await;
     drop(store);
     let store = open().await;
     assert_eq!(stored(&store, &lasting, 0).await, [at(0, 0, 1)], "tasks outlast the connection");
@@ -61,7 +64,7 @@ fn write(expected_range: i64, tasks: &[Position]) -> Write {
     Write { expected_range, range: expected_range, tasks, ..Write::default() }
 }
 
-async fn filled(
+async fn filled_backlog(
     store: &impl Store,
     name: &str,
     tasks: &[Position],
@@ -74,18 +77,18 @@ async fn filled(
     id
 }
 
-async fn page(store: &impl Store, id: &BacklogId, read: Read) -> Vec<Position> {
+async fn read_page(store: &impl Store, id: &BacklogId, read: Read) -> Vec<Position> {
     let tasks = store.read(id, read).await.expect("a backlog can be read");
     assert!(tasks.iter().all(|(at, bytes)| *bytes == bytes_of(*at)), "a task's bytes come back unchanged");
     tasks.into_iter().map(|(at, _)| at).collect()
 }
 
-/// A store may return short pages.
+/// Reads a whole level page by page, as a store may return short pages.
 async fn stored(store: &impl Store, id: &BacklogId, level: u8) -> Vec<Position> {
     let mut all = Vec::new();
     loop {
         let after = all.last().copied().unwrap_or(at(level, 0, 0));
-        let next = page(store, id, Read { after, max_tasks: 1000, max_bytes: 1 << 20 }).await;
+        let next = read_page(store, id, Read { after, max_tasks: 1000, max_bytes: 1 << 20 }).await;
         let Some(&first) = next.first() else { return all };
         assert!(first > after, "a read starts after its position");
         all.extend(next);
@@ -133,10 +136,10 @@ async fn check_fencing(store: &impl Store) {
 async fn check_reads_and_deletes(store: &impl Store) {
     let ordered = [at(1, 0, 9), at(1, 2, 256), at(1, 10, 1), at(1, 10, 2), at(1, i64::MAX, i64::MAX)];
     let shuffled = [ordered[3], at(2, 0, 3), ordered[4], ordered[0], at(0, 5, 4), ordered[2], ordered[1]];
-    let id = filled(store, "ordered", &shuffled, |_| ()).await;
+    let id = filled_backlog(store, "ordered", &shuffled, |_| ()).await;
     assert_eq!(stored(store, &id, 1).await, ordered, "a level is read alone, by pass and then by id");
     for (max_tasks, max_bytes, most) in [(2, 1000, 2), (1000, 1, 1), (1000, 25, 2)] {
-        let page = page(store, &id, Read { after: ordered[0], max_tasks, max_bytes }).await;
+        let page = read_page(store, &id, Read { after: ordered[0], max_tasks, max_bytes }).await;
         assert!(
             (1..=most).contains(&page.len()) && ordered[1..].starts_with(&page),
             "a read keeps to its bounds"
@@ -153,7 +156,7 @@ async fn check_reads_and_deletes(store: &impl Store) {
 }
 
 async fn check_backlogs_are_apart(store: &impl Store) {
-    let first = filled(store, "apart", &[at(0, 0, 1)], |_| ()).await;
+    let first = filled_backlog(store, "apart", &[at(0, 0, 1)], |_| ()).await;
     let of = |queue| BacklogId { queue, ..first.clone() };
     let namespace = &first.queue.namespace;
     let others = [
@@ -183,14 +186,14 @@ async fn check_backlogs_are_apart(store: &impl Store) {
 }
 
 async fn check_expiry(store: &impl Store) {
-    let (now, hour) = (SystemTime::now(), Duration::from_secs(3600));
+    let now = SystemTime::now();
+    let hour = Duration::from_secs(3600);
     let until = |time| move |write: &mut Write| write.keep_until = Some(time);
-    let (due, not_due, acquired, rewritten) = (
-        filled(store, "due", &[at(0, 0, 1)], until(now + hour)).await,
-        filled(store, "not due", &[at(0, 0, 1)], until(now + 3 * hour)).await,
-        filled(store, "acquired", &[at(0, 0, 1)], until(now + hour)).await,
-        filled(store, "rewritten", &[at(0, 0, 1)], until(now + hour)).await,
-    );
+    let due = filled_backlog(store, "due", &[at(0, 0, 1)], until(now + hour)).await;
+    let not_due = filled_backlog(store, "not due", &[at(0, 0, 1)], until(now + 3 * hour)).await;
+    let acquired = filled_backlog(store, "acquired", &[at(0, 0, 1)], until(now + hour)).await;
+    let rewritten = filled_backlog(store, "rewritten", &[at(0, 0, 1)], until(now + hour)).await;
+
     assert!(store.acquire(&acquired).await.is_ok() && store.write(&rewritten, write(1, &[])).await.is_ok());
     assert_eq!(store.delete_expired(now + 2 * hour).await, Ok(()));
     for kept in [not_due, acquired, rewritten] {

@@ -1,3 +1,5 @@
+//! A store that delays or fails calls on request.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -13,13 +15,13 @@ use crate::store::{BacklogId, Lease, Position, Read, Store, StoreError, Write};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Call<'a> {
-    /// [`Store::acquire`].
+    /// A call to [`Store::acquire`].
     Acquire(&'a BacklogId),
-    /// [`Store::write`].
+    /// A call to [`Store::write`].
     Write(&'a BacklogId, &'a Write),
-    /// [`Store::read`].
+    /// A call to [`Store::read`].
     Read(&'a BacklogId),
-    /// Any other.
+    /// A call to any other method.
     Other,
 }
 
@@ -27,11 +29,11 @@ pub enum Call<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
-    /// Nothing.
+    /// Leaves the call alone.
     None,
     /// Waits this long before the call, and again after it.
     Delay(Duration),
-    /// Fails it, with no effect.
+    /// Fails the call, with no effect.
     Fail,
     /// Makes the call, and then reports a failure.
     FailAfterwards,
@@ -49,7 +51,7 @@ pub struct FaultyStore {
 }
 
 impl FaultyStore {
-    /// With no faults yet.
+    /// Wraps a store, with no faults yet.
     pub fn new(store: impl Store) -> Self {
         Self { store: Arc::new(store), rule: Arc::new(Mutex::new(Box::new(|_| Fault::None))) }
     }
@@ -64,7 +66,7 @@ impl FaultyStore {
     }
 }
 
-async fn with<T>(fault: Fault, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+async fn inject<T>(fault: Fault, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
     let injected = || Err(StoreError::Failed("an injected failure".into()));
     match fault {
         Fault::None => call.await,
@@ -83,30 +85,30 @@ async fn with<T>(fault: Fault, call: impl Future<Output = Result<T, StoreError>>
 #[async_trait]
 impl Store for FaultyStore {
     async fn acquire(&self, backlog: &BacklogId) -> Result<Lease, StoreError> {
-        with(self.fault(Call::Acquire(backlog)), self.store.acquire(backlog)).await
+        inject(self.fault(Call::Acquire(backlog)), self.store.acquire(backlog)).await
     }
 
     async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError> {
-        with(self.fault(Call::Write(backlog, &write)), self.store.write(backlog, write)).await
+        inject(self.fault(Call::Write(backlog, &write)), self.store.write(backlog, write)).await
     }
 
     async fn read(&self, backlog: &BacklogId, read: Read) -> Result<Vec<(Position, Bytes)>, StoreError> {
-        with(self.fault(Call::Read(backlog)), self.store.read(backlog, read)).await
+        inject(self.fault(Call::Read(backlog)), self.store.read(backlog, read)).await
     }
 
     async fn backlogs(&self, queue: &QueueId) -> Result<Vec<(BacklogId, Bytes)>, StoreError> {
-        with(self.fault(Call::Other), self.store.backlogs(queue)).await
+        inject(self.fault(Call::Other), self.store.backlogs(queue)).await
     }
 
     async fn delete_expired(&self, now: SystemTime) -> Result<(), StoreError> {
-        with(self.fault(Call::Other), self.store.delete_expired(now)).await
+        inject(self.fault(Call::Other), self.store.delete_expired(now)).await
     }
 
     async fn config(&self, queue: &QueueId) -> Result<Option<Bytes>, StoreError> {
-        with(self.fault(Call::Other), self.store.config(queue)).await
+        inject(self.fault(Call::Other), self.store.config(queue)).await
     }
 
     async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError> {
-        with(self.fault(Call::Other), self.store.set_config(queue, version, config)).await
+        inject(self.fault(Call::Other), self.store.set_config(queue, version, config)).await
     }
 }

@@ -1,4 +1,4 @@
-//! For the tests of a server that embeds the matcher.
+//! Tools for the tests of a server that embeds the matcher.
 
 mod conformance;
 mod faulty;

@@ -12,7 +12,7 @@ async fn limit(matcher: &Matcher, per_second: impl Into<Option<f32>>) -> QueueCo
     matcher.update_config(&orders(), |config| config.rate_limit = limit.clone()).await.unwrap()
 }
 
-/// In tenths of a second.
+/// Returns how long it takes to get `count` tasks, in tenths of a second.
 async fn time_to_take(matcher: &Matcher, poll: &Poll, count: usize) -> u128 {
     let start = Instant::now();
     for _ in 0..count {
@@ -23,7 +23,8 @@ async fn time_to_take(matcher: &Matcher, poll: &Poll, count: usize) -> u128 {
 
 #[tokio::test(start_paused = true)]
 async fn the_newest_poll_sets_the_limit_unless_one_is_configured() {
-    let (matcher, limited) = (matcher(|_| ()), poll().max_tasks_per_second(10.0));
+    let matcher = matcher(|_| ());
+    let limited = poll().max_tasks_per_second(10.0);
     add_all(&matcher, numbered(200)).await;
     assert_eq!(time_to_take(&matcher, &limited, 30).await, 20, "a second's burst, then 10 a second");
     let described = matcher.describe(&orders()).await.unwrap();
@@ -38,7 +39,8 @@ async fn the_newest_poll_sets_the_limit_unless_one_is_configured() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_of_zero_pauses_new_and_stored_tasks_until_it_is_lifted() {
-    let (matcher, poll) = (matcher(|_| ()), poll());
+    let matcher = matcher(|_| ());
+    let poll = poll();
     limit(&matcher, 0.0).await;
     let open = waiting(matcher.poll(&poll)).await;
     add_all(&matcher, ["held"]).await;
@@ -49,7 +51,8 @@ async fn a_limit_of_zero_pauses_new_and_stored_tasks_until_it_is_lifted() {
 
 #[tokio::test(start_paused = true)]
 async fn an_obsolete_task_costs_no_token() {
-    let (matcher, start) = (matcher(|_| ()), Instant::now());
+    let matcher = matcher(|_| ());
+    let start = Instant::now();
     limit(&matcher, 1.0).await;
     add_all(&matcher, numbered(50)).await;
     let only_the_last = |task| ready(Ok::<_, Error>((task == "49").then_some(())));
@@ -68,14 +71,16 @@ async fn a_key_at_its_limit_is_skipped_and_the_limit_follows_its_weight() {
         for (key, weight) in [("slow", 1.0), ("fast", 5.0)] {
             add_all(&matcher, std::iter::repeat_n(Task::new(key).fairness(key, weight), 200)).await;
         }
-        let (start, tasks) = (Instant::now(), take(&matcher, 12 + 12 * 5).await);
+        let start = Instant::now();
+        let tasks = take(&matcher, 12 + 12 * 5).await;
         assert_eq!((start.elapsed().as_secs(), tasks.iter().filter(|key| *key == "slow").count()), (5, 12));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_configuration_is_stored_and_a_watch_hears_of_it_or_times_out() {
-    let (store, queue) = (MemoryStore::default(), orders());
+    let store = MemoryStore::default();
+    let queue = orders();
     let matcher = matcher_on(&store, |config| config.config_poll_timeout = Duration::from_secs(7));
     let watch = waiting(matcher.watch_config(&queue, 0)).await;
     let stored = limit(&matcher, 3.0).await;
@@ -88,7 +93,8 @@ async fn a_configuration_is_stored_and_a_watch_hears_of_it_or_times_out() {
 
 #[tokio::test(start_paused = true)]
 async fn concurrent_updates_all_count_and_a_bad_one_changes_nothing() {
-    let (store, queue) = (testing::FaultyStore::new(MemoryStore::default()), orders());
+    let store = testing::FaultyStore::new(MemoryStore::default());
+    let queue = orders();
     store.set_rule(|_| testing::Fault::Delay(MOMENT));
     let matcher = matcher_on(&store, |_| ());
     let set = |key: String| {
@@ -110,7 +116,8 @@ async fn concurrent_updates_all_count_and_a_bad_one_changes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn watching_and_describing_neither_load_a_queue_nor_keep_it_loaded() {
-    let (matcher, queue) = (matcher(|_| ()), orders());
+    let matcher = matcher(|_| ());
+    let queue = orders();
     add_all(&matcher, [Task::new("").priority(1), Task::new(""), Task::new("")]).await;
     for second in 1..=40 {
         let _watch = waiting(matcher.watch_config(&queue, 0)).await;

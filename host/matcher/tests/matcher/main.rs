@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 const MOMENT: Duration = Duration::from_millis(1);
 
-/// With the test profile.
+/// Starts a matcher with the test profile.
 fn matcher_on(store: &(impl Store + Clone), configure: impl FnOnce(&mut Config)) -> Matcher {
     let mut config = testing::config();
     configure(&mut config);
@@ -54,11 +54,12 @@ async fn waiting<F: Future>(call: F) -> Pin<Box<F>> {
 }
 
 async fn add_all(matcher: &Matcher, tasks: impl IntoIterator<Item = impl Into<Task>>) {
-    let (queue, mut tasks) = (orders(), tasks.into_iter().peekable());
+    let queue = orders();
+    let mut tasks = tasks.into_iter().peekable();
     // Adds that wait together for the queue to load have no order.
     try_join_all(tasks.next().map(|task| matcher.add(&queue, task))).await.unwrap();
     while tasks.peek().is_some() {
-        // Few enough to be started in order.
+        // A batch is small enough to be started in order.
         try_join_all(tasks.by_ref().take(25).map(|task| matcher.add(&queue, task))).await.unwrap();
     }
 }
@@ -67,7 +68,7 @@ async fn next(matcher: &Matcher) -> Option<String> {
     matcher.poll(&poll()).await.unwrap().map(|dispatch| String::from_utf8(dispatch.task.into()).unwrap())
 }
 
-/// Up to `count` tasks, until a poll comes back empty.
+/// Takes up to `count` tasks, until a poll comes back empty.
 async fn take(matcher: &Matcher, count: usize) -> Vec<String> {
     let mut tasks = Vec::new();
     while tasks.len() < count
@@ -82,7 +83,7 @@ fn numbered(count: usize) -> Vec<String> {
     (0..count).map(|number| number.to_string()).collect()
 }
 
-/// Live tasks, of one kind or of all.
+/// Counts the live tasks, of one kind or of all.
 fn alive(matcher: &Matcher, kind: &[&str]) -> usize {
     matcher.metric("evenkeel_background_tasks", kind).unwrap() as usize
 }

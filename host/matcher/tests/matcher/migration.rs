@@ -27,13 +27,19 @@ async fn eventually(holds: impl Fn() -> bool) {
     timeout(Duration::from_secs(20), wait).await.expect("it never happened");
 }
 
-/// A matcher that is migrating to `fairness`, with these tasks on its old side.
+/// Returns a matcher that is migrating to `fairness`, with these tasks on its old side.
 async fn migrating(store: &FaultyStore, fairness: bool, at_restart: bool, old: Vec<String>) -> Matcher {
-    let mut matcher = matcher_on(store, |config| (config.fairness, config.partitions) = (!fairness, 2));
+    let mut matcher = matcher_on(store, |config| {
+        config.fairness = !fairness;
+        config.partitions = 2;
+    });
     add_all(&matcher, old).await;
     if at_restart {
         matcher.shutdown().await;
-        matcher = matcher_on(store, |config| (config.fairness, config.partitions) = (fairness, 2));
+        matcher = matcher_on(store, |config| {
+            config.fairness = fairness;
+            config.partitions = 2;
+        });
     } else {
         matcher.set_fairness(fairness);
         eventually(|| {
@@ -44,24 +50,38 @@ async fn migrating(store: &FaultyStore, fairness: bool, at_restart: bool, old: V
     matcher
 }
 
-fn every_way() -> impl Iterator<Item = (bool, bool)> {
-    [(true, true), (true, false), (false, true), (false, false)].into_iter().flat_map(|way| [way; REPEATS])
+#[derive(Clone, Copy)]
+struct Migration {
+    /// The setting that the matcher changes to.
+    fairness: bool,
+    at_restart: bool,
+}
+
+/// Yields each kind of migration [`REPEATS`] times in a row.
+fn every_way() -> impl Iterator<Item = Migration> {
+    [(true, true), (true, false), (false, true), (false, false)]
+        .into_iter()
+        .flat_map(|(fairness, at_restart)| [Migration { fairness, at_restart }; REPEATS])
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_drain_ends_with_the_active_save_then_the_gc_then_the_stop_and_the_queue_lives_on() {
-    for (fairness, at_restart) in every_way() {
+    for Migration { fairness, at_restart } in every_way() {
         let store = FaultyStore::new(MemoryStore::default());
         let matcher = Arc::new(migrating(&store, fairness, at_restart, numbered(6)).await);
         assert_eq!(take(&matcher, 1).await, ["0"]);
         assert_eq!((matcher.status().partitions, matcher.status().draining), (2, 2));
 
-        let (writes, watching) = (Arc::new(Mutex::new(Vec::new())), Arc::downgrade(&matcher));
+        let writes = Arc::new(Mutex::new(Vec::new()));
+        let watching = Arc::downgrade(&matcher);
         let seen = writes.clone();
         store.set_rule(move |call| {
-            if let (Call::Write(id, write), Some(matcher)) = (call, watching.upgrade()) {
+            if let Call::Write(id, write) = call
+                && id.partition == 0
+                && let Some(matcher) = watching.upgrade()
+            {
                 let step = (id.format, write.delete_through.len(), managers(&matcher, !fairness) > 0);
-                seen.lock().unwrap().extend((id.partition == 0).then_some(step));
+                seen.lock().unwrap().push(step);
             }
             Fault::None
         });
@@ -85,7 +105,7 @@ async fn a_drain_ends_with_the_active_save_then_the_gc_then_the_stop_and_the_que
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_shutdown_that_races_the_end_of_a_drain_leaves_no_task_running_and_loses_none() {
-    for (round, (fairness, at_restart)) in every_way().enumerate() {
+    for (round, Migration { fairness, at_restart }) in every_way().enumerate() {
         let store = FaultyStore::new(MemoryStore::default());
         let matcher = migrating(&store, fairness, at_restart, numbered(2)).await;
         add_all(&matcher, ["new"]).await;
@@ -102,7 +122,7 @@ async fn a_shutdown_that_races_the_end_of_a_drain_leaves_no_task_running_and_los
 
 #[tokio::test(start_paused = true)]
 async fn the_old_side_goes_first_whatever_its_priority_and_switching_back_midway_loses_nothing() {
-    for (fairness, at_restart) in every_way().step_by(REPEATS) {
+    for Migration { fairness, at_restart } in every_way().step_by(REPEATS) {
         let store = FaultyStore::new(MemoryStore::default());
         let matcher = migrating(&store, fairness, at_restart, numbered(4)).await;
         add_all(&matcher, [Task::new("urgent").priority(1)]).await;

@@ -19,7 +19,7 @@ struct Model {
     added: usize,
     accepted: BTreeSet<Bytes>,
     delivered: BTreeSet<Bytes>,
-    /// Of each write that took effect.
+    /// The ack levels of the writes that took effect.
     acks: BTreeMap<(BacklogId, u8), Position>,
     stored: BTreeMap<(BacklogId, Position), Bytes>,
     violations: Vec<String>,
@@ -37,7 +37,7 @@ fn payload(number: usize) -> Bytes {
     format!("{number:08}").into()
 }
 
-/// Sees the writes that reach the store.
+/// Returns a rule that checks the writes that reach the store.
 fn audit(model: Arc<Mutex<Model>>) -> impl FnMut(Call) -> Fault {
     let mut ranges = BTreeMap::<BacklogId, i64>::new();
     move |call| {
@@ -93,13 +93,17 @@ async fn keep_adding(matcher: &Matcher, model: &Mutex<Model>, mut rng: Rng, padd
 
 async fn keep_polling(matcher: &Matcher, model: &Mutex<Model>, mut rng: Rng) {
     loop {
-        let (delay, fails, patience) = (MOMENT * rng.u32(..30), rng.u8(..10) == 0, MOMENT * rng.u32(1..300));
+        let delay = MOMENT * rng.u32(..30);
+        let fails = rng.u8(..10) == 0;
+        let patience = MOMENT * rng.u32(1..300);
         let start = async |task: Bytes| {
             sleep(delay).await;
             if fails {
                 return Err(Error::NoPoller);
             }
-            Ok(Some(model.lock().unwrap().delivered.insert(Bytes::copy_from_slice(&task[task.len() - 8..]))))
+            let number = Bytes::copy_from_slice(&task[task.len() - 8..]);
+            model.lock().unwrap().delivered.insert(number);
+            Ok(Some(()))
         };
         let _ = timeout(patience, matcher.poll_with(&poll(), pending(), start)).await;
         sleep(MOMENT).await;
@@ -107,17 +111,23 @@ async fn keep_polling(matcher: &Matcher, model: &Mutex<Model>, mut rng: Rng) {
 }
 
 async fn run(seed: u64) {
-    let (mut rng, model) = (Rng::with_seed(seed), Arc::<Mutex<Model>>::default());
+    let mut rng = Rng::with_seed(seed);
+    let model = Arc::<Mutex<Model>>::default();
     let audited = FaultyStore::new(MemoryStore::default());
     audited.set_rule(audit(model.clone()));
     let store = FaultyStore::new(audited);
     store.set_rule(misbehave(rng.fork()));
     // Large tasks overflow the window after a few.
     let padding = if rng.u8(..3) == 0 { 300_000 } else { 0 };
-    let start =
-        |rng: &mut Rng| matcher_on(&store, |c| (c.fairness, c.partitions) = (rng.bool(), rng.u32(1..3)));
+    let start = |rng: &mut Rng| {
+        matcher_on(&store, |config| {
+            config.fairness = rng.bool();
+            config.partitions = rng.u32(1..3);
+        })
+    };
 
-    let (mut matcher, mut rival) = (start(&mut rng), None);
+    let mut matcher = start(&mut rng);
+    let mut rival = None;
     for _ in 0..12 {
         let adders =
             join_all((0..rng.usize(..4)).map(|_| keep_adding(&matcher, &model, rng.fork(), padding)));
@@ -154,7 +164,7 @@ async fn run(seed: u64) {
     assert_eq!((matcher.status().backlog, matcher.status().draining), (0, 0), "seed {seed}");
 }
 
-/// `EVENKEEL_SEEDS` asks for more.
+/// Set `EVENKEEL_SEEDS` to run more seeds.
 #[tokio::test(start_paused = true)]
 async fn no_task_is_lost_no_reader_stalls_and_no_ack_level_falls() {
     for seed in 0..std::env::var("EVENKEEL_SEEDS").map_or(150, |count| count.parse().unwrap()) {

@@ -1,3 +1,5 @@
+//! The order in which stored tasks go out: by priority, by fairness and by age.
+
 use tokio::time::sleep;
 
 use crate::*;
@@ -27,7 +29,10 @@ async fn keys_take_turns_as_in_temporal_only_while_fairness_is_on() {
     for (fairness, partitions, expected) in
         [(true, 1, "BBBABBBABBAAAAAA"), (true, 4, "BBBABBBABBAAAAAA"), (false, 4, "AAAAAAAABBBBBBBB")]
     {
-        let matcher = matcher(|config| (config.fairness, config.partitions) = (fairness, partitions));
+        let matcher = matcher(|config| {
+            config.fairness = fairness;
+            config.partitions = partitions;
+        });
         add_all(&matcher, of_tenant("A", 1.0, 8).chain(of_tenant("B", 3.0, 8))).await;
         assert_eq!(take(&matcher, 16).await.concat(), expected);
     }

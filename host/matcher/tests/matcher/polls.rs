@@ -1,3 +1,5 @@
+//! Polls: their order, their timeouts, and what becomes of a task that they do not start.
+
 use std::future::{pending, ready};
 
 use bytes::Bytes;
@@ -13,13 +15,15 @@ fn got(result: Result<Option<Dispatch>, Error>) -> (String, Option<i32>) {
 
 #[tokio::test(start_paused = true)]
 async fn the_oldest_poll_gets_a_new_task_unstored_and_a_long_wait_suggests_fewer() {
-    let (matcher, poll, queue) = (matcher(|_| ()), poll(), orders());
+    let matcher = matcher(|_| ());
+    let poll = poll();
+    let queue = orders();
     let first = waiting(matcher.poll(&poll)).await;
     advance(Duration::from_secs(1)).await;
     let second = waiting(matcher.poll(&poll)).await;
-    let (a, b, first, second) =
+    let (added_a, added_b, first, second) =
         tokio::join!(biased; matcher.add(&queue, "a"), matcher.add(&queue, "b"), first, second);
-    assert_eq!((a, b), (Ok(Added::Taken), Ok(Added::Taken)));
+    assert_eq!((added_a, added_b), (Ok(Added::Taken), Ok(Added::Taken)));
     assert_eq!([got(first), got(second)], [("a".into(), Some(-1)), ("b".into(), None)]);
 }
 
@@ -50,8 +54,9 @@ async fn each_kind_of_poll_reads_its_own_queue() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sticky_queue_takes_tasks_only_while_its_worker_is_there() {
-    let (matcher, queue, poll) =
-        (matcher(|_| ()), QueueId::sticky("default", "own"), Poll::sticky(worker(), "own"));
+    let matcher = matcher(|_| ());
+    let queue = QueueId::sticky("default", "own");
+    let poll = Poll::sticky(worker(), "own");
     assert_eq!(matcher.add(&queue, "early").await, Err(Error::NoPoller));
     assert_eq!(matcher.status().queues, 0);
     assert!(matcher.poll(&poll).await.unwrap().is_none());
@@ -67,8 +72,9 @@ async fn a_sticky_queue_takes_tasks_only_while_its_worker_is_there() {
 
 #[tokio::test(start_paused = true)]
 async fn a_nexus_task_waits_for_a_poll_and_is_never_stored() {
-    let (matcher, queue, poll) =
-        (matcher(|_| ()), QueueId::new("default", "orders", TaskKind::Nexus), Poll::nexus(worker()));
+    let matcher = matcher(|_| ());
+    let queue = QueueId::new("default", "orders", TaskKind::Nexus);
+    let poll = Poll::nexus(worker());
     assert_eq!(matcher.add(&queue, "unwanted").await, Err(Error::NoPoller));
     let add = waiting(matcher.add(&queue, "wanted")).await;
     let (added, polled) = tokio::join!(add, matcher.poll(&poll));
@@ -82,7 +88,8 @@ async fn a_nexus_task_waits_for_a_poll_and_is_never_stored() {
 async fn a_poll_ends_empty_at_the_earlier_of_two_timeouts() {
     let matcher = matcher(|_| ());
     for (patience, expected) in [(4, 4), (69, 5)] {
-        let (start, give_up) = (Instant::now(), sleep(Duration::from_secs(patience)));
+        let start = Instant::now();
+        let give_up = sleep(Duration::from_secs(patience));
         let polled = matcher.poll_with(&poll(), give_up, |task| ready(Ok::<_, Error>(Some(task)))).await;
         assert_eq!((polled.unwrap().is_none(), start.elapsed().as_secs()), (true, expected));
     }
@@ -91,7 +98,9 @@ async fn a_poll_ends_empty_at_the_earlier_of_two_timeouts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_poll_that_is_cancelled_or_fails_to_start_takes_no_task_with_it() {
-    let (matcher, poll, queue) = (matcher(|_| ()), poll(), orders());
+    let matcher = matcher(|_| ());
+    let poll = poll();
+    let queue = orders();
     let matched_but_cancelled = waiting(matcher.poll(&poll)).await;
     let add = waiting(matcher.add(&queue, "a")).await;
     drop(matched_but_cancelled);
@@ -106,7 +115,8 @@ async fn a_poll_that_is_cancelled_or_fails_to_start_takes_no_task_with_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_poll_keeps_its_place_after_an_obsolete_task_and_its_timeout_never_interrupts_a_start() {
-    let (matcher, poll) = (matcher(|_| ()), poll());
+    let matcher = matcher(|_| ());
+    let poll = poll();
     let start = async |task: Bytes| {
         sleep(Duration::from_secs(if task == "live" { 60 } else { 0 })).await;
         Ok((task != "obsolete").then_some(task))
@@ -123,9 +133,14 @@ async fn a_poll_keeps_its_place_after_an_obsolete_task_and_its_timeout_never_int
 
 #[tokio::test(start_paused = true)]
 async fn each_bound_refuses_what_is_past_it() {
-    let matcher = matcher(|config| (config.max_polls, config.max_queues, config.partitions) = (1, 2, 1));
+    let matcher = matcher(|config| {
+        config.max_polls = 1;
+        config.max_queues = 2;
+        config.partitions = 1;
+    });
     let named = |name: &str| QueueId::new("default", name, TaskKind::Activity);
-    let (poll, full) = (poll(), named("full"));
+    let poll = poll();
+    let full = named("full");
     let bad_tasks = [
         Task::new(vec![0; (4 << 20) + 1]),
         Task::new("").priority(-1),
@@ -149,7 +164,8 @@ async fn each_bound_refuses_what_is_past_it() {
 
 #[test]
 fn a_long_poll_may_not_outlast_the_idle_timeout() {
-    let (production, test) = (Config::default(), testing::config());
+    let production = Config::default();
+    let test = testing::config();
     let seconds =
         |c: &Config| [c.idle_timeout, c.long_poll_timeout, c.config_poll_timeout].map(|time| time.as_secs());
     assert_eq!([seconds(&production), seconds(&test)], [[300, 60, 290], [30, 5, 5]]);

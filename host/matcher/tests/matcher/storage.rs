@@ -43,7 +43,8 @@ async fn the_sqlite_store_conforms_and_refuses_a_newer_file_by_name() {
 
 #[tokio::test(start_paused = true)]
 async fn an_add_waits_for_its_write_and_only_so_many_wait() {
-    let (store, queue) = (faulty(), orders());
+    let store = faulty();
+    let queue = orders();
     let matcher = matcher_on(&store, |config| config.partitions = 1);
     store.set_rule(on_writes(Fault::Delay(Duration::from_secs(1))));
     let first = waiting(matcher.add(&queue, "first")).await;
@@ -116,10 +117,12 @@ async fn a_partition_that_cannot_be_read_holds_up_no_other_and_is_read_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_second_owner_makes_the_first_unload_and_skip_its_last_write() {
-    let (memory, poll) = (MemoryStore::default(), poll());
-    let (store, writes) = (FaultyStore::new(memory.clone()), Arc::new(AtomicUsize::new(0)));
-    let (first, second) =
-        (matcher_on(&store, |c| c.partitions = 1), matcher_on(&memory, |c| c.partitions = 1));
+    let memory = MemoryStore::default();
+    let poll = poll();
+    let store = FaultyStore::new(memory.clone());
+    let writes = Arc::new(AtomicUsize::new(0));
+    let first = matcher_on(&store, |config| config.partitions = 1);
+    let second = matcher_on(&memory, |config| config.partitions = 1);
     add_all(&first, ["a", "b"]).await;
     add_all(&second, ["c"]).await;
     assert_eq!(next(&first).await.unwrap(), "a");
@@ -145,7 +148,10 @@ async fn a_second_owner_makes_the_first_unload_and_skip_its_last_write() {
 async fn fewer_partitions_take_the_writes_and_strand_nothing() {
     let store = MemoryStore::default();
     add_all(&matcher_on(&store, |_| ()), numbered(8)).await;
-    let matcher = matcher_on(&store, |config| (config.partitions, config.write_partitions) = (2, Some(1)));
+    let matcher = matcher_on(&store, |config| {
+        config.partitions = 2;
+        config.write_partitions = Some(1);
+    });
     assert_eq!((take(&matcher, 99).await, matcher.status().partitions), (numbered(8), 4));
     add_all(&matcher, numbered(8)).await;
     matcher.shutdown().await;
@@ -155,11 +161,12 @@ async fn fewer_partitions_take_the_writes_and_strand_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn metadata_from_a_newer_release_is_refused() {
-    let (store, id) =
-        (MemoryStore::default(), BacklogId { queue: orders(), partition: 0, format: Format::Fairness });
+    let store = MemoryStore::default();
+    let id = BacklogId { queue: orders(), partition: 0, format: Format::Fairness };
     let mut write = Write::default();
-    (write.expected_range, write.range, write.metadata) =
-        (store.acquire(&id).await.unwrap().range, 1, vec![2].into());
+    write.expected_range = store.acquire(&id).await.unwrap().range;
+    write.range = 1;
+    write.metadata = vec![2].into();
     store.write(&id, write).await.unwrap();
     let error = matcher_on(&store, |_| ()).add(&orders(), "").await.unwrap_err();
     assert!(error.to_string().contains("format 2"), "{error}");
@@ -173,7 +180,8 @@ async fn ten_thousand_one_use_queues_unload_and_keep_their_backlogs() {
         matcher.report(&mut |_: &_, _: &[&str], _| count += 1);
         count
     };
-    let (baseline, names) = ((alive(&matcher, &[]), series()), numbered(10_000));
+    let baseline = (alive(&matcher, &[]), series());
+    let names = numbered(10_000);
     let queue = |name: &str| QueueId::new("default", name, TaskKind::Activity);
     for name in &names {
         matcher.add(&queue(name), name.clone()).await.unwrap();
@@ -193,7 +201,8 @@ async fn ten_thousand_one_use_queues_unload_and_keep_their_backlogs() {
 
 #[tokio::test(start_paused = true)]
 async fn a_day_later_the_store_has_only_the_backlogs_with_tasks() {
-    let (store, sticky) = (MemoryStore::default(), QueueId::sticky("default", "own"));
+    let store = MemoryStore::default();
+    let sticky = QueueId::sticky("default", "own");
     let matcher = matcher_on(&store, |_| ());
     matcher.poll(&Poll::sticky(worker(), "own")).await.unwrap();
     matcher.add(&sticky, "abandoned").await.unwrap();
