@@ -5,7 +5,6 @@
 mod add;
 mod configs;
 mod lifecycle;
-#[path = "shared.rs"]
 mod loaded_queue;
 mod manager;
 mod metrics;
