@@ -26,7 +26,8 @@ pub struct FleetConfig {
     /// simulation, to see a policy alone. Default on.
     pub guard: bool,
     /// A worker with no poll or heartbeat for this long leaves the view and the metrics. Default 3 min: three
-    /// missed heartbeats. A host shortens it to its matcher's idle timeout, so that series go with their queue.
+    /// missed heartbeats. A host shortens it to its matcher's idle timeout, so that series go with their
+    /// queue.
     pub forget_after: Duration,
 }
 

@@ -126,7 +126,8 @@ impl Pool {
         }
     }
 
-    /// Whether the policy is asked about this pool. It is asked about a capped one, whose weight it may raise.
+    /// Whether the policy is asked about this pool. It is asked about a capped one, whose weight it may
+    /// raise.
     pub(crate) fn is_steerable(&self) -> bool {
         matches!(self.left_out(), None | Some(LeftOut::Capped))
     }

@@ -102,7 +102,8 @@ pub struct Task {
 }
 
 impl Task {
-    /// Creates a task of up to 4 MiB at the middle priority, under the empty fairness key, that never expires.
+    /// Creates a task of up to 4 MiB at the middle priority, under the empty fairness key, that never
+    /// expires.
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..Self::default() }
     }

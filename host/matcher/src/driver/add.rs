@@ -110,7 +110,8 @@ impl Matcher {
     }
 }
 
-/// Offers a task to the polls. If one takes it, the result resolves when it has started, and fails if it has not.
+/// Offers a task to the polls. If one takes it, the result resolves when it has started, and fails if it has
+/// not.
 fn offer(queue: &mut QueueLogic, now: Instant, record: &Record) -> Option<oneshot::Receiver<()>> {
     let Pairing { poll, matched } = queue.offer(now, record)?;
     let (adder, started) = oneshot::channel();

@@ -77,7 +77,8 @@ impl Matcher {
         }
     }
 
-    /// Waits for a configuration newer than `seen_version`. Returns `None` after the configuration poll's timeout.
+    /// Waits for a configuration newer than `seen_version`. Returns `None` after the configuration poll's
+    /// timeout.
     pub async fn watch_config(
         &self,
         queue: &QueueId,

@@ -116,7 +116,8 @@ async fn supervise(
     }
 }
 
-/// Ticks the queue, and returns when to do so again. If the queue is idle, it begins to close it and returns `None`.
+/// Ticks the queue, and returns when to do so again. If the queue is idle, it begins to close it and returns
+/// `None`.
 fn tick(
     context: &Context,
     loaded: &LoadedQueue,

@@ -107,7 +107,8 @@ impl LoadedQueue {
         }
     }
 
-    /// Works like [`LoadedQueue::update`], for a task or a poll on its way in. Returns `None` unless the queue is open.
+    /// Works like [`LoadedQueue::update`], for a task or a poll on its way in. Returns `None` unless the
+    /// queue is open.
     pub(super) fn enter<T>(&self, change: impl FnOnce(&mut QueueLogic, Instant) -> T) -> Option<T> {
         self.update(|queue, now| {
             let is_open = *self.phase.borrow() == Phase::Open;
@@ -115,8 +116,8 @@ impl LoadedQueue {
         })
     }
 
-    /// Returns what a backlog's manager should do next, or `None` if the backlog is lost or not loaded. If there is
-    /// nothing to do yet, `wake` is notified when that changes.
+    /// Returns what a backlog's manager should do next, or `None` if the backlog is lost or not loaded. If
+    /// there is nothing to do yet, `wake` is notified when that changes.
     pub(super) fn need(&self, side: Side, wake: &Arc<Notify>) -> Option<Need> {
         let mut state = self.state.lock();
         let backlog = state.queue.backlog(side).filter(|backlog| !backlog.is_lost())?;

@@ -87,9 +87,11 @@ impl Manager {
     /// Deletes up to every ack level, also where an earlier owner left something.
     pub(super) async fn collect_garbage(&self) -> Result<(), StoreError> {
         let _turn = self.io.turn.lock().await;
-        let acks = |metadata: Metadata| metadata.levels.map(|level| level.ack).into();
         let delete_through_every_ack = |write: &mut Write| {
-            write.delete_through = Metadata::decode(&write.metadata).map(acks).unwrap_or_default()
+            write.delete_through = match Metadata::decode(&write.metadata) {
+                Ok(metadata) => metadata.levels.map(|level| level.ack).into(),
+                Err(_) => Vec::new(),
+            };
         };
         self.io.write_adjusted(delete_through_every_ack).await
     }

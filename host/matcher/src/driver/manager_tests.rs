@@ -1,5 +1,5 @@
-//! Every way for a manager to stop. Its partition's task group stays live throughout, so only the manager's own
-//! cancellation can end its task: without it, each of these hangs until its deadline.
+//! Every way for a manager to stop. Its partition's task group stays live throughout, so only the manager's
+//! own cancellation can end its task: without it, each of these hangs until its deadline.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 

@@ -169,7 +169,7 @@ impl Matcher {
 }
 
 impl Context {
-    /// Deletes expired backlogs from the store, now and then at intervals.
+    /// Deletes expired backlogs from the store, at the start and then at intervals.
     async fn sweep(&self) {
         loop {
             if let Err(error) = self.store.delete_expired(self.clock.now()).await {

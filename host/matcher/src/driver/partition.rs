@@ -45,7 +45,8 @@ impl Partition {
             return Ok(());
         }
 
-        // The store is asked only now, as whoever creates the other side later must also take this one from us.
+        // The store is asked only now, as whoever creates the other side later must also take this one from
+        // us.
         let other = active.other();
         let stored = self.store.backlogs(&self.loaded.id).await?;
         let other_exists = stored

@@ -239,8 +239,8 @@ impl<P, A> Queue<P, A> {
         }
     }
 
-    /// Returns the level's first task whose key is within its limit, and lowers `shortest_wait` to the wait of
-    /// any key that it skips.
+    /// Returns the level's first task whose key is within its limit, and lowers `shortest_wait` to the wait
+    /// of any key that it skips.
     fn first_within_key_limit<'a>(
         &self,
         now: Instant,

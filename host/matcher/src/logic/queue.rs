@@ -190,7 +190,8 @@ impl<P, A> Queue<P, A> {
 
         let slot = &mut self.partitions[side.partition].backlogs[side.format as usize];
         let backlog = slot.as_mut().ok_or(Error::ShuttingDown)?;
-        // The pass is given now, and not at the write, so that a key's tasks keep their order across partitions.
+        // The pass is given now, and not at the write, so that a key's tasks keep their order across
+        // partitions.
         backlog.add(record, adder, |task| match side.format {
             Format::Fairness => {
                 let weight = self.config.weight(&task.key, task.weight);
@@ -200,7 +201,8 @@ impl<P, A> Queue<P, A> {
         })
     }
 
-    /// Begins a write, which [`Backlog::end_write`] must end. Returns `None` if the backlog is not loaded, or is lost.
+    /// Begins a write, which [`Backlog::end_write`] must end. Returns `None` if the backlog is not loaded, or
+    /// is lost.
     pub(crate) fn begin_write(&mut self, now: Instant, side: Side) -> Option<Write> {
         let slot = &mut self.partitions[side.partition].backlogs[side.format as usize];
         let backlog = slot.as_mut().filter(|backlog| !backlog.is_lost())?;
@@ -226,7 +228,8 @@ impl<P, A> Queue<P, A> {
         self.backlog(side).map_or(Ok(()), |backlog| backlog.end_read(now, micros, read, result))
     }
 
-    /// Ages the queue's statistics and drops expired tasks. Returns when it was last used, which is now while a poll is open.
+    /// Ages the queue's statistics and drops expired tasks. Returns when it was last used, which is now while
+    /// a poll is open.
     pub(crate) fn tick(&mut self, now: Instant) -> Instant {
         self.rule.handle_tick(now);
         self.drop_expired(now);

@@ -74,7 +74,8 @@ impl SuggestionRule {
         self.rate_limited_at.is_some_and(|at| now.duration_since(at) < WINDOW)
     }
 
-    /// Returns the suggestion for a task going out: +1, -1, or 0 for none. `backlog` is what it leaves behind.
+    /// Returns the suggestion for a task going out: +1, -1, or 0 for none. `backlog` is what it leaves
+    /// behind.
     pub(super) fn handle_dispatch(
         &mut self,
         now: Instant,
@@ -117,8 +118,8 @@ mod tests {
 
     #[test]
     fn the_first_row_that_fits_wins() {
-        // A row has the poll's wait in ms, whether the task was stored, the backlog's age in ms, the adds before
-        // ten dispatches, and the suggestion.
+        // A row has the poll's wait in ms, whether the task was stored, the backlog's age in ms, the adds
+        // before ten dispatches, and the suggestion.
         for (wait, was_stored, age, adds, expected) in [
             (1000, false, 201, 10, -1),
             (999, false, 0, 10, 0),

@@ -128,7 +128,7 @@ impl Store for SqliteStore {
     async fn write(&self, backlog: &BacklogId, write: Write) -> Result<(), StoreError> {
         self.call(backlog, move |db, id| {
             let owned = find_backlog(db, &id)?.filter(|row| row.range == write.expected_range);
-            // A conflict is no error of SQLite's, which would roll back the other calls of the transaction.
+            // A conflict is returned as a value, as an error would roll back the transaction's other calls.
             let Some(backlog) = owned else { return Ok(Err(StoreError::Conflict)) };
             apply_write(db, backlog.key, &write).map(Ok)
         })
