@@ -35,27 +35,13 @@ fn each_crates_copy_of_what_it_embeds_is_current() {
                 .map(|file| (fs::read(root.join(&file)).unwrap(), file)),
         )
     };
-    let template = |source: &str| {
-        (source.to_owned(), format!("host/evenkeel/templates/copied/{}", source.split_once('/').unwrap().1))
-    };
-    let templates = [
-        "examples/python",
-        "examples/js",
-        "policies/sdk/wit",
-        "policies/sdk/src",
-        "policies/fair-share/src",
-        "policies/noisy-neighbor/src",
-        "policies/pass-through/src",
-    ];
     let others = [
         ("wit", "policies/sdk/wit"),
         ("wit", "host/engine/wit"),
         ("examples/scenarios", "host/sim/scenarios"),
     ];
-    for (source, copy) in
-        others.map(|(source, copy)| (source.into(), copy.into())).into_iter().chain(templates.map(template))
-    {
-        assert!(contents(&source) == contents(&copy), "{copy} is stale; run scripts/copy-embedded");
+    for (source, copy) in others {
+        assert!(contents(source) == contents(copy), "{copy} is stale; run scripts/copy-embedded");
     }
     assert_eq!(evenkeel_sim::SHIPPED.len(), files_under(&repository().join("examples/scenarios")).len());
 }

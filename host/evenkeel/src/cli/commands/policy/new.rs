@@ -13,7 +13,7 @@ use crate::distribution::source::refused;
 use crate::support::output::Output;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
-pub(super) const WIT: &str = include_str!("../../../../templates/copied/sdk/wit/policy.wit");
+pub(super) const WIT: &str = include_str!("../../../../templates/linked/sdk/wit/policy.wit");
 const MAX_NAME_BYTES: usize = 60;
 /// Cargo or the project itself has a use for these.
 const RESERVED: [&str; 14] = [
@@ -112,7 +112,7 @@ fn filled(files: Files, blanks: &[(&str, &str)]) -> Files {
 fn example(language: &str, name: &str, hook: Hook) -> Files {
     let own_name = if hook == Hook::Poller { "ceiling" } else { "long-queue" };
     [
-        filled(files(&format!("copied/{language}/{hook}"), ""), &[(own_name, name)]),
+        filled(files(&format!("linked/{language}/{hook}"), ""), &[(own_name, name)]),
         vec![("wit/policy.wit".into(), WIT.into())],
     ]
     .concat()
@@ -122,7 +122,7 @@ fn rust(name: &str, hook: Hook, base: Option<Builtin>) -> anyhow::Result<Files> 
     let vendored = |source: &str, package: &str, manifest| {
         let to = format!("vendor/{package}");
         [
-            files(&format!("copied/{source}"), &to),
+            files(&format!("linked/{source}"), &to),
             filled(
                 files(manifest, &to),
                 &[("{{package}}", package), ("{{version}}", env!("CARGO_PKG_VERSION"))],

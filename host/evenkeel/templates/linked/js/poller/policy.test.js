@@ -1,0 +1,1 @@
+../../../../../../examples/js/poller/policy.test.js

@@ -1,0 +1,1 @@
+../../../../../../examples/js/throttle/policy.js

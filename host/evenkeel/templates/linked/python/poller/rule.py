@@ -1,0 +1,1 @@
+../../../../../../examples/python/poller/rule.py

@@ -1,0 +1,1 @@
+../../../../../../examples/python/poller/test_policy.py

@@ -1,0 +1,1 @@
+../../../../../../examples/python/throttle/policy.py

@@ -1,0 +1,1 @@
+../../../../../../examples/python/throttle/rule.py

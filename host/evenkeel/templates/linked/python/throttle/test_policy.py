@@ -1,0 +1,1 @@
+../../../../../../examples/python/throttle/test_policy.py
