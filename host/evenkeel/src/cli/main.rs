@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod config;
 mod distribution;
+mod hooks;
 mod support;
 
 use std::process::ExitCode;

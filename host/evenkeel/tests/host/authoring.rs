@@ -1,20 +1,25 @@
 //! From an empty folder to a running policy, in each language, outside the checkout.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use evenkeel::engine::{Digest, Hook};
 use evenkeel_testbed::{Server, repository, succeed};
 
-use crate::support::{BINARY, evenkeel, eventually, keep_busy, start_server};
+use crate::support::{BINARY, evenkeel, eventually, keep_busy, start_server, write};
+
+#[path = "../../build.rs"]
+#[expect(dead_code, reason = "only cargo calls its `main`")]
+mod build_script;
 
 /// Two projects' copies of the SDK have one place in the target folder, so they must take turns.
 static SHARED_TARGET: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-/// The projects share their dependencies' builds.
+/// Makes a command run in a project, with a target folder in which the projects share their dependencies' builds.
 fn with_shared_target(mut command: Command, directory: &Path) -> Command {
-    command
-        .current_dir(directory)
-        .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects"));
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("projects");
+    command.current_dir(directory).env("CARGO_TARGET_DIR", target);
     command
 }
 
@@ -23,19 +28,61 @@ fn go_live(server: &Server, project: &Path, hook: &str) {
     let component = server.data.path().join("built.wasm");
     let mut build = with_shared_target(evenkeel(), project);
     succeed(build.args(["policy", "build", "-o"]).arg(&component).env("XDG_CACHE_HOME", project));
+
     // A debug build takes a minute to compile Python, so the host gets the code that the build has cached.
-    for code in std::fs::read_dir(project.join("evenkeel")).unwrap().map(Result::unwrap) {
-        std::fs::copy(code.path(), server.data.path().join("compiled").join(code.file_name())).unwrap();
+    for code in fs::read_dir(project.join("evenkeel")).unwrap().map(Result::unwrap) {
+        fs::copy(code.path(), server.data.path().join("compiled").join(code.file_name())).unwrap();
     }
+
     succeed(server.command(&["policy", "upload"]).arg(&component));
-    let digest = evenkeel::engine::Digest::of(&std::fs::read(component).unwrap());
+    let digest = Digest::of(&fs::read(component).unwrap());
     assert_eq!(server.json(&["policy", "status"])[hook]["active"]["digest"], digest.to_string());
+}
+
+#[test]
+fn what_tools_leave_beside_a_template_is_not_embedded() {
+    let folder = tempfile::tempdir().unwrap();
+    let sources = folder.path().join("src");
+    for tool_folder in ["node_modules", "target", "__pycache__", ".venv"] {
+        fs::create_dir_all(sources.join(tool_folder)).unwrap();
+        write(sources.join(tool_folder), "stray.rs", "");
+    }
+    for name in ["lib.rs", ".gitignore.in", ".lib.rs.swp", "lib.rs.orig", ".DS_Store", "built.wasm"] {
+        write(&sources, name, "");
+    }
+
+    assert_eq!(build_script::templates_under(folder.path()).unwrap(), ["src/.gitignore.in", "src/lib.rs"]);
+}
+
+/// An example is linked file by file, so a file that is added to it needs a link.
+#[test]
+fn a_new_python_or_javascript_project_is_the_whole_example() {
+    for language in ["python", "js"] {
+        for hook in Hook::ALL.map(Hook::as_str) {
+            let example = repository().join("examples").join(language).join(hook);
+            let readme = fs::read_to_string(example.join("README.md")).unwrap();
+            let name = readme.lines().next().unwrap().strip_prefix("# ").unwrap();
+
+            let folder = tempfile::tempdir().unwrap();
+            let project = folder.path().join(name);
+            succeed(evenkeel().args(["policy", "new", "--lang", language, "--hook", hook]).arg(&project));
+
+            let mut files = build_script::templates_under(&example).unwrap();
+            files.push(".gitignore".into());
+            for file in files {
+                let expected = fs::read(example.join(&file)).unwrap();
+                let is_same = fs::read(project.join(&file)).is_ok_and(|written| written == expected);
+                assert!(is_same, "link {file} from templates/linked/{language}/{hook}");
+            }
+        }
+    }
 }
 
 #[test]
 #[ignore = "needs Rust's Wasm target"]
 fn each_new_rust_project_passes_its_tests_and_goes_live() {
-    let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
+    let server = start_server(&[]);
+    let folder = tempfile::tempdir().unwrap();
     let _turn = SHARED_TARGET.blocking_lock();
     let kinds = [
         ("poller", None),
@@ -44,31 +91,31 @@ fn each_new_rust_project_passes_its_tests_and_goes_live() {
         ("throttle", Some("noisy-neighbor")),
         ("throttle", Some("pass-through")),
     ];
+
     for (index, (hook, builtin)) in kinds.into_iter().enumerate() {
         let project = folder.path().join(format!("policy-{index}"));
-        succeed(
-            evenkeel()
-                .args(["policy", "new", "--hook", hook])
-                .arg(&project)
-                .args(builtin.map(|name| format!("--from=builtin:{name}"))),
-        );
+        let from = builtin.map(|name| format!("--from=builtin:{name}"));
+        succeed(evenkeel().args(["policy", "new", "--hook", hook]).arg(&project).args(from));
+
         let tests = succeed(with_shared_target(Command::new(env!("CARGO")), &project).arg("test"));
         assert!(tests.contains("... ok"), "{tests}");
         go_live(&server, &project, hook);
     }
 }
 
-/// They are the projects of `examples/`, as a test in `repository` shows.
+/// Starts a project for each hook, makes it live, and sees the poller policy decide after a restart.
 async fn new_projects_go_live(language: &str) {
-    let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
+    let server = start_server(&[]);
+    let folder = tempfile::tempdir().unwrap();
     let project = |hook| folder.path().join(hook);
     for hook in ["throttle", "poller"] {
         succeed(evenkeel().args(["policy", "new", "--lang", language, "--hook", hook]).arg(project(hook)));
         go_live(&server, &project(hook), hook);
     }
+
     let server = server.kill_and_restart(&[]);
-    let (_load, poller) =
-        (keep_busy(&server, "worker").await, || server.json(&["policy", "status"])["poller"].take());
+    let _load = keep_busy(&server, "worker").await;
+    let poller = || server.json(&["policy", "status"])["poller"].take();
     eventually("decisions", || poller()["decisions"].as_u64() > Some(50)).await;
     assert!(poller()["faults"] == 0 && poller()["active"]["number"] != 0, "{}", poller());
 }
@@ -88,15 +135,18 @@ async fn new_javascript_projects_go_live() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Rust's Wasm target"]
 async fn the_commands_of_the_tutorial_work() {
-    let tutorial = std::fs::read_to_string(repository().join("docs/writing-a-policy.md")).unwrap();
-    let script =
-        String::from_iter(tutorial.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0));
+    let tutorial = fs::read_to_string(repository().join("docs/writing-a-policy.md")).unwrap();
+    let blocks = tutorial.split("```sh\n").skip(1);
+    let script = String::from_iter(blocks.map(|block| block.split_once("```").unwrap().0));
     assert!(script.contains("evenkeel policy new") && script.contains("evenkeel replay"));
 
-    let (server, folder) = (start_server(&[]), tempfile::tempdir().unwrap());
-    let (_turn, _load) = (SHARED_TARGET.lock().await, keep_busy(&server, "worker").await);
-    let path =
-        format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let server = start_server(&[]);
+    let folder = tempfile::tempdir().unwrap();
+    let _turn = SHARED_TARGET.lock().await;
+    let _load = keep_busy(&server, "worker").await;
+
+    let binary_folder = Path::new(BINARY).parent().unwrap();
+    let path = format!("{}:{}", binary_folder.display(), std::env::var("PATH").unwrap());
     let mut shell = with_shared_target(evenkeel_testbed::evenkeel("bash".as_ref()), folder.path());
     shell.env("PATH", path).env("EVENKEEL_ADMIN", &server.admin).env("EVENKEEL_DATA_DIR", server.data.path());
     succeed(shell.args(["-euxo", "pipefail", "-c", &script]));

@@ -27,23 +27,21 @@ fn a_simulation_repeats_itself_draws_a_page_and_fails_on_a_missed_expectation() 
         command.current_dir(&files).args(["simulate", "--seeds=2"]).args(args);
         command
     };
+
     let table = succeed(&mut simulate(&["skewed.toml", "--html=page.html"]));
     assert_eq!(table, succeed(&mut simulate(&["skewed.toml"])));
     assert_ne!(table, succeed(&mut simulate(&["skewed.toml", "--first-seed=9"])));
-    let page = std::fs::read_to_string(files.path().join("page.html")).unwrap();
-    assert!(
-        page.contains("<svg")
-            && page.contains("&#60;b&#62;large")
-            && !page.contains("<b>large")
-            && !page.contains("src=")
-    );
 
-    assert_fails(
-        &mut simulate(&["skewed.toml", "--policy=builtin:pass-through"]),
-        1,
-        "missed an expectation",
-    );
+    let page = std::fs::read_to_string(files.path().join("page.html")).unwrap();
+    assert!(page.contains("<svg"));
+    assert!(page.contains("&#60;b&#62;large"));
+    assert!(!page.contains("<b>large"));
+    assert!(!page.contains("src="));
+
+    let mut with_stock_behaviour = simulate(&["skewed.toml", "--policy=builtin:pass-through"]);
+    assert_fails(&mut with_stock_behaviour, 1, "missed an expectation");
     assert_fails(&mut simulate(&["cold-strat"]), 2, "did you mean `cold-start`?");
+
     write(&files, "typo.toml", SKEWED.replace("rate", "rates"));
     for message in ["line 3", "did you mean `rate`"] {
         assert_fails(&mut simulate(&["typo.toml"]), 2, message);
@@ -53,13 +51,15 @@ fn a_simulation_repeats_itself_draws_a_page_and_fails_on_a_missed_expectation() 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replay_gives_the_recorded_verdicts_shows_where_another_policy_differs_and_reads_up_to_damage() {
     let server = start_server(&[]);
-    let (_load, file) = (keep_busy(&server, "worker").await, server.data.path().join("live.rec"));
+    let _load = keep_busy(&server, "worker").await;
+    let file = server.data.path().join("live.rec");
     succeed(server.command(&["record", "--hook=poller", "--seconds=2", "-o"]).arg(&file));
     let replay = |args: &[&str]| -> Value {
         let output =
             evenkeel().current_dir(&server.data).args(["replay", "--json"]).args(args).output().unwrap();
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
     };
+
     let same = replay(&["live.rec"]);
     let decisions = same["decisions"].as_u64().unwrap();
     assert!(decisions > 1 && same["identical"] == decisions && same["dropped"] == 0, "{same}");
@@ -69,10 +69,8 @@ async fn a_replay_gives_the_recorded_verdicts_shows_where_another_policy_differs
     let other = replay(&["live.rec", "--policy=other.wasm"]);
     assert!(other["identical"] == 0 && other["samples"][0]["number"] == 1, "{other}");
     assert_eq!(replay(&["live.rec", "--policy=bad.wasm"])["faults"], decisions);
-    assert!(
-        succeed(evenkeel().arg("replay").arg(&file).arg("--policy=builtin:pass-through"))
-            .contains("feedback")
-    );
+    let text = succeed(evenkeel().arg("replay").arg(&file).arg("--policy=builtin:pass-through"));
+    assert!(text.contains("feedback"));
 
     let bytes = std::fs::read(&file).unwrap();
     write(&server.data, "cut.rec", &bytes[..bytes.len() - 30]);

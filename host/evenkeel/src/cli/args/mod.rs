@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-pub(crate) use policy::{Budget, Candidate, Language, Patterns, Policy, Record, Replay, Rollout, Simulate};
+pub(crate) use policy::{
+    Budget, Candidate, Language, OfHook, Patterns, Policy, Record, Replay, Rollout, Simulate,
+};
 
 pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7280";
 

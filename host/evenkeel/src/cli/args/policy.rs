@@ -1,12 +1,14 @@
 //! The commands and flags that are about policies.
 
+use std::num::ParseFloatError;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
-use evenkeel::engine::Hook;
+use evenkeel::engine::{Budgets, Builtin, Hook};
 
 use super::Server;
+use crate::hooks;
 
 #[derive(Subcommand)]
 pub(crate) enum Policy {
@@ -14,8 +16,7 @@ pub(crate) enum Policy {
     New {
         /// A new or empty directory, which also names the policy
         dir: PathBuf,
-        /// poller or throttle
-        #[arg(long)]
+        #[arg(long, help = hook_names())]
         hook: Hook,
         /// The language
         #[arg(long, default_value = "rust")]
@@ -62,8 +63,7 @@ pub(crate) enum Policy {
     },
     /// Give the active policy other settings or budgets, as a new version
     Configure {
-        /// poller or throttle
-        #[arg(long)]
+        #[arg(long, help = hook_names())]
         hook: Hook,
         /// All of its settings, in TOML or JSON
         #[arg(long, value_name = "FILE", required_unless_present_any = ["fuel", "memory_mib"])]
@@ -110,7 +110,7 @@ pub(crate) enum Policy {
         #[command(flatten)]
         server: Server,
     },
-    /// Force stock behaviour on both hooks, until `resume`
+    #[command(about = format!("Force stock behaviour on {}, until `resume`", hooks::ALL_IN_WORDS))]
     Pause(Server),
     /// Let the policies decide again
     Resume(Server),
@@ -126,8 +126,7 @@ pub(crate) enum Language {
 
 #[derive(clap::Args)]
 pub(crate) struct OfHook {
-    /// poller or throttle
-    #[arg(long)]
+    #[arg(long, help = hook_names())]
     pub(crate) hook: Hook,
     /// Refuse if the hook has changed since this revision of `policy status`
     #[arg(long, value_name = "REVISION")]
@@ -138,10 +137,9 @@ pub(crate) struct OfHook {
 
 #[derive(clap::Args)]
 pub(crate) struct Candidate {
-    /// A .wasm component, `oci://REFERENCE`, or builtin:fair-share, builtin:noisy-neighbor or builtin:pass-through
+    #[arg(help = format!("A .wasm component, `oci://REFERENCE`, or {}", builtin_names()))]
     pub(crate) policy: PathBuf,
-    /// poller or throttle [default: every hook that the policy exports]
-    #[arg(long)]
+    #[arg(long, help = format!("{} [default: every hook that the policy exports]", hook_names()))]
     pub(crate) hook: Option<Hook>,
     /// The policy's settings, in TOML or JSON
     #[arg(long, value_name = "FILE")]
@@ -152,8 +150,7 @@ pub(crate) struct Candidate {
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub(crate) struct Budget {
-    /// Fuel for each call [default: 2000000 for poller, 200000000 for throttle]
-    #[arg(long)]
+    #[arg(long, help = format!("Fuel for each call [default: {}]", default_fuels()))]
     pub(crate) fuel: Option<u64>,
     /// Memory for each instance [default: 32]
     #[arg(long, value_name = "MIB")]
@@ -179,7 +176,7 @@ pub(crate) struct Rollout {
     #[arg(long, conflicts_with = "canary")]
     pub(crate) shadow: bool,
     /// Let it rule this share of the fleets or streams
-    #[arg(long, value_name = "PERCENT", value_parser = |text: &str| text.trim_end_matches('%').parse::<f64>())]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub(crate) canary: Option<f64>,
     /// Withdraw the candidate after more faults than this
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
@@ -231,8 +228,7 @@ pub(crate) struct Simulate {
 
 #[derive(clap::Args)]
 pub(crate) struct Record {
-    /// poller or throttle
-    #[arg(long)]
+    #[arg(long, help = hook_names())]
     pub(crate) hook: Hook,
     /// How long to record
     #[arg(long, value_name = "N")]
@@ -259,4 +255,28 @@ pub(crate) struct Replay {
     pub(crate) export: Option<u64>,
     #[command(flatten)]
     pub(crate) budget: Budget,
+}
+
+fn parse_percent(text: &str) -> Result<f64, ParseFloatError> {
+    text.trim_end_matches('%').parse()
+}
+
+fn hook_names() -> String {
+    one_of(&Hook::ALL.map(|hook| hook.to_string()))
+}
+
+fn builtin_names() -> String {
+    one_of(&Vec::from_iter(Builtin::ALL.iter().map(|builtin| format!("builtin:{}", builtin.name()))))
+}
+
+fn default_fuels() -> String {
+    Hook::ALL.map(|hook| format!("{} for {hook}", Budgets::default_for(hook).fuel)).join(", ")
+}
+
+/// Joins choices as "a, b or c".
+fn one_of(choices: &[String]) -> String {
+    match choices {
+        [others @ .., last] if !others.is_empty() => format!("{} or {last}", others.join(", ")),
+        _ => choices.concat(),
+    }
 }

@@ -6,7 +6,6 @@ pub(crate) mod fleet;
 pub(crate) mod journal;
 pub(crate) mod matcher;
 pub(crate) mod policy;
-pub(crate) mod recorded_test;
 pub(crate) mod recording;
 pub(crate) mod replication;
 pub(crate) mod serve;

@@ -48,7 +48,7 @@ pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {
     let config = Config::for_serve(args)?;
     // The plan does not check the followed file, as a host starts without a good one, on the policies that it had.
     if let Some(path) = &config.policies.follow {
-        follow::read(path)?.1?;
+        follow::check(path)?;
     }
 
     let Plan { listen, admin, gateway, .. } = Plan::of(config)?;

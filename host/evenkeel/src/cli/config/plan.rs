@@ -39,7 +39,8 @@ impl Plan {
         admin_options.audit_log = Some(data_dir.join("audit.log"));
         admin_options.follows = config.policies.follow.as_ref().map(|path| path.display().to_string());
 
-        let (mut engine, follower) = config.policies.resolve()?;
+        let follower = config.policies.follower()?;
+        let mut engine = config.policies.engine_options()?;
         engine.cache = Some(data_dir.join("compiled"));
 
         let listener = config.listener.resolve()?;

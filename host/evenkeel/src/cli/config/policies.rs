@@ -1,7 +1,7 @@
 //! The `policies`, `access` and `log` sections.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -13,6 +13,11 @@ use serde::Deserialize;
 use super::sections::ListenerTls;
 use crate::distribution::follow::Follower;
 use crate::support::{data_dir, text_file};
+
+const DEFAULT_FOLLOW_INTERVAL: Duration = Duration::from_secs(30);
+const MIN_FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+/// The host makes tokens of these names itself.
+const RESERVED_TOKEN_NAMES: [&str; 2] = ["admin", "read"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,37 +36,59 @@ pub(crate) struct Policies {
 }
 
 impl Policies {
-    pub(crate) fn resolve(self) -> anyhow::Result<(Options, Option<Follower>)> {
-        let bytes = |mib: Option<u32>, default| mib.map_or(default, |mib| u64::from(mib) << 20);
-        // On Linux this stays the running binary when an upgrade replaces the file.
-        let this_program =
-            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let (mut options, mut compiler) = (Options::default(), Compiler::new(this_program, ["compiler"]));
-        (compiler.timeout, compiler.memory_bytes) = (
-            self.compile_timeout.unwrap_or(compiler.timeout),
-            bytes(self.compile_memory_mib, compiler.memory_bytes),
-        );
-        ensure!(!compiler.timeout.is_zero(), "`policies.compile_timeout` must be above 0");
-        options.compiler = Some(compiler);
-        options.max_component_bytes = bytes(self.max_component_mib, MAX_COMPONENT_BYTES as u64) as usize;
+    pub(crate) fn engine_options(&self) -> anyhow::Result<Options> {
+        let mut options = Options::default();
+        options.compiler = Some(self.compiler()?);
+
+        options.max_component_bytes =
+            mib_to_bytes(self.max_component_mib, MAX_COMPONENT_BYTES as u64) as usize;
         ensure!(
             (1..=MAX_COMPONENT_BYTES).contains(&options.max_component_bytes),
             "`policies.max_component_mib` must be from 1 to {}",
             MAX_COMPONENT_BYTES >> 20
         );
-        options.max_memory_bytes = bytes(self.max_memory_mib, options.max_memory_bytes);
+
+        options.max_memory_bytes = mib_to_bytes(self.max_memory_mib, options.max_memory_bytes);
         options.max_fuel.poller = self.max_poller_fuel.unwrap_or(options.max_fuel.poller);
         options.max_fuel.throttle = self.max_throttle_fuel.unwrap_or(options.max_fuel.throttle);
-        let key = |path: &PathBuf| {
-            PublicKey::parse(&text_file::read_key(path)?)
-                .map_err(|problem| anyhow!("{}: {problem}", path.display()))
-        };
-        options.trusted_keys = self.trusted_keys.iter().map(key).collect::<anyhow::Result<_>>()?;
 
-        let interval = self.follow_interval.unwrap_or(Duration::from_secs(30));
-        ensure!(interval >= Duration::from_millis(100), "`policies.follow_interval` must be at least 100ms");
-        Ok((options, self.follow.map(|path| Follower::new(path, interval))))
+        for path in &self.trusted_keys {
+            options.trusted_keys.push(read_public_key(path)?);
+        }
+        Ok(options)
     }
+
+    /// Returns a follower if there is a file to follow.
+    pub(crate) fn follower(&self) -> anyhow::Result<Option<Follower>> {
+        let interval = self.follow_interval.unwrap_or(DEFAULT_FOLLOW_INTERVAL);
+        ensure!(
+            interval >= MIN_FOLLOW_INTERVAL,
+            "`policies.follow_interval` must be at least {MIN_FOLLOW_INTERVAL:?}"
+        );
+        Ok(self.follow.clone().map(|path| Follower::new(path, interval)))
+    }
+
+    /// Uploads are compiled by this program, in a child process.
+    fn compiler(&self) -> anyhow::Result<Compiler> {
+        // On Linux this path stays the running binary when an upgrade replaces the file.
+        let this_program =
+            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+
+        let mut compiler = Compiler::new(this_program, ["compiler"]);
+        compiler.timeout = self.compile_timeout.unwrap_or(compiler.timeout);
+        compiler.memory_bytes = mib_to_bytes(self.compile_memory_mib, compiler.memory_bytes);
+        ensure!(!compiler.timeout.is_zero(), "`policies.compile_timeout` must be above 0");
+        Ok(compiler)
+    }
+}
+
+fn mib_to_bytes(mib: Option<u32>, default_bytes: u64) -> u64 {
+    mib.map_or(default_bytes, |mib| u64::from(mib) << 20)
+}
+
+fn read_public_key(path: &Path) -> anyhow::Result<PublicKey> {
+    let key = text_file::read_key(path)?;
+    PublicKey::parse(&key).map_err(|problem| anyhow!("{}: {problem}", path.display()))
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -83,21 +110,26 @@ struct NamedToken {
 
 impl Access {
     pub(crate) fn resolve(self) -> anyhow::Result<AdminOptions> {
-        let token = |NamedToken { name, file, access }| {
-            ensure!(
-                !["admin", "read"].contains(&&name[..]),
-                "the token name `{name}` is the host's own; choose another"
-            );
-            let secret = data_dir::stored_token(&file)?.with_context(|| {
-                format!("{} is missing or empty; put the token `{name}` in it", file.display())
-            })?;
-            Ok(Token::new(name, &secret, access))
-        };
         let mut options = AdminOptions::default();
-        options.tokens = self.tokens.into_iter().map(token).collect::<anyhow::Result<_>>()?;
-        (options.tls, options.allow_plaintext) =
-            (self.tls.map(|tls| tls.resolve("access.tls")).transpose()?, self.allow_plaintext);
+        options.tokens = self.tokens.into_iter().map(NamedToken::read).collect::<anyhow::Result<_>>()?;
+        options.tls = self.tls.map(|tls| tls.resolve("access.tls")).transpose()?;
+        options.allow_plaintext = self.allow_plaintext;
         Ok(options)
+    }
+}
+
+impl NamedToken {
+    fn read(self) -> anyhow::Result<Token> {
+        let Self { name, file, access } = self;
+        ensure!(
+            !RESERVED_TOKEN_NAMES.contains(&name.as_str()),
+            "the token name `{name}` is the host's own; choose another"
+        );
+
+        let secret = data_dir::stored_token(&file)?.with_context(|| {
+            format!("{} is missing or empty; put the token `{name}` in it", file.display())
+        })?;
+        Ok(Token::new(name, &secret, access))
     }
 }
 

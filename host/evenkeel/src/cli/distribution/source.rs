@@ -1,4 +1,4 @@
-//! What `POLICY` stands for, and running it in this process.
+//! Reads the policy that a command names, and compiles it in this process.
 
 use std::path::{Path, PathBuf};
 
@@ -7,9 +7,11 @@ use evenkeel::engine::{self, Builtin, MAX_COMPONENT_BYTES, Options, Policy, Refu
 
 use crate::CheckFailed;
 use crate::args::Budget;
-use crate::distribution::oci::Reference;
-use crate::support::text_file;
+use crate::distribution::oci::{Artifact, Reference};
+use crate::hooks;
+use crate::support::{data_dir, text_file};
 
+/// Where a component comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Builtin(Builtin),
@@ -19,29 +21,32 @@ pub(crate) enum Source {
 
 pub(crate) struct Fetched {
     pub(crate) component: Vec<u8>,
-    /// An OCI reference, pinned by digest.
+    /// The reference of a component from a registry, pinned by digest.
     pub(crate) origin: Option<String>,
 }
 
 impl Source {
     pub(crate) fn parse(policy: &Path) -> anyhow::Result<Self> {
         let text = policy.to_str().unwrap_or_default();
-        Ok(match (text.strip_prefix("builtin:"), text.strip_prefix("oci://")) {
-            (Some(name), _) => Self::Builtin(name.parse().map_err(refused)?),
-            (_, Some(reference)) => Self::Oci(reference.parse()?),
-            _ => Self::File(policy.into()),
-        })
+        if let Some(name) = text.strip_prefix("builtin:") {
+            Ok(Self::Builtin(name.parse().map_err(refused)?))
+        } else if let Some(reference) = text.strip_prefix("oci://") {
+            Ok(Self::Oci(reference.parse()?))
+        } else {
+            Ok(Self::File(policy.into()))
+        }
     }
 
     pub(crate) fn fetch(&self) -> anyhow::Result<Fetched> {
-        let (component, origin) = match self {
-            Self::Builtin(builtin) => (builtin.component().into(), None),
-            Self::File(path) => (read_component(path)?, None),
-            Self::Oci(reference) => reference
-                .resolve()
-                .and_then(|mut found| Ok((found.pull()?, Some(found.pinned.to_string()))))?,
-        };
-        Ok(Fetched { component, origin })
+        match self {
+            Self::Builtin(builtin) => Ok(Fetched { component: builtin.component().into(), origin: None }),
+            Self::File(path) => Ok(Fetched { component: read_component(path)?, origin: None }),
+            Self::Oci(reference) => {
+                let mut artifact = Artifact::find(reference)?;
+                let component = artifact.pull()?;
+                Ok(Fetched { component, origin: Some(artifact.pinned.to_string()) })
+            }
+        }
     }
 }
 
@@ -53,6 +58,7 @@ pub(crate) fn read_component(file: &Path) -> anyhow::Result<Vec<u8>> {
     );
     let is_builtin = !file.exists() && path.to_string().parse::<Builtin>().is_ok();
     ensure!(!is_builtin, "there is no file {path}; for the built-in, write builtin:{path}");
+
     let component = text_file::read_at_most(file, MAX_COMPONENT_BYTES)?;
     if component.len() > MAX_COMPONENT_BYTES {
         return Err(refused(Refusal::TooLarge {
@@ -64,12 +70,13 @@ pub(crate) fn read_component(file: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 pub(crate) fn read_settings(path: Option<&Path>) -> anyhow::Result<Option<Settings>> {
-    let read = |path: &Path| {
-        text_file::read(path)?.parse().map_err(|refusal| refused(refusal).context(path.display().to_string()))
-    };
-    path.map(read).transpose()
+    let Some(path) = path else { return Ok(None) };
+    let text = text_file::read(path)?;
+    let settings = text.parse().map_err(|refusal| refused(refusal).context(path.display().to_string()))?;
+    Ok(Some(settings))
 }
 
+/// Reports a refusal as a failure of the policy, and not of the command.
 pub(crate) fn refused(refusal: Refusal) -> anyhow::Error {
     CheckFailed(refusal.to_string()).into()
 }
@@ -77,11 +84,13 @@ pub(crate) fn refused(refusal: Refusal) -> anyhow::Error {
 /// Compiles with the user's cache, and with room for budgets that only some hosts allow.
 pub(crate) fn compile(component: &[u8]) -> anyhow::Result<Policy> {
     let mut options = Options::default();
-    (options.max_fuel.poller, options.max_fuel.throttle) = (1_000_000_000, 4_000_000_000);
+    hooks::raise_fuel_limits(&mut options.max_fuel);
     options.max_memory_bytes = 1 << 30;
-    options.cache = crate::support::data_dir::user_directory("XDG_CACHE_HOME", ".cache");
-    Policy::compile(component, options).map_err(|error| {
-        if let engine::Error::Refused(refusal) = error { refused(refusal) } else { error.into() }
+    options.cache = data_dir::user_directory("XDG_CACHE_HOME", ".cache");
+
+    Policy::compile(component, options).map_err(|error| match error {
+        engine::Error::Refused(refusal) => refused(refusal),
+        other => other.into(),
     })
 }
 
@@ -90,8 +99,8 @@ impl Budget {
         self.memory_mib.map(|mib| u64::from(mib) << 20)
     }
 
-    /// The terms to run a policy under.
-    pub(crate) fn with(self, settings: Option<Settings>) -> Upload {
+    /// Returns the terms that run a policy within this budget and with these settings.
+    pub(crate) fn terms(self, settings: Option<Settings>) -> Upload {
         Upload::default().settings(settings).fuel(self.fuel).memory_bytes(self.memory_bytes())
     }
 }

@@ -1,75 +1,110 @@
 //! `evenkeel policy`.
 
 mod build;
+mod check;
 mod new;
 mod rust;
+mod script;
 mod show;
 mod sign;
+mod status;
+mod templates;
 mod upload;
 
-use evenkeel::engine::{HistoryEntry, Scope};
-use evenkeel_server::admin::ChangeRequest;
+use evenkeel::engine::{Explanation, HistoryEntry, Scope};
+use evenkeel_server::admin::{AuditEntry, ChangeRequest};
 
-use crate::args::{Candidate, Patterns, Policy, Server};
+use crate::args::{Candidate, OfHook, Patterns, Policy, Server};
 use crate::distribution::source::{self, Source, read_settings};
+use crate::hooks;
 use crate::support::client::Client;
 use crate::support::output::Output;
 
 pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
-    let change = |server: Server, path: &str, scope, revision| {
-        let entries: Vec<HistoryEntry> = Client::connect(server)?
-            .post(&format!("/v1/policies/{path}"), &ChangeRequest { scope, revision })?;
-        out.result(&entries, |entries| show::changes(entries))
-    };
     match command {
         Policy::New { dir, hook, lang, from } => new::run(&dir, hook, lang, from.as_deref(), out),
         Policy::Build { dir, output, budget } => build::run(&dir, output, budget, out),
-        Policy::Inspect(Candidate { policy, hook, settings, budget }) => {
-            let terms = budget.with(read_settings(settings.as_deref())?).hook(hook);
-            let policy = source::compile(&Source::parse(&policy)?.fetch()?.component)?;
-            out.result(&policy.inspect(&terms).map_err(source::refused)?, show::inspection)
-        }
+        Policy::Inspect(candidate) => inspect(candidate, out),
         Policy::Keygen { key } => sign::keygen(&key, out),
         Policy::Sign { component, key, output } => {
             sign::sign(&component, &key, output.as_deref().unwrap_or(&component), out)
         }
-        Policy::Upload { candidate: Candidate { policy, hook, settings, budget }, rollout } => upload::run(
-            Some(Source::parse(&policy)?),
-            hook,
-            read_settings(settings.as_deref())?,
-            budget,
-            rollout,
-            out,
-        ),
+        Policy::Upload { candidate, rollout } => upload::upload(candidate, rollout, out),
         Policy::Configure { hook, settings, budget, rollout } => {
-            upload::run(None, Some(hook), read_settings(settings.as_deref())?, budget, rollout, out)
+            upload::configure(hook, settings.as_deref(), budget, rollout, out)
         }
-        Policy::Status(server) => out.result(&Client::connect(server)?.get("/v1/policies")?, show::status),
-        Policy::History(server) => out
-            .result::<Vec<_>>(&Client::connect(server)?.get("/v1/policies/history")?, |history| {
-                show::history(history)
-            }),
+        Policy::Status(server) => {
+            let status = Client::connect(server)?.get("/v1/policies")?;
+            out.result(&status, status::to_text)
+        }
+        Policy::History(server) => {
+            let history: Vec<HistoryEntry> = Client::connect(server)?.get("/v1/policies/history")?;
+            out.result(&history, |history| show::history(history))
+        }
         Policy::Audit(server) => {
-            out.result::<Vec<_>>(&Client::connect(server)?.get("/v1/audit")?, |audit| show::audit(audit))
+            let entries: Vec<AuditEntry> = Client::connect(server)?.get("/v1/audit")?;
+            out.result(&entries, |entries| show::audit(entries))
         }
         Policy::Explain { worker, namespace, limit, server } => {
-            let asked = [("worker", worker), ("namespace", namespace), ("limit", Some(limit.to_string()))];
-            let found = Client::connect(server)?.query(
-                "/v1/policies/explain",
-                asked.into_iter().filter_map(|(key, value)| Some((key, value?))),
-            )?;
-            out.result::<Vec<_>>(&found, |found| show::explanations(found))
+            explain(server, worker, namespace, limit, out)
         }
-        Policy::Promote(of) => {
-            change(of.server, &format!("{}/promote", of.hook), Scope::default(), of.if_revision)
+        Policy::Promote(of) => change_hook(of, "promote", Scope::default(), out),
+        Policy::Rollback { of, patterns } => change_hook(of, "rollback", patterns.into(), out),
+        Policy::Unbind { patterns, server } => {
+            let of = OfHook { hook: hooks::WITH_BINDINGS, if_revision: None, server };
+            change_hook(of, "unbind", patterns.into(), out)
         }
-        Policy::Rollback { of, patterns } => {
-            change(of.server, &format!("{}/rollback", of.hook), patterns.into(), of.if_revision)
-        }
-        Policy::Unbind { patterns, server } => change(server, "poller/unbind", patterns.into(), None),
-        Policy::Pause(server) => change(server, "pause", Scope::default(), None),
-        Policy::Resume(server) => change(server, "resume", Scope::default(), None),
+        Policy::Pause(server) => change_all_hooks(server, "pause", out),
+        Policy::Resume(server) => change_all_hooks(server, "resume", out),
     }
+}
+
+fn inspect(candidate: Candidate, out: Output) -> anyhow::Result<()> {
+    let settings = read_settings(candidate.settings.as_deref())?;
+    let terms = candidate.budget.terms(settings).hook(candidate.hook);
+
+    let fetched = Source::parse(&candidate.policy)?.fetch()?;
+    let policy = source::compile(&fetched.component)?;
+    let inspection = policy.inspect(&terms).map_err(source::refused)?;
+    out.result(&inspection, show::inspection)
+}
+
+fn explain(
+    server: Server,
+    worker: Option<String>,
+    namespace: Option<String>,
+    limit: u16,
+    out: Output,
+) -> anyhow::Result<()> {
+    let mut query = Vec::new();
+    query.extend(worker.map(|worker| ("worker", worker)));
+    query.extend(namespace.map(|namespace| ("namespace", namespace)));
+    query.push(("limit", limit.to_string()));
+
+    let found: Vec<Explanation> = Client::connect(server)?.query("/v1/policies/explain", query)?;
+    out.result(&found, |found| show::explanations(found))
+}
+
+fn change_hook(of: OfHook, action: &str, scope: Scope, out: Output) -> anyhow::Result<()> {
+    let route = format!("/v1/policies/{}/{action}", of.hook);
+    let request = ChangeRequest { scope, revision: of.if_revision };
+    post_change(&Client::connect(of.server)?, &route, &request, out)
+}
+
+fn change_all_hooks(server: Server, action: &str, out: Output) -> anyhow::Result<()> {
+    let request = ChangeRequest { scope: Scope::default(), revision: None };
+    post_change(&Client::connect(server)?, &format!("/v1/policies/{action}"), &request, out)
+}
+
+/// Asks the host for a change, and prints what changed.
+fn post_change(
+    client: &Client,
+    route: &str,
+    request: &impl serde::Serialize,
+    out: Output,
+) -> anyhow::Result<()> {
+    let entries: Vec<HistoryEntry> = client.post(route, request)?;
+    out.result(&entries, |entries| show::changes(entries))
 }
 
 impl From<Patterns> for Scope {

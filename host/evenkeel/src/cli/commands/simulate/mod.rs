@@ -1,13 +1,14 @@
 //! `evenkeel simulate`.
 
-mod contest;
+mod checked_policy;
+mod comparison;
 mod scenarios;
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::bail;
 use evenkeel::engine::{Builtin, Hook};
-use evenkeel_sim::{self as sim, Row};
+use evenkeel_sim::{self as sim, Comparison};
 use serde::Serialize;
 
 use crate::Reported;
@@ -15,98 +16,129 @@ use crate::args::Simulate;
 use crate::distribution::source::{Source, read_settings};
 use crate::support::output::{Output, printable};
 use crate::support::text_file;
-pub(crate) use contest::{Entrant, compare, table};
+pub(crate) use checked_policy::CheckedPolicy;
+pub(crate) use comparison::{compare, table};
+use scenarios::NamedScenario;
 pub(crate) use scenarios::load_scenarios;
 
+pub(crate) fn run(args: Simulate, out: Output) -> anyhow::Result<()> {
+    let policies = load_policies(&args)?;
+    let hooks = Vec::from_iter(policies.iter().flat_map(CheckedPolicy::hooks));
+    let scenarios = load_scenarios(&args.scenarios, &hooks)?;
+
+    let first_seed = u64::from(args.first_seed);
+    let seeds = first_seed..first_seed + u64::from(args.seeds);
+    let mut results = Vec::new();
+    compare(&scenarios, &policies, seeds, !args.no_guard, |named, comparison| {
+        let result = ScenarioResult::new(named, comparison);
+        if !out.json {
+            out.progress(&result.to_text())?;
+        }
+        results.push(result);
+        Ok(())
+    })?;
+
+    if let Some(path) = &args.html {
+        let sections = results.iter().map(|result| (result.name, result.description, &result.comparison));
+        let page = sim::page::html(args.seeds.into(), sections);
+        text_file::replace(path, page.as_bytes())?;
+    }
+
+    let verdicts = Vec::from_iter(results.iter().flat_map(ScenarioResult::verdicts));
+    let passed = results.iter().filter(|result| result.has_passed()).count();
+    out.findings(&verdicts, |_| {
+        format!("Scenarios passed: {passed} of {}. Seeds: {}.", results.len(), args.seeds)
+    })?;
+
+    if passed < results.len() {
+        let mut lines = vec!["a policy missed an expectation; see FAILED above".to_owned()];
+        lines.extend(policies.iter().filter_map(CheckedPolicy::first_fault));
+        bail!(Reported(lines.join("\n")));
+    }
+    Ok(())
+}
+
+/// Loads the policies that are named, or with none, each hook's default.
+fn load_policies(args: &Simulate) -> anyhow::Result<Vec<CheckedPolicy>> {
+    let sources = if args.policy.is_empty() {
+        Vec::from(Hook::ALL.map(|hook| Source::Builtin(Builtin::default_for(hook))))
+    } else {
+        args.policy.iter().map(|policy| Source::parse(policy)).collect::<anyhow::Result<_>>()?
+    };
+    let settings = read_settings(args.settings.as_deref())?;
+
+    let mut policies = Vec::<CheckedPolicy>::new();
+    let mut first_refusal = None;
+    for source in &sources {
+        let component = source.fetch()?.component;
+        let check = |settings| CheckedPolicy::new(&component, args.budget.terms(None), settings, "");
+        let mut policy = match check(settings.clone()) {
+            // A built-in that is there for comparison need not know another policy's settings.
+            Err(refusal) if settings.is_some() && matches!(source, Source::Builtin(_)) => {
+                first_refusal.get_or_insert(refusal);
+                check(None)?
+            }
+            checked => checked?,
+        };
+
+        if policies.iter().any(|earlier| earlier.names == policy.names) {
+            policy.label = format!("#{} ", policies.len() + 1);
+        }
+        policies.push(policy);
+    }
+
+    let are_settings_used = policies.iter().any(|policy| policy.settings.is_some());
+    match first_refusal {
+        Some(refusal) if !are_settings_used => Err(refusal),
+        _ => Ok(policies),
+    }
+}
+
+/// How the policies did in one scenario.
+struct ScenarioResult<'a> {
+    name: &'a str,
+    description: &'a str,
+    comparison: Comparison,
+}
+
+/// How one policy did in one scenario, as `--json` prints it.
 #[derive(Serialize)]
 struct Verdict<'a> {
     scenario: &'a str,
     policy: &'a str,
-    /// What never happened is null.
+    /// The figure for something that never happened is null.
     figures: BTreeMap<&'static str, f64>,
     failures: &'a [String],
 }
 
-pub(crate) fn run(args: Simulate, out: Output) -> anyhow::Result<()> {
-    let entrants = entrants(&args)?;
-    let scenarios = load_scenarios(&args.scenarios, &Vec::from_iter(&entrants))?;
-    let (first, mut results) = (u64::from(args.first_seed), Vec::new());
-    compare(
-        &scenarios,
-        &entrants,
-        first..first + u64::from(args.seeds),
-        !args.no_guard,
-        |name, scenario, comparison| {
-            let failures = comparison.rows.iter().flat_map(|row| {
-                row.failures
-                    .iter()
-                    .map(|failure| printable(&format!("FAILED {}: {failure}", row.policy)) + "\n")
-            });
-            let text = format!(
-                "{}\n{}{}",
-                printable(format!("{name}: {}", scenario.description).trim_end_matches([':', ' '])),
-                table(&comparison),
-                String::from_iter(failures)
-            );
-            results.push((name, &scenario.description[..], comparison));
-            if out.json { Ok(()) } else { out.progress(&text) }
-        },
-    )?;
-    if let Some(path) = &args.html {
-        let page = sim::page::html(
-            args.seeds.into(),
-            results.iter().map(|(name, description, comparison)| (*name, *description, comparison)),
-        );
-        text_file::replace(path, page.as_bytes())?;
+impl<'a> ScenarioResult<'a> {
+    fn new(named: &'a NamedScenario, comparison: Comparison) -> Self {
+        Self { name: &named.name, description: &named.scenario.description, comparison }
     }
 
-    let rows =
-        results.iter().flat_map(|(name, _, comparison)| comparison.rows.iter().map(move |row| (*name, row)));
-    let verdicts = Vec::from_iter(rows.map(|(scenario, Row { policy, figures, failures, .. })| Verdict {
-        scenario,
-        policy,
-        figures: figures.iter().map(|(figure, &value)| (figure.name(), value)).collect(),
-        failures,
-    }));
-    let failed = results
-        .iter()
-        .filter(|(.., comparison)| comparison.rows.iter().any(|row| !row.failures.is_empty()))
-        .count();
-    out.findings(&verdicts, |_| {
-        format!("Scenarios passed: {} of {}. Seeds: {}.", results.len() - failed, results.len(), args.seeds)
-    })?;
-    let faults = entrants
-        .iter()
-        .filter_map(|entrant| Some(format!("\n{} {}", entrant.names[0].1, entrant.policy.first_fault()?)));
-    ensure!(
-        failed == 0,
-        Reported(format!("a policy missed an expectation; see FAILED above{}", String::from_iter(faults)))
-    );
-    Ok(())
-}
-
-fn entrants(Simulate { policy, settings, budget, .. }: &Simulate) -> anyhow::Result<Vec<Entrant>> {
-    let mut sources =
-        policy.iter().map(|policy| Source::parse(policy)).collect::<anyhow::Result<Vec<_>>>()?;
-    if sources.is_empty() {
-        sources.extend(Hook::ALL.map(|hook| Source::Builtin(Builtin::default_for(hook))));
+    fn has_passed(&self) -> bool {
+        self.comparison.rows.iter().all(|row| row.failures.is_empty())
     }
-    let (settings, mut entrants, mut refusal) =
-        (read_settings(settings.as_deref())?, Vec::<Entrant>::new(), None);
-    for source in &sources {
-        let component = source.fetch()?.component;
-        let enter = |settings| Entrant::new(&component, budget.with(None), settings, "");
-        // A built-in that is there for comparison need not know another policy's settings.
-        let mut entrant = match enter(settings.clone()) {
-            Err(error) if settings.is_some() && matches!(source, Source::Builtin(_)) => {
-                (refusal.get_or_insert(error), enter(None)?).1
+
+    fn verdicts(&self) -> impl Iterator<Item = Verdict<'_>> {
+        self.comparison.rows.iter().map(|row| Verdict {
+            scenario: self.name,
+            policy: &row.policy,
+            figures: row.figures.iter().map(|(figure, &value)| (figure.name(), value)).collect(),
+            failures: &row.failures,
+        })
+    }
+
+    fn to_text(&self) -> String {
+        let title = format!("{}: {}", self.name, self.description);
+        let mut text = printable(title.trim_end_matches([':', ' '])) + "\n";
+        text += &table(&self.comparison);
+        for row in &self.comparison.rows {
+            for failure in &row.failures {
+                text += &printable(&format!("FAILED {}: {failure}", row.policy));
+                text += "\n";
             }
-            entered => entered?,
-        };
-        if entrants.iter().any(|earlier| earlier.names == entrant.names) {
-            entrant.label = format!("#{} ", entrants.len() + 1);
         }
-        entrants.push(entrant);
+        text
     }
-    refusal.filter(|_| entrants.iter().all(|entrant| entrant.settings.is_none())).map_or(Ok(entrants), Err)
 }

@@ -3,74 +3,92 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use evenkeel::engine::Hook;
 use evenkeel_sim::{SHIPPED, Scenario};
 
-use super::contest::{Entrant, hook_of};
+use crate::hooks;
 use crate::support::output::nearest;
 use crate::support::text_file;
 
-/// Stands for every shipped scenario that fits.
+/// This name stands for every shipped scenario that fits.
 const ALL_SHIPPED: &str = "shipped";
 
-/// Those that are named, or with no name, the shipped ones. Each fits one of these policies.
-pub(crate) fn load_scenarios(
-    named: &[PathBuf],
-    entrants: &[&Entrant],
-) -> anyhow::Result<Vec<(String, Scenario)>> {
-    let fits = |scenario: &Scenario| {
-        entrants.iter().flat_map(|entrant| entrant.hooks()).any(|hook| hook == hook_of(scenario))
-    };
+pub(crate) struct NamedScenario {
+    /// The path of the scenario's file, or the name that it is shipped under.
+    pub(crate) name: String,
+    pub(crate) scenario: Scenario,
+}
+
+/// Loads the scenarios that are named, or with no name, the shipped ones. It keeps those that are for these hooks.
+pub(crate) fn load_scenarios(paths: &[PathBuf], for_hooks: &[Hook]) -> anyhow::Result<Vec<NamedScenario>> {
+    let all_shipped = [PathBuf::from(ALL_SHIPPED)];
+    let paths = if paths.is_empty() { &all_shipped } else { paths };
+
     let mut scenarios = Vec::new();
-    for path in named.iter().map(PathBuf::as_path).chain(named.is_empty().then_some(Path::new(ALL_SHIPPED))) {
-        let parse = |(name, text): (String, String)| {
-            Ok((
-                name.clone(),
-                text.parse().map_err(|error: String| anyhow!(error)).with_context(|| format!("in {name}"))?,
-            ))
-        };
-        let mut found = read_scenarios(path)?
-            .into_iter()
-            .map(parse)
-            .collect::<anyhow::Result<Vec<(String, Scenario)>>>()?;
-        found.retain(|(_, scenario)| fits(scenario));
+    for path in paths {
+        let mut found = find(path)?;
+        found.retain(|named| for_hooks.contains(&hooks::of_scenario(&named.scenario)));
         ensure!(
             !found.is_empty(),
-            "{} has no scenario for this policy's hook; a poller policy needs workers, and a throttle policy namespaces",
-            path.display()
+            "{} has no scenario for this policy's hook; {}",
+            path.display(),
+            hooks::SCENARIO_NEEDS
         );
         scenarios.extend(found);
     }
     Ok(scenarios)
 }
 
-/// The name and the text of each.
-fn read_scenarios(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
-    let read = |file: &Path| Ok((file.display().to_string(), text_file::read(file)?));
+/// Takes a path as a directory of scenarios, as one file, or else as the name of a shipped scenario.
+fn find(path: &Path) -> anyhow::Result<Vec<NamedScenario>> {
     if path.is_dir() {
-        let mut files =
-            std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-        files.sort();
-        return files
-            .iter()
-            .filter(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")))
-            .map(|file| read(file))
-            .collect();
+        read_directory(path)
     } else if path.extension().is_some_and(|extension| extension == "wasm") {
-        bail!("{0} is a policy and not a scenario; write `--policy {0}`", path.display());
+        bail!("{0} is a policy and not a scenario; write `--policy {0}`", path.display())
     } else if path.exists() {
-        return read(path).map(|scenario| vec![scenario]);
+        Ok(vec![read_file(path)?])
+    } else {
+        find_shipped(&path.to_string_lossy())
     }
-    let wanted = path.to_string_lossy();
-    let shipped = SHIPPED.iter().filter(|(name, _)| [*name, ALL_SHIPPED].contains(&&*wanted));
-    let (shipped, names) = (Vec::from_iter(shipped.map(|&(name, text)| (name.into(), text.into()))), || {
-        SHIPPED.iter().map(|(name, _)| *name)
-    });
-    match nearest(&wanted, names()) {
-        _ if !shipped.is_empty() => Ok(shipped),
+}
+
+fn read_directory(directory: &Path) -> anyhow::Result<Vec<NamedScenario>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(directory)? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            files.push(file);
+        }
+    }
+
+    files.sort();
+    files.iter().map(|file| read_file(file)).collect()
+}
+
+fn read_file(file: &Path) -> anyhow::Result<NamedScenario> {
+    parse(&file.display().to_string(), &text_file::read(file)?)
+}
+
+fn find_shipped(wanted: &str) -> anyhow::Result<Vec<NamedScenario>> {
+    let mut found = Vec::new();
+    for &(name, text) in SHIPPED {
+        if wanted == name || wanted == ALL_SHIPPED {
+            found.push(parse(name, text)?);
+        }
+    }
+    if !found.is_empty() {
+        return Ok(found);
+    }
+
+    let names = Vec::from_iter(SHIPPED.iter().map(|&(name, _)| name));
+    match nearest(wanted, names.iter().copied()) {
         Some(nearest) => bail!("there is no file or shipped scenario `{wanted}`; did you mean `{nearest}`?"),
-        None => bail!(
-            "there is no file `{wanted}`; the shipped scenarios are {}",
-            Vec::from_iter(names()).join(", ")
-        ),
+        None => bail!("there is no file `{wanted}`; the shipped scenarios are {}", names.join(", ")),
     }
+}
+
+fn parse(name: &str, text: &str) -> anyhow::Result<NamedScenario> {
+    let scenario =
+        text.parse().map_err(|error: String| anyhow!(error)).with_context(|| format!("in {name}"))?;
+    Ok(NamedScenario { name: name.into(), scenario })
 }

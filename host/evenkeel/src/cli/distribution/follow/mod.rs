@@ -1,118 +1,31 @@
-//! Keeping a host's policies as a file says, so that many hosts agree with no coordinator.
+//! Keeps a host's policies as a file says, so that many hosts agree with no coordinator.
 
-use std::collections::HashMap;
+mod converge;
+mod file;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use evenkeel::engine::{
-    Action, Budgets, Builtin, Digest, Engine, Error, Hook, Origin, Pauser, Refusal, Scope, Settings, Upload,
-};
+use evenkeel::engine::{Action, Engine, Origin, Pauser};
 use evenkeel::metrics::{Metric, Report, Sink};
-use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use crate::args::Budget;
-use crate::distribution::source::Source;
 use crate::support::output::with_suggestion;
-use crate::support::text_file;
+use converge::{Refusals, converge};
+use file::WantedPolicy;
 
-/// The file is cheap to read, and may hold a pause.
+/// The file is read often, because that is cheap and it may hold a pause.
 const READ_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    paused: Option<bool>,
-    #[serde(default)]
-    policy: Vec<Entry>,
-}
+static IN_SYNC: Metric =
+    Metric::gauge("evenkeel_follow_in_sync", "1 while the policies are as the followed file says.", &[]);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    hook: Hook,
-    source: PathBuf,
-    namespace: Option<String>,
-    queue: Option<String>,
-    #[serde(default)]
-    settings: Settings,
-    fuel: Option<u64>,
-    memory_mib: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Wanted {
-    hook: Hook,
-    scope: Scope,
-    source: Source,
-    settings: Settings,
-    fuel: Option<u64>,
-    memory_bytes: Option<u64>,
-}
-
-/// Returns whether the file asks for a pause, and its policies. A mistake in those does not hold up a pause.
-pub(crate) fn read(path: &Path) -> anyhow::Result<(bool, anyhow::Result<Vec<Wanted>>)> {
-    let (text, place) = (text_file::read(path)?, || format!("in {}", path.display()));
-    let table: toml::Table = text.parse().with_context(place)?;
-    // As when it has been truncated and not yet written.
-    ensure!(
-        !table.is_empty(),
-        "{} is empty; for the built-in defaults, write `paused = false`",
-        path.display()
-    );
-    let file = toml::from_str::<File>(&text).with_context(place);
-    if file.is_err() && table.get("paused") == Some(&true.into()) {
-        return Ok((true, file.map(|_| Vec::new())));
-    }
-    let File { paused, policy } = file?;
-    Ok((paused == Some(true), wanted(path.parent().unwrap_or(path), policy).with_context(place)))
-}
-
-fn wanted(directory: &Path, entries: Vec<Entry>) -> anyhow::Result<Vec<Wanted>> {
-    let mut all = Vec::<Wanted>::new();
-    for Entry { hook, source, namespace, queue, settings, fuel, memory_mib } in entries {
-        let source = match Source::parse(&source)? {
-            Source::File(path) => Source::File(directory.join(path)),
-            other => other,
-        };
-        let scope = Scope::new(namespace, queue);
-        ensure!(
-            scope.is_default() || hook == Hook::Poller,
-            "only a poller policy has a `namespace` or a `queue`; remove them"
-        );
-        ensure!(
-            !all.iter().any(|other| (other.hook, &other.scope) == (hook, &scope)),
-            "two {hook} policies are for {scope}; remove one"
-        );
-        all.push(Wanted {
-            hook,
-            scope,
-            source,
-            settings,
-            fuel,
-            memory_bytes: Budget { fuel, memory_mib }.memory_bytes(),
-        });
-    }
-    for hook in Hook::ALL {
-        if !all.iter().any(|wanted| wanted.hook == hook && wanted.scope.is_default()) {
-            let source = Source::Builtin(Builtin::default_for(hook));
-            all.push(Wanted {
-                hook,
-                scope: Scope::default(),
-                source,
-                settings: Settings::default(),
-                fuel: None,
-                memory_bytes: None,
-            });
-        }
-    }
-    Ok(all)
-}
+/// The policies of the last file that had no mistake, or `None` before there was one.
+type LastGoodPolicies = Option<Vec<WantedPolicy>>;
 
 pub(crate) struct Follower {
     path: PathBuf,
@@ -122,163 +35,100 @@ pub(crate) struct Follower {
     is_converged: AtomicBool,
 }
 
-static IN_SYNC: Metric =
-    Metric::gauge("evenkeel_follow_in_sync", "1 while the policies are as the followed file says.", &[]);
-
-impl Report for Follower {
-    fn report(&self, sink: &mut dyn Sink) {
-        sink.sample(
-            &IN_SYNC,
-            &[],
-            u8::from(self.is_file_good.load(Relaxed) && self.is_converged.load(Relaxed)).into(),
-        );
-    }
-}
-
-fn origin() -> Origin {
-    Origin::by("the followed file")
-}
-
 impl Follower {
     pub(crate) fn new(path: PathBuf, interval: Duration) -> Self {
         Self { path, interval, is_file_good: AtomicBool::new(false), is_converged: AtomicBool::new(false) }
     }
 
-    /// Two loops, so that a slow registry does not delay a pause.
+    /// Follows the file. Reading and converging are two loops, so that a slow registry does not delay a pause.
     pub(crate) async fn run(self: Arc<Self>, engine: Arc<Engine>) {
-        let (publish, mut newest) = watch::channel(None);
-        let read = async {
-            let mut last_problem = None;
-            loop {
-                let (follower, engine) = (self.clone(), engine.clone());
-                let Ok(read) = spawn_blocking(move || follower.obey_pause(&engine)).await else { return };
-                let read = read.map(|wanted| {
-                    publish.send_if_modified(|old| old.replace(wanted.clone()) != Some(wanted))
-                });
-                self.is_file_good.store(report(&mut last_problem, read.map(drop)), Relaxed);
-                sleep(READ_EVERY).await;
-            }
-        };
-        let converge = async {
-            let (mut last_problem, mut refusals) = (None, Refusals::new());
-            loop {
-                let _ = timeout(self.interval, newest.changed()).await;
-                let (Some(wanted), engine) = (newest.borrow_and_update().clone(), engine.clone()) else {
-                    continue;
-                };
-                let Ok((result, newer)) = spawn_blocking(move || converge(&engine, &wanted, &refusals)).await
-                else {
-                    return;
-                };
-                refusals = newer;
-                self.is_converged.store(report(&mut last_problem, result), Relaxed);
-            }
-        };
-        tokio::join!(read, converge);
+        let (sender, receiver) = watch::channel(None);
+        tokio::join!(self.keep_reading(&engine, &sender), self.keep_converging(&engine, receiver));
     }
 
-    fn obey_pause(&self, engine: &Engine) -> anyhow::Result<Vec<Wanted>> {
-        let (is_paused, wanted) = read(&self.path)?;
-        if is_paused != engine.status().paused_by.contains(&Pauser::File) {
-            engine.act(
-                if is_paused { Action::Pause(Pauser::File) } else { Action::Resume(Pauser::File) },
-                &origin(),
-            )?;
-        }
-        wanted
-    }
-}
+    async fn keep_reading(&self, engine: &Arc<Engine>, last_good: &watch::Sender<LastGoodPolicies>) {
+        let mut problems = ProblemLog::default();
+        loop {
+            let path = self.path.clone();
+            let engine = engine.clone();
+            let Ok(read) = spawn_blocking(move || read_and_obey_pause(&path, &engine)).await else { return };
 
-/// Logs a problem once, and returns whether there is none.
-fn report(last: &mut Option<String>, result: anyhow::Result<()>) -> bool {
-    let problem = result.err().map(|error| with_suggestion(format!("{error:#}")));
-    if let Some(problem) = problem.as_ref().filter(|_| problem != *last) {
-        tracing::error!(problem, "cannot follow the policy file; the last good policies stay");
-    }
-    *last = problem;
-    last.is_none()
-}
-
-/// Why the engine refused each upload of the last round, so that none is pulled and compiled again for nothing.
-type Refusals = HashMap<String, String>;
-
-fn converge(engine: &Engine, all: &[Wanted], earlier: &Refusals) -> (anyhow::Result<()>, Refusals) {
-    let mut refusals = Refusals::new();
-    let mut results = Vec::from_iter(all.iter().map(|wanted| {
-        take_up(engine, wanted, earlier, &mut refusals)
-            .with_context(|| format!("for {} on {}", wanted.hook, wanted.scope))
-    }));
-    let status = engine.status();
-    let is_bound = |scope: &Scope| status.poller.bindings.iter().any(|binding| binding.scope == *scope);
-    // Not while a new binding is missing, as these fleets may be about to get that.
-    let may_unbind = all.iter().all(|wanted| wanted.scope.is_default() || is_bound(&wanted.scope));
-    let unwanted = status
-        .poller
-        .bindings
-        .iter()
-        .filter(|binding| may_unbind && all.iter().all(|wanted| wanted.scope != binding.scope));
-    results.extend(
-        unwanted.map(|binding| Ok(engine.act(Action::Unbind(binding.scope.clone()), &origin()).map(drop)?)),
-    );
-    let staged = Hook::ALL.into_iter().filter(|&hook| status[hook].candidate.is_some());
-    results.extend(staged.map(|hook| {
-        bail!("a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`")
-    }));
-    let result = results.into_iter().collect();
-    (result, refusals)
-}
-
-fn take_up(
-    engine: &Engine,
-    wanted: &Wanted,
-    earlier: &Refusals,
-    refusals: &mut Refusals,
-) -> anyhow::Result<()> {
-    let Wanted { hook, scope, settings, fuel, memory_bytes, .. } = wanted.clone();
-    let (digest, source, pull): (_, _, Box<dyn FnOnce() -> anyhow::Result<Vec<u8>>>) = match &wanted.source {
-        Source::Oci(reference) => reference.resolve().map(|mut found| {
-            (found.digest, Some(found.pinned.to_string()), Box::new(move || found.pull()) as _)
-        })?,
-        local => local
-            .fetch()
-            .map(|fetched| (Digest::of(&fetched.component), None, Box::new(|| Ok(fetched.component)) as _))?,
-    };
-    let (status, usual) = (engine.status(), Budgets::default_for(hook));
-    let (active, is_bound) = (
-        status[hook].active_in(&scope),
-        scope.is_default() || status[hook].bindings.iter().any(|binding| binding.scope == scope),
-    );
-    // A budget that is not given is the usual one, or the host's limit if that is lower.
-    let fits = |asked: Option<u64>, has, usual| asked.map_or(has <= usual, |asked| has == asked);
-    let has_budgets = fits(fuel, active.budgets.fuel, usual.fuel)
-        && fits(memory_bytes, active.budgets.memory_bytes, usual.memory_bytes);
-    if is_bound && has_budgets && (active.digest, &active.settings) == (digest, &settings) {
-        return Ok(());
-    }
-    ensure!(
-        !engine.has_given_up(hook, digest, &settings),
-        "{digest} was withdrawn or rolled back on this host; publish another version"
-    );
-
-    let key = format!("{digest} {wanted:?}");
-    let refusal = match earlier.get(&key) {
-        Some(refusal) => refusal.clone(),
-        None => {
-            let upload = Upload::new(pull()?)
-                .hook(hook)
-                .scope(scope)
-                .settings(settings)
-                .fuel(fuel)
-                .memory_bytes(memory_bytes);
-            match engine.upload(upload.source(source).origin(origin().revision(status.revision))) {
-                // A compile can run out of time or memory only because the machine was busy.
-                Err(Error::Refused(refusal)) if !matches!(refusal, Refusal::TooCostly(_)) => {
-                    refusal.to_string()
+            if let Ok(policies) = &read {
+                let has_changed = last_good.borrow().as_ref() != Some(policies);
+                if has_changed {
+                    last_good.send_replace(Some(policies.clone()));
                 }
-                other => return Ok(other.map(drop)?),
             }
+            problems.note(read.as_ref().err());
+            self.is_file_good.store(read.is_ok(), Relaxed);
+
+            sleep(READ_EVERY).await;
         }
-    };
-    refusals.insert(key, refusal.clone());
-    bail!(refusal)
+    }
+
+    async fn keep_converging(&self, engine: &Arc<Engine>, mut last_good: watch::Receiver<LastGoodPolicies>) {
+        let mut problems = ProblemLog::default();
+        let mut refusals = Refusals::new();
+        loop {
+            // A round starts when the file changes, or else when the interval is over.
+            let _ = timeout(self.interval, last_good.changed()).await;
+            let Some(policies) = last_good.borrow_and_update().clone() else { continue };
+
+            let engine = engine.clone();
+            let Ok(round) = spawn_blocking(move || converge(&engine, &policies, &refusals)).await else {
+                return;
+            };
+            refusals = round.refusals;
+            problems.note(round.first_problem.as_ref());
+            self.is_converged.store(round.first_problem.is_none(), Relaxed);
+        }
+    }
+}
+
+impl Report for Follower {
+    fn report(&self, sink: &mut dyn Sink) {
+        let is_in_sync = self.is_file_good.load(Relaxed) && self.is_converged.load(Relaxed);
+        sink.sample(&IN_SYNC, &[], u8::from(is_in_sync).into());
+    }
+}
+
+/// Fails if a file has a mistake. It fetches no policy.
+pub(crate) fn check(path: &Path) -> anyhow::Result<()> {
+    file::read(path)?.policies?;
+    Ok(())
+}
+
+/// Reads the file, pauses or resumes the engine as it says, and returns its policies.
+fn read_and_obey_pause(path: &Path, engine: &Engine) -> anyhow::Result<Vec<WantedPolicy>> {
+    let file = file::read(path)?;
+    let is_paused = engine.status().paused_by.contains(&Pauser::File);
+    if file.wants_pause != is_paused {
+        let action =
+            if file.wants_pause { Action::Pause(Pauser::File) } else { Action::Resume(Pauser::File) };
+        engine.act(action, &origin())?;
+    }
+    file.policies
+}
+
+/// Returns what the history names as the author of the follower's changes.
+fn origin() -> Origin {
+    Origin::by("the followed file")
+}
+
+/// Logs a problem once, however many rounds it lasts.
+#[derive(Default)]
+struct ProblemLog {
+    last: Option<String>,
+}
+
+impl ProblemLog {
+    fn note(&mut self, error: Option<&anyhow::Error>) {
+        let current = error.map(|error| with_suggestion(format!("{error:#}")));
+        if let Some(problem) = &current
+            && current != self.last
+        {
+            tracing::error!(problem, "cannot follow the policy file; the last good policies stay");
+        }
+        self.last = current;
+    }
 }

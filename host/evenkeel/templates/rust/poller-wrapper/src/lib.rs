@@ -9,7 +9,7 @@ type Base = BaseType;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// By default there is none.
+    /// No pool is told to shrink below this. By default there is no floor.
     floor: u32,
     /// The built-in's own settings.
     base: <Base as Policy>::Settings,
@@ -22,7 +22,7 @@ pub struct MyPolicy {
 
 impl Policy for MyPolicy {
     const NAME: &str = "{{name}}";
-    // The same memory as the built-in, so a swap between the two forgets nothing.
+    // The memory is the built-in's, so a swap between the two forgets nothing.
     const MEMORY_LAYOUT: &str = <Base as Policy>::MEMORY_LAYOUT;
     type Settings = Settings;
     type FleetMemory = <Base as Policy>::FleetMemory;
@@ -32,11 +32,18 @@ impl Policy for MyPolicy {
         Ok(Self { floor, base: Base::new(base)? })
     }
 
-    fn decide(&self, seen: &Observation, fleet: &mut Self::FleetMemory, pool: &mut Self::PoolMemory) -> Decision {
+    fn decide(
+        &self,
+        seen: &Observation,
+        fleet: &mut Self::FleetMemory,
+        pool: &mut Self::PoolMemory,
+    ) -> Decision {
         let decision = self.base.decide(seen, fleet, pool);
-        let spare = seen.pool.target().saturating_sub(self.floor) as i32;
-        if decision.verdict.delta(seen.proposed) < -spare {
-            return Decision { verdict: Verdict::Replace(-spare), ..decision };
+
+        let above_floor = seen.pool.target().saturating_sub(self.floor) as i32;
+        let change = decision.verdict.delta(seen.proposed);
+        if change < -above_floor {
+            return Decision { verdict: Verdict::Replace(-above_floor), ..decision };
         }
         decision
     }
@@ -50,7 +57,8 @@ mod tests {
 
     use super::*;
 
-    fn after<P: Policy>(settings: &str, proposed: i32) -> Vec<u32> {
+    /// Returns the targets of two pools after the server has proposed the same change to each 50 times.
+    fn targets_after<P: Policy>(settings: &str, proposed: i32) -> Vec<u32> {
         let mut fleet = TestFleet::<P>::new(settings, &[18, 6]).unwrap();
         fleet.offer_to_all(50, proposed);
         fleet.targets()
@@ -58,12 +66,12 @@ mod tests {
 
     #[test]
     fn pools_stop_shrinking_at_the_floor() {
-        assert_eq!(after::<MyPolicy>(r#"{"floor": 4}"#, -1), [4, 4]);
+        assert_eq!(targets_after::<MyPolicy>(r#"{"floor": 4}"#, -1), [4, 4]);
     }
 
     #[test]
     fn above_the_floor_it_is_the_built_in() {
-        assert_eq!(after::<MyPolicy>(r#"{"floor": 4}"#, 0), after::<Base>("{}", 0));
+        assert_eq!(targets_after::<MyPolicy>(r#"{"floor": 4}"#, 0), targets_after::<Base>("{}", 0));
     }
 
     #[test]

@@ -42,11 +42,13 @@ impl Policy for MyPolicy {
         Ok(Self { settings })
     }
 
-    fn decide(&self, seen: &Observation, _: &mut (), pool: &mut PoolMemory) -> Decision {
+    fn decide(&self, seen: &Observation, _fleet: &mut (), pool: &mut PoolMemory) -> Decision {
         if seen.proposed <= 0 || seen.pool.target() < self.settings.ceiling {
             return Decision::forward();
         }
-        if !std::mem::replace(&mut pool.has_reached_ceiling, true) {
+
+        if !pool.has_reached_ceiling {
+            pool.has_reached_ceiling = true;
             evenkeel_policy::log(&format!("{} has reached the ceiling", seen.names().identity));
         }
         Decision::withhold()
@@ -71,7 +73,8 @@ mod tests {
     #[test]
     fn a_pool_at_the_ceiling_may_shrink() {
         let mut fleet = TestFleet::<MyPolicy>::new("{}", &[50]).unwrap();
-        assert_eq!([fleet.offer(0, 1), fleet.offer(0, -1)], [0, -1]);
+        assert_eq!(fleet.offer(0, 1), 0);
+        assert_eq!(fleet.offer(0, -1), -1);
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub struct MyPolicy {
 
 impl Policy for MyPolicy {
     const NAME: &str = "{{name}}";
-    // The same memory as the built-in, so a swap between the two forgets nothing.
+    // The memory is the built-in's, so a swap between the two forgets nothing.
     const MEMORY_LAYOUT: &str = <Base as Policy>::MEMORY_LAYOUT;
     type Settings = Settings;
     type StreamMemory = <Base as Policy>::StreamMemory;
@@ -40,9 +40,13 @@ impl Policy for MyPolicy {
         namespaces: &mut [Self::NamespaceMemory],
     ) -> Vec<String> {
         let mut listed = self.base.decide(seen, stream, namespaces);
-        // The host drops repeats.
-        let busy = seen.namespaces.iter().filter(|namespace| namespace.pending > 0);
-        listed.extend(busy.filter(|namespace| namespace.matches_any(&self.background)).map(|namespace| namespace.id.clone()));
+
+        for namespace in seen.namespaces.iter() {
+            if namespace.pending > 0 && namespace.matches_any(&self.background) {
+                // The built-in may have listed it too. The host drops repeats.
+                listed.push(namespace.id.clone());
+            }
+        }
         listed
     }
 }
@@ -65,14 +69,17 @@ mod tests {
     #[test]
     fn a_background_namespace_is_listed_while_it_is_busy() {
         let mut stream = TestStream::<MyPolicy>::new(r#"{"background": ["batch-*"]}"#).unwrap();
-        assert_eq!(stream.tick(&[pending("batch-1", 2), pending("batch-2", 0), pending("shop", 2)]), ["batch-1"]);
+        let seen = [pending("batch-1", 2), pending("batch-2", 0), pending("shop", 2)];
+        assert_eq!(stream.tick(&seen), ["batch-1"]);
     }
 
     #[test]
     fn for_the_others_it_is_the_built_in() {
         let mut seen = [pending("noisy", 5000), pending("quiet", 2)];
         seen[0].oldest_pending_age = std::time::Duration::from_secs(3);
-        let (mut own, mut base) = (TestStream::<MyPolicy>::new("{}").unwrap(), TestStream::<Base>::new("{}").unwrap());
+
+        let mut own = TestStream::<MyPolicy>::new("{}").unwrap();
+        let mut base = TestStream::<Base>::new("{}").unwrap();
         assert_eq!(own.tick(&seen), base.tick(&seen));
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     /// A namespace with this many unapplied tasks is listed.
     pending: u32,
-    /// It stays listed for this many ticks after that.
+    /// A namespace stays listed for this many ticks after its flood ends.
     calm_ticks: u32,
 }
 
@@ -44,16 +44,21 @@ impl Policy for MyPolicy {
         Ok(Self { settings })
     }
 
-    fn decide(&self, seen: &Observation, _: &mut (), memories: &mut [NamespaceMemory]) -> Vec<String> {
+    fn decide(&self, seen: &Observation, _stream: &mut (), memories: &mut [NamespaceMemory]) -> Vec<String> {
+        // Throttling the only tenant would help nobody.
+        let has_neighbors = seen.namespaces.len() > 1;
+
         let mut listed = Vec::new();
         for (namespace, memory) in seen.namespaces.iter().zip(memories) {
-            // Throttling the only tenant would help nobody.
-            let floods = seen.namespaces.len() > 1 && namespace.pending >= self.settings.pending;
-            if floods || memory.ticks_left > 0 {
+            if has_neighbors && namespace.pending >= self.settings.pending {
+                memory.ticks_left = self.settings.calm_ticks;
                 listed.push(namespace);
-                memory.ticks_left = if floods { self.settings.calm_ticks } else { memory.ticks_left - 1 };
+            } else if memory.ticks_left > 0 {
+                memory.ticks_left -= 1;
+                listed.push(namespace);
             }
         }
+
         listed.sort_by_key(|namespace| std::cmp::Reverse(namespace.pending));
         listed.into_iter().map(|namespace| namespace.id.clone()).collect()
     }
@@ -83,7 +88,8 @@ mod tests {
 
     #[test]
     fn a_lone_tenant_is_not_listed() {
-        assert!(TestStream::<MyPolicy>::new("{}").unwrap().tick(&[pending("only", 500)]).is_empty());
+        let mut stream = TestStream::<MyPolicy>::new("{}").unwrap();
+        assert!(stream.tick(&[pending("only", 500)]).is_empty());
     }
 
     #[test]

@@ -1,0 +1,63 @@
+//! All that the commands know of particular hooks. They get the rest from [`Hook::ALL`] and a hook's name.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use evenkeel::engine::{Exchange, Hook, PerHook, Sandboxed};
+use evenkeel_sim::{self as sim, Scenario};
+
+/// The one hook whose policies can be bound to some namespaces or task queues.
+pub(crate) const WITH_BINDINGS: Hook = Hook::Poller;
+
+/// How a message refers to all of the hooks together.
+pub(crate) const ALL_IN_WORDS: &str = "both hooks";
+
+/// What a scenario must have to exercise each hook.
+pub(crate) const SCENARIO_NEEDS: &str = "a poller policy needs workers, and a throttle policy namespaces";
+
+/// Raises the limits on fuel for a policy that runs in this process, to leave room for what only some hosts allow.
+pub(crate) fn raise_fuel_limits(max_fuel: &mut PerHook<u64>) {
+    max_fuel[Hook::Poller] = 1_000_000_000;
+    max_fuel[Hook::Throttle] = 4_000_000_000;
+}
+
+/// Returns the hook that a scenario exercises.
+pub(crate) fn of_scenario(scenario: &Scenario) -> Hook {
+    if scenario.is_for_pollers() { Hook::Poller } else { Hook::Throttle }
+}
+
+/// Hands a started policy to the simulator.
+pub(crate) fn for_simulator(hook: Hook, policy: Sandboxed) -> Result<sim::Policy, String> {
+    match hook {
+        Hook::Poller => Ok(sim::Policy::Poller(Arc::new(policy))),
+        Hook::Throttle => Ok(sim::Policy::Throttle(Arc::new(policy))),
+        _ => Err(format!("the {hook} hook cannot be simulated")),
+    }
+}
+
+/// The parts of an exported test that differ between hooks.
+pub(crate) struct TestParts {
+    /// The recorded question, in JSON.
+    pub(crate) question: String,
+    /// A Rust statement that checks `answer`. There is none if the recorded policy faulted.
+    pub(crate) assertion: Option<String>,
+}
+
+/// Turns a recorded decision into the parts of a test.
+pub(crate) fn test_parts(hook: Hook, exchange: &Exchange) -> anyhow::Result<TestParts> {
+    match exchange {
+        Exchange::Poller(question, answer) => Ok(TestParts {
+            question: serde_json::to_string(question)?,
+            assertion: answer.as_ref().map(|answer| {
+                format!("assert_eq!(answer.verdict, evenkeel_policy::poller::Verdict::{:?});", answer.verdict)
+            }),
+        }),
+        Exchange::Throttle(question, answer) => Ok(TestParts {
+            question: serde_json::to_string(question)?,
+            assertion: answer.as_ref().map(|answer| {
+                format!("assert_eq!(answer.listed, {:?} as [&str; {}]);", answer.listed, answer.listed.len())
+            }),
+        }),
+        _ => bail!("a decision of the {hook} hook cannot be exported"),
+    }
+}
