@@ -1,7 +1,7 @@
 //! The gateway's framing, and its edit of a poll response, against prost's decoder.
 
-#[path = "../../host/server/src/proxy/message.rs"]
-mod message;
+#[path = "../../host/server/src/proxy/framing.rs"]
+mod framing;
 #[path = "../../host/server/src/temporal/scaling.rs"]
 mod scaling;
 
@@ -11,6 +11,7 @@ use evenkeel_wire::workflow::ActivityTask;
 use prost::Message;
 
 use crate::temporal::fields::Fields;
+use framing::Unframed;
 use scaling::{MAX_GROWTH_BYTES, TaskResponse};
 
 const DECISION_FIELD: u32 = 18;
@@ -21,8 +22,12 @@ pub fn check(input: &[u8]) {
     let Some((&delta, body)) = input.split_first() else { return };
     let suggestion = (delta != 0).then_some(i32::from(delta as i8));
     let headers = HeaderMap::from_iter([("grpc-encoding".parse().unwrap(), "gzip".parse().unwrap())]);
-    if let Ok((message, rest)) = message::unframe(&Bytes::copy_from_slice(body), &headers, INFLATE_LIMIT) {
-        assert!(message.len() <= INFLATE_LIMIT.max(body.len()) && body.ends_with(&rest));
+
+    if let Ok(Unframed { message, rest }) =
+        framing::unframe(&Bytes::copy_from_slice(body), &headers, INFLATE_LIMIT)
+    {
+        assert!(message.len() <= INFLATE_LIMIT.max(body.len()));
+        assert!(body.ends_with(&rest));
         check_edit(&message, suggestion);
     }
     check_edit(body, suggestion);
@@ -30,9 +35,11 @@ pub fn check(input: &[u8]) {
 
 fn check_edit(message: &[u8], suggestion: Option<i32>) {
     let Ok(Some(response)) = TaskResponse::parse(message, DECISION_FIELD) else { return };
-    let framed = message::frame(message.len(), |out| response.write_with(suggestion, out), b"rest");
-    let (edited, rest) = message::unframe(&framed, &HeaderMap::new(), usize::MAX).unwrap();
-    assert!(rest == "rest" && edited.len() <= message.len() + MAX_GROWTH_BYTES);
+    let framed = framing::frame(message.len(), |out| response.write_with(suggestion, out), b"rest");
+    let Unframed { message: edited, rest } =
+        framing::unframe(&framed, &HeaderMap::new(), usize::MAX).unwrap();
+    assert!(rest == "rest");
+    assert!(edited.len() <= message.len() + MAX_GROWTH_BYTES);
     assert_eq!(other_fields(&edited), other_fields(message));
 
     if let Ok(before) = ActivityTask::decode(message) {
@@ -40,10 +47,8 @@ fn check_edit(message: &[u8], suggestion: Option<i32>) {
             task.poller_scaling_decision.map(|decision| decision.poll_request_delta_suggestion)
         };
         assert!(!before.task_token.is_empty());
-        assert_eq!(
-            (delta(&before).unwrap_or(0), delta(&ActivityTask::decode(edited).unwrap())),
-            (response.proposed, suggestion)
-        );
+        assert_eq!(delta(&before).unwrap_or(0), response.proposed);
+        assert_eq!(delta(&ActivityTask::decode(edited).unwrap()), suggestion);
     }
 }
 

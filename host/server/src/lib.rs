@@ -13,13 +13,13 @@ mod temporal;
 
 pub use embedded::activities::{Activities, ActivityConfig};
 pub use embedded::frontend::Frontend;
-pub use gateway::{Gateway, GatewayConfig};
+pub use gateway::{Gateway, GatewayConfig, own_upstream};
 pub use net::listener::{Listener, ListenerOptions};
 pub use net::tls::{Identity, ListenerTls, UpstreamTls};
 pub use replication::ReplicationOptions;
 pub use temporal::survey;
 
-/// A setting, an address or a TLS file that cannot be used. The message names it, and the remedy.
+/// A setting, an address or a TLS file cannot be used. The message names it, and gives the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);

@@ -1,37 +1,12 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+//! Counts calls, and those that the gateway ended itself or could not read.
 
-use evenkeel_metrics::{Metric, Report, Sink};
+use std::sync::Arc;
 
-use super::Gateway;
-use crate::proxy::message::Unread;
+use evenkeel_metrics::{Metric, Sink};
+use tonic::Code;
 
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub(crate) calls: Counter,
-    pub(crate) unavailable: Counter,
-    pub(crate) denied: Counter,
-    pub(crate) dead_connections: Counter,
-    unread: [Counter; Unread::ALL.len()],
-}
-
-impl Counters {
-    pub(crate) fn unread(&self, why: Unread) -> &Counter {
-        &self.unread[why as usize]
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-impl Counter {
-    pub(crate) fn increment(&self) {
-        self.0.fetch_add(1, Relaxed);
-    }
-
-    fn get(&self) -> f64 {
-        self.0.load(Relaxed) as f64
-    }
-}
+use super::RequestNotes;
+use crate::proxy::{Counter, Ending, Interceptor, Unread, Wants};
 
 static CALLS: Metric = Metric::counter("evenkeel_gateway_calls_total", "Calls received.", &[]);
 static REFUSED: Metric =
@@ -41,28 +16,60 @@ static UNREAD: Metric = Metric::counter(
     "Messages passed unchanged as they could not be read.",
     &["reason"],
 );
-static DEAD: Metric =
-    Metric::counter("evenkeel_gateway_dead_connections_total", "Worker connections that failed a ping.", &[]);
-static BUFFERED: Metric =
-    Metric::gauge("evenkeel_gateway_buffered_bytes", "Bytes charged to the total budget.", &[]);
-static LINKS: Metric =
-    Metric::gauge("evenkeel_gateway_upstream_connections", "Connections that take new calls.", &["address"]);
-static OPEN: Metric = Metric::gauge("evenkeel_gateway_upstream_calls", "Open calls.", &["address"]);
 
-impl Report for Gateway {
+/// Counts every call. It reads no message.
+#[derive(Default)]
+pub(super) struct CallMetrics {
+    calls: Counter,
+    unavailable: Counter,
+    denied: Counter,
+    unread: Arc<UnreadCounts>,
+}
+
+impl CallMetrics {
+    pub(super) fn new(unread: Arc<UnreadCounts>) -> Self {
+        Self { unread, ..Self::default() }
+    }
+}
+
+impl Interceptor for CallMetrics {
+    type Notes = RequestNotes;
+    type State = ();
+
+    fn start(&self, _path: &str) {
+        self.calls.increment();
+    }
+
+    fn wants(&self, _state: &()) -> Wants {
+        Wants { ending: true, ..Wants::NOTHING }
+    }
+
+    fn on_end(&self, _state: &mut (), ending: Ending<'_>) {
+        match ending {
+            Ending::Unavailable => self.unavailable.increment(),
+            Ending::Answered(Code::PermissionDenied) => self.denied.increment(),
+            Ending::Answered(_) | Ending::Upstream(_) | Ending::Reset => {}
+        }
+    }
+
     fn report(&self, sink: &mut dyn Sink) {
-        let counters = &self.counters;
-        sink.sample(&CALLS, &[], counters.calls.get());
-        sink.sample(&REFUSED, &["unavailable"], counters.unavailable.get());
-        sink.sample(&REFUSED, &["permission_denied"], counters.denied.get());
-        sink.sample(&DEAD, &[], counters.dead_connections.get());
-        sink.sample(&BUFFERED, &[], self.budget.used() as f64);
-        for why in Unread::ALL {
-            sink.sample(&UNREAD, &[why.as_str()], counters.unread(why).get());
+        sink.sample(&CALLS, &[], self.calls.get());
+        sink.sample(&REFUSED, &["unavailable"], self.unavailable.get());
+        sink.sample(&REFUSED, &["permission_denied"], self.denied.get());
+        for reason in Unread::ALL {
+            sink.sample(&UNREAD, &[reason.as_str()], self.unread.counter(reason).get());
         }
-        for (address, links, calls) in self.upstreams.load() {
-            sink.sample(&LINKS, &[&address.to_string()], links as f64);
-            sink.sample(&OPEN, &[&address.to_string()], calls as f64);
-        }
+    }
+}
+
+/// How many messages went on unread, for each reason. Every interceptor that reads messages adds to it.
+#[derive(Default)]
+pub(super) struct UnreadCounts {
+    by_reason: [Counter; Unread::ALL.len()],
+}
+
+impl UnreadCounts {
+    pub(super) fn counter(&self, reason: Unread) -> &Counter {
+        &self.by_reason[reason as usize]
     }
 }

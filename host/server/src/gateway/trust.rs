@@ -1,25 +1,96 @@
 //! Who may enter the fleet view. The gateway checks no credential itself; it remembers upstream's verdicts.
 
-use std::collections::{BTreeSet, HashMap};
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderName};
+use lru::LruCache;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use tonic::Code;
 
-/// Longer than the gap between two answers to an idle worker.
+use super::RequestNotes;
+use crate::proxy::{Ending, Interceptor, Request, Verdict, Wants};
+use crate::temporal::methods::Method;
+
+/// How long upstream's OK counts for. This is longer than the gap between two answers to an idle worker.
 const LIFETIME: Duration = Duration::from_secs(600);
 /// A busy caller's entry is renewed no more often than this.
 const RENEW_AFTER: Duration = Duration::from_secs(10);
-/// Past this, the entry that was renewed longest ago makes room.
-const MAX_CALLERS: usize = 50_000;
+/// Past this many callers, the entry that was renewed longest ago makes room.
+const MAX_CALLERS: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
+
+/// Fills in [`RequestNotes::is_trusted`], and learns from each ending what upstream thinks of the caller.
+pub(super) struct Trust {
+    credential_headers: Vec<HeaderName>,
+    callers: Mutex<TrustedCallers>,
+}
+
+pub(super) struct TrustCall {
+    method: Option<Method>,
+    /// The caller is known once the request has been decoded.
+    caller: Option<Caller>,
+}
+
+impl Trust {
+    pub(super) fn new(credential_headers: Vec<HeaderName>) -> Self {
+        Self { credential_headers, callers: Mutex::new(TrustedCallers::new()) }
+    }
+}
+
+impl Interceptor for Trust {
+    type Notes = RequestNotes;
+    type State = TrustCall;
+
+    fn start(&self, path: &str) -> TrustCall {
+        TrustCall { method: Method::of(path), caller: None }
+    }
+
+    fn wants(&self, call: &TrustCall) -> Wants {
+        Wants { request: call.method.is_some(), ending: call.caller.is_some(), ..Wants::NOTHING }
+    }
+
+    async fn on_request(
+        &self,
+        call: &mut TrustCall,
+        request: &mut Request<'_>,
+        notes: &mut RequestNotes,
+    ) -> Verdict {
+        if let Some(decoded) = &notes.request {
+            let headers = &*request.message.headers;
+            let caller =
+                Caller::new(request.certificate, headers, &self.credential_headers, &decoded.namespace);
+            let now = Instant::now();
+            notes.is_trusted = self.callers.lock().is_trusted(now, caller);
+            call.caller = Some(caller);
+        }
+        Verdict::Forward
+    }
+
+    fn on_end(&self, call: &mut TrustCall, ending: Ending<'_>) {
+        let Some(caller) = call.caller else { return };
+        // An authorizer may forbid the other methods, and still let the same caller take its tasks.
+        let is_essential = matches!(call.method, Some(Method::PollWorkflow | Method::PollActivity));
+
+        match ending.upstream_code() {
+            Some(Code::Ok) => {
+                let now = Instant::now();
+                self.callers.lock().grant(now, caller);
+            }
+            Some(Code::Unauthenticated) => self.callers.lock().revoke(caller),
+            Some(Code::PermissionDenied) if is_essential => self.callers.lock().revoke(caller),
+            _ => {}
+        }
+    }
+}
 
 /// A credential and a namespace, as a hash, so that no secret is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Caller([u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Caller([u8; 32]);
 
 impl Caller {
     /// `namespace` must come from the message. Upstream authorises by that one, not by the header.
-    pub(super) fn new(
+    fn new(
         certificate: &[u8],
         headers: &HeaderMap,
         credential_headers: &[HeaderName],
@@ -30,6 +101,7 @@ impl Caller {
             hash.update((part.len() as u32).to_le_bytes());
             hash.update(part);
         };
+
         add(certificate);
         add(namespace.as_bytes());
         for name in credential_headers {
@@ -42,36 +114,43 @@ impl Caller {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Trust {
-    renewed: HashMap<Caller, Instant>,
-    by_age: BTreeSet<(Instant, Caller)>,
+/// The callers that upstream has accepted lately.
+struct TrustedCallers {
+    /// Lookups only peek, so the order of the entries is that of their renewals.
+    renewed_at: LruCache<Caller, Instant>,
 }
 
-impl Trust {
-    pub(super) fn is_trusted(&self, now: Instant, caller: Caller) -> bool {
-        self.renewed.get(&caller).is_some_and(|&at| now.duration_since(at) < LIFETIME)
+impl TrustedCallers {
+    fn new() -> Self {
+        Self { renewed_at: LruCache::sparse(MAX_CALLERS) }
     }
 
-    /// Upstream has answered OK.
-    pub(super) fn grant(&mut self, now: Instant, caller: Caller) {
-        if self.renewed.get(&caller).is_some_and(|&at| now.duration_since(at) < RENEW_AFTER) {
-            return;
+    fn is_trusted(&self, now: Instant, caller: Caller) -> bool {
+        self.was_renewed_within(LIFETIME, now, caller)
+    }
+
+    /// Notes that upstream has answered OK.
+    fn grant(&mut self, now: Instant, caller: Caller) {
+        if !self.was_renewed_within(RENEW_AFTER, now, caller) {
+            self.remove_expired(now);
+            self.renewed_at.put(caller, now);
         }
-        self.revoke(caller);
-        while let Some(&(at, oldest)) = self.by_age.first()
-            && (self.renewed.len() >= MAX_CALLERS || now.duration_since(at) >= LIFETIME)
+    }
+
+    /// Notes that upstream has refused the credential.
+    fn revoke(&mut self, caller: Caller) {
+        self.renewed_at.pop(&caller);
+    }
+
+    fn was_renewed_within(&self, period: Duration, now: Instant, caller: Caller) -> bool {
+        self.renewed_at.peek(&caller).is_some_and(|&renewed_at| now.duration_since(renewed_at) < period)
+    }
+
+    fn remove_expired(&mut self, now: Instant) {
+        while let Some((_, &renewed_at)) = self.renewed_at.peek_lru()
+            && now.duration_since(renewed_at) >= LIFETIME
         {
-            self.revoke(oldest);
-        }
-        self.renewed.insert(caller, now);
-        self.by_age.insert((now, caller));
-    }
-
-    /// Upstream has refused the credential.
-    pub(super) fn revoke(&mut self, caller: Caller) {
-        if let Some(at) = self.renewed.remove(&caller) {
-            self.by_age.remove(&(at, caller));
+            self.renewed_at.pop_lru();
         }
     }
 }
@@ -82,15 +161,17 @@ mod tests {
 
     #[test]
     fn trust_expires_and_the_oldest_makes_room() {
-        let (mut trust, start) = (Trust::default(), Instant::now());
+        let mut callers = TrustedCallers::new();
+        let start = Instant::now();
         let caller = |number: usize| Caller::new(&number.to_le_bytes(), &HeaderMap::new(), &[], "default");
-        for number in 0..=MAX_CALLERS {
-            trust.grant(start + Duration::from_micros(number as u64), caller(number));
+        for number in 0..=MAX_CALLERS.get() {
+            callers.grant(start + Duration::from_micros(number as u64), caller(number));
         }
-        assert_eq!([0, 1].map(|number| trust.is_trusted(start, caller(number))), [false, true]);
+        assert_eq!([0, 1].map(|number| callers.is_trusted(start, caller(number))), [false, true]);
+
         let later = start + LIFETIME + Duration::from_secs(1);
-        assert!(!trust.is_trusted(later, caller(1)));
-        trust.grant(later, caller(0));
-        assert_eq!((trust.renewed.len(), trust.by_age.len()), (1, 1));
+        assert!(!callers.is_trusted(later, caller(1)));
+        callers.grant(later, caller(0));
+        assert_eq!(callers.renewed_at.len(), 1);
     }
 }

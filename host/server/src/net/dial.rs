@@ -26,83 +26,105 @@ pub(crate) type Io = Either<TcpStream, Box<tokio_rustls::client::TlsStream<TcpSt
 pub(crate) struct Target {
     pub(crate) address: Authority,
     pub(crate) scheme: Scheme,
-    /// What requests name, which a proxy in front of Temporal may route by.
+    /// The authority that requests name, which a proxy in front of Temporal may route by.
     pub(crate) authority: Authority,
-    pub(crate) tls: Option<(Arc<Connector>, ServerName<'static>)>,
+    tls: Option<TargetTls>,
+}
+
+#[derive(Clone)]
+struct TargetTls {
+    connector: Arc<Connector>,
+    /// The name that the peer's certificate must have.
+    server_name: ServerName<'static>,
 }
 
 impl Target {
-    /// The targets share one set of TLS files.
+    /// Parses each address. The targets share one set of TLS files.
     pub(crate) fn parse_all(
         addresses: &[String],
         tls: Option<&UpstreamTls>,
     ) -> Result<Vec<Self>, ConfigError> {
-        let connector = tls.cloned().map(Connector::load).transpose()?.map(Arc::new);
-        let server_name = tls.and_then(|tls| tls.server_name.as_deref());
-        let with_tls = |target: Self| match &connector {
-            Some(connector) => target.secure(connector.clone(), server_name),
-            None => Ok(target),
+        let Some(tls) = tls else {
+            return addresses.iter().map(|address| Self::parse(address)).collect();
         };
-        addresses.iter().map(|address| Self::parse(address).and_then(with_tls)).collect()
+
+        let connector = Arc::new(Connector::load(tls.clone())?);
+        let server_name = tls.server_name.as_deref();
+        addresses
+            .iter()
+            .map(|address| Self::parse(address)?.with_tls(connector.clone(), server_name))
+            .collect()
     }
 
+    /// Parses the address of a target that has no TLS.
     pub(crate) fn parse(text: &str) -> Result<Self, ConfigError> {
-        let is_plain = |address: &Authority| {
-            address.port().is_some() && !address.host().is_empty() && !text.contains('@')
-        };
-        let address = text.trim().parse().ok().filter(is_plain);
-        let address: Authority = address
-            .ok_or_else(|| ConfigError(format!("`{text}` is not an address; write it as HOST:PORT")))?;
+        let not_an_address = || ConfigError(format!("`{text}` is not an address; write it as HOST:PORT"));
+        let address: Authority = text.trim().parse().map_err(|_| not_an_address())?;
+        if address.port().is_none() || address.host().is_empty() || text.contains('@') {
+            return Err(not_an_address());
+        }
         Ok(Self { scheme: Scheme::HTTP, authority: address.clone(), address, tls: None })
     }
 
-    fn secure(self, connector: Arc<Connector>, server_name: Option<&str>) -> Result<Self, ConfigError> {
-        let host = server_name.unwrap_or(self.address.host()).trim_matches(['[', ']']);
+    fn with_tls(self, connector: Arc<Connector>, chosen_name: Option<&str>) -> Result<Self, ConfigError> {
+        let host = chosen_name.unwrap_or(self.address.host()).trim_matches(['[', ']']);
         let bad_name = || {
             ConfigError(format!("`{host}` is not a host name; correct the `server_name` of the TLS settings"))
         };
-        let name = ServerName::try_from(host.to_owned()).map_err(|_| bad_name())?;
-        let authority =
-            server_name.map_or(Ok(self.authority), |name| name.parse().map_err(|_| bad_name()))?;
-        Ok(Self { scheme: Scheme::HTTPS, authority, tls: Some((connector, name)), address: self.address })
+
+        let server_name = ServerName::try_from(host.to_owned()).map_err(|_| bad_name())?;
+        let authority = match chosen_name {
+            Some(name) => name.parse().map_err(|_| bad_name())?,
+            None => self.authority,
+        };
+        let tls = Some(TargetTls { connector, server_name });
+        Ok(Self { address: self.address, scheme: Scheme::HTTPS, authority, tls })
     }
 
+    /// The holder of the target's TLS files, if it uses TLS.
+    pub(crate) fn connector(&self) -> Option<&Arc<Connector>> {
+        self.tls.as_ref().map(|tls| &tls.connector)
+    }
+
+    /// Connects to one of the target's addresses.
     pub(crate) async fn dial(&self, to: impl ToSocketAddrs) -> io::Result<Io> {
         let socket = TcpStream::connect(to).await?;
         socket.set_nodelay(true)?;
-        Ok(match &self.tls {
-            Some((connector, name)) => {
-                Either::Right(Box::new(connector.connect(name.clone(), socket).await?))
-            }
-            None => Either::Left(socket),
-        })
+
+        let Some(tls) = &self.tls else { return Ok(Either::Left(socket)) };
+        let stream = tls.connector.connect(tls.server_name.clone(), socket).await?;
+        Ok(Either::Right(Box::new(stream)))
     }
 
-    /// A channel for tonic's clients, which connects when it is first used.
+    /// Makes a channel for tonic's clients, which connects when it is first used.
     pub(crate) fn channel(self, configure: impl FnOnce(Endpoint) -> Endpoint) -> tonic::transport::Channel {
-        let uri = |scheme: &Scheme| {
-            let builder =
-                Uri::builder().scheme(scheme.clone()).authority(self.authority.clone()).path_and_query("/");
-            builder.build().expect("the parts have been parsed")
-        };
         // TLS is the connector's business, so tonic is told of none.
-        let endpoint = Endpoint::from(uri(&Scheme::HTTP)).origin(uri(&self.scheme));
+        let endpoint = Endpoint::from(self.uri(Scheme::HTTP))
+            .origin(self.uri(self.scheme.clone()))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL);
+
         let connector = tower::service_fn(move |_| {
             let target = self.clone();
             async move { target.dial(target.address.as_str()).await.map(TokioIo::new) }
         });
-        configure(endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL))
-            .connect_with_connector_lazy(connector)
+        configure(endpoint).connect_with_connector_lazy(connector)
+    }
+
+    fn uri(&self, scheme: Scheme) -> Uri {
+        let builder = Uri::builder().scheme(scheme).authority(self.authority.clone()).path_and_query("/");
+        builder.build().expect("the parts have been parsed")
     }
 }
 
-/// An error and its causes on one line. Transport errors keep the useful part at the end of the chain.
+/// Puts an error and its causes on one line. Transport errors keep the useful part at the end of the chain.
 pub(crate) fn explain(status: &tonic::Status) -> String {
     let Some(transport) = std::error::Error::source(status) else {
         return format!("it answered {:?}: {}", status.code(), status.message());
     };
-    let mut causes: Vec<_> =
-        std::iter::successors(Some(transport), |error| error.source()).map(ToString::to_string).collect();
+
+    let chain = std::iter::successors(Some(transport), |error| error.source());
+    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
     causes.dedup();
     causes.join(": ")
 }

@@ -8,7 +8,7 @@ const NAME: &str = "grpc-timeout";
 /// The header has at most eight digits.
 const MAX_AMOUNT: u128 = 99_999_999;
 
-/// The time that the caller had left.
+/// Returns the time that the caller had left.
 pub(crate) fn read(headers: &HeaderMap) -> Option<Duration> {
     let header = headers.get(NAME)?.to_str().ok()?;
     let (amount, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
@@ -26,10 +26,11 @@ pub(crate) fn read(headers: &HeaderMap) -> Option<Duration> {
 
 /// Takes off the time that a call was held up. A deadline that is days away is left alone.
 pub(crate) fn shorten(headers: &mut HeaderMap, by: Duration) {
-    let left = read(headers)
-        .map(|left| left.saturating_sub(by).as_millis().max(1))
-        .filter(|&millis| millis <= MAX_AMOUNT);
-    if let Some(value) = left.and_then(|millis| HeaderValue::try_from(format!("{millis}m")).ok()) {
+    let Some(before) = read(headers) else { return };
+    let millis_left = before.saturating_sub(by).as_millis().max(1);
+    if millis_left <= MAX_AMOUNT
+        && let Ok(value) = HeaderValue::try_from(format!("{millis_left}m"))
+    {
         headers.insert(NAME, value);
     }
 }

@@ -1,4 +1,4 @@
-//! Listeners, dialling and TLS.
+//! Listeners, dialling, TLS and deadlines.
 
 pub(crate) mod dial;
 pub(crate) mod grpc_timeout;

@@ -1,4 +1,4 @@
-//! Bounds the bytes that the gateway holds, for each worker connection and in total.
+//! Bounds the bytes that the proxy holds, for each client connection and in total.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -8,49 +8,56 @@ use bytes::Bytes;
 /// A connection may always move this much, so that others who have used up the total cannot stop it.
 const ALLOWANCE_BYTES: usize = 512 << 10;
 
-pub(crate) struct Budget {
+/// A limit on bytes, and how many of them are in use.
+pub(super) struct Budget {
     used: AtomicUsize,
     limit: usize,
+    /// The total budget, if this one is a connection's.
     parent: Option<Arc<Budget>>,
 }
 
-/// Each may fill a budget further than the one before, so that what is under way can finish.
+/// What bytes are held for. Each purpose may fill a budget further than the one before it, so that what is under
+/// way can finish.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// Holding a whole message to read it, which can be skipped.
+pub(super) enum Purpose {
+    /// A whole message is held so that it can be read, which may be skipped.
     Inspection,
-    /// The window that fills up behind a slow reader.
+    /// A stream's window fills up behind a slow reader.
     Window,
-    /// Bytes queued for a socket.
+    /// The bytes are queued for a socket.
     Sending,
 }
 
 impl Budget {
-    pub(crate) fn root(limit: usize) -> Arc<Self> {
+    pub(super) fn root(limit: usize) -> Arc<Self> {
         Arc::new(Self { used: AtomicUsize::new(0), limit, parent: None })
     }
 
-    pub(crate) fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
+    pub(super) fn child(self: &Arc<Self>, limit: usize) -> Arc<Self> {
         Arc::new(Self { used: AtomicUsize::new(0), limit, parent: Some(self.clone()) })
     }
 
-    pub(crate) fn used(&self) -> usize {
+    pub(super) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    pub(crate) fn reserve(self: &Arc<Self>, bytes: usize, purpose: Purpose) -> Option<Reservation> {
-        let used = self.take(bytes, self.share(purpose))?;
+    /// Charges `bytes` to this budget and to its parent, if both have room.
+    pub(super) fn reserve(self: &Arc<Self>, bytes: usize, purpose: Purpose) -> Option<Reservation> {
+        let used = self.take(bytes, self.limit_for(purpose))?;
+
         if let Some(total) = &self.parent {
             let is_guaranteed = purpose != Purpose::Inspection && used <= ALLOWANCE_BYTES;
-            if total.take(bytes, if is_guaranteed { usize::MAX } else { total.share(purpose) }).is_none() {
-                self.used.fetch_sub(bytes, Relaxed);
+            let total_limit = if is_guaranteed { usize::MAX } else { total.limit_for(purpose) };
+            let taken = total.take(bytes, total_limit);
+            if taken.is_none() {
+                self.give_back(bytes);
                 return None;
             }
         }
         Some(Reservation { budget: self.clone(), bytes })
     }
 
-    fn share(&self, purpose: Purpose) -> usize {
+    fn limit_for(&self, purpose: Purpose) -> usize {
         match purpose {
             Purpose::Inspection => self.limit / 2,
             Purpose::Window => self.limit / 4 * 3,
@@ -58,41 +65,52 @@ impl Budget {
         }
     }
 
-    /// Returns what is then in use.
+    /// Adds `bytes` unless that would pass `limit`, and returns how many are then in use.
     fn take(&self, bytes: usize, limit: usize) -> Option<usize> {
-        let within_limit = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.used.fetch_update(Relaxed, Relaxed, within_limit).ok().map(|before| before + bytes)
+        let add_within_limit = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
+        let used_before = self.used.fetch_update(Relaxed, Relaxed, add_within_limit).ok()?;
+        Some(used_before + bytes)
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
     }
 }
 
+/// A charge to a budget, which lasts until this is dropped.
 pub(crate) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
 
 impl Reservation {
-    /// Lasts until every slice of the result has been written or dropped.
-    pub(crate) fn attach(self, bytes: Bytes) -> Bytes {
-        struct Charged {
-            bytes: Bytes,
-            _reservation: Reservation,
-        }
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
 
-        impl AsRef<[u8]> for Charged {
-            fn as_ref(&self) -> &[u8] {
-                &self.bytes
-            }
-        }
-
-        Bytes::from_owner(Charged { bytes, _reservation: self })
+    /// Ties the charge to `bytes`, so that it lasts until every slice of the result has been written or dropped.
+    pub(super) fn attach(self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(ChargedBytes { bytes, _reservation: self })
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        for budget in std::iter::successors(Some(&self.budget), |budget| budget.parent.as_ref()) {
-            budget.used.fetch_sub(self.bytes, Relaxed);
+        self.budget.give_back(self.bytes);
+        if let Some(total) = &self.budget.parent {
+            total.give_back(self.bytes);
         }
+    }
+}
+
+struct ChargedBytes {
+    bytes: Bytes,
+    _reservation: Reservation,
+}
+
+impl AsRef<[u8]> for ChargedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -113,6 +131,7 @@ mod tests {
             reservation.attach("bytes".into()).slice(1..)
         });
         assert_eq!(total.used(), 4 * MIB);
+
         drop(held);
         assert_eq!([total.used(), connection.used()], [0, 0]);
     }
@@ -120,12 +139,12 @@ mod tests {
     #[test]
     fn a_spent_total_leaves_each_connection_its_allowance() {
         let total = Budget::root(4 * MIB);
-        let (frozen, healthy) = (total.child(4 * MIB), total.child(4 * MIB));
+        let frozen = total.child(4 * MIB);
+        let healthy = total.child(4 * MIB);
         let _all = frozen.reserve(4 * MIB, Sending).unwrap();
-        assert!(
-            healthy.reserve(1, Inspection).is_none()
-                && healthy.reserve(ALLOWANCE_BYTES + 1, Sending).is_none()
-        );
+
+        assert!(healthy.reserve(1, Inspection).is_none());
+        assert!(healthy.reserve(ALLOWANCE_BYTES + 1, Sending).is_none());
         assert!(healthy.reserve(ALLOWANCE_BYTES, Sending).is_some());
     }
 }

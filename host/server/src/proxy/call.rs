@@ -1,170 +1,147 @@
-//! One call, from the worker to upstream and back.
+//! One call, from the client to upstream and back.
 
-use std::future::{pending, poll_fn};
-use std::time::Duration;
+use std::future::pending;
 
 use bytes::Bytes;
+use h2::client::ResponseFuture;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request};
 use tonic::Status;
 
 use super::connection::Client;
-use super::message::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES};
-use super::pump::{Body, Broken};
-use crate::gateway::observe::{Method, Observed};
+use super::interception::Interception;
+use super::pump::{Body, PumpError};
+use super::reply::Reply;
+use super::upstream::UpstreamCall;
+use super::{Ending, Interceptor, Verdict};
 
-/// A request that takes longer to arrive goes on unread, so that it is upstream's to time out.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
-
-/// The worker's end of a call.
-struct Reply {
-    respond: SendResponse<Bytes>,
-    /// Once the headers have gone.
-    body: Option<SendStream<Bytes>>,
-}
-
-/// Why a call ended without upstream's answer.
-enum Failure {
-    /// The worker has cancelled it or gone.
+/// Why a call ended without an answer.
+pub(super) enum Failure {
+    /// The client has cancelled the call, or has gone.
     Cancelled,
-    /// Upstream has, as it does at the deadline.
+    /// Upstream has cancelled the call, as it does at the deadline.
     CancelledUpstream,
-    /// It crossed upstream's GOAWAY. Told so, a gRPC client repeats it by itself.
+    /// The call crossed upstream's GOAWAY. A gRPC client that is told so repeats it by itself.
     Unprocessed,
-    Denied,
-    /// Never RESOURCE_EXHAUSTED, which would halve the worker's pool.
+    /// The proxy cannot carry the call through. This is never RESOURCE_EXHAUSTED, at which a worker would halve
+    /// its pool.
     Unavailable(&'static str),
 }
 
+const SHUTTING_DOWN: Failure = Failure::Unavailable("the gateway is shutting down");
+const UPSTREAM_UNREACHABLE: Failure = Failure::Unavailable("the gateway cannot reach Temporal");
 const UPSTREAM_LOST: Failure = Failure::Unavailable("the gateway lost its connection to Temporal");
 const STALLED: Failure =
     Failure::Unavailable("the gateway holds too much for this connection, as its peer is not reading");
 
-pub(crate) async fn relay(client: &Client, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
-    let counters = &client.gateway.counters;
-    let mut reply = Reply { respond, body: None };
-    counters.calls.increment();
-    let failure = match client.end_calls.run_until_cancelled(forward(client, request, &mut reply)).await {
-        Some(Ok(()) | Err(Failure::Cancelled)) => return,
-        Some(Err(failure)) => failure,
-        None => Failure::Unavailable("the gateway is shutting down"),
-    };
-    match failure {
-        Failure::Unavailable(message) => {
-            counters.unavailable.increment();
+/// Carries a call through, or tells the client why that failed.
+pub(super) async fn serve<I: Interceptor>(
+    client: &Client<I>,
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+) {
+    let mut reply = Reply::new(respond);
+    let mut interception = Interception::start(&client.proxy.interceptor, request.uri().path());
+
+    let outcome =
+        client.end_calls.run_until_cancelled(forward(client, request, &mut interception, &mut reply)).await;
+    match outcome.unwrap_or(Err(SHUTTING_DOWN)) {
+        // The call has had its ending already, unless upstream sent no trailers.
+        Ok(()) => interception.end(Ending::Upstream(&HeaderMap::new())),
+        Err(Failure::Cancelled) => interception.end(Ending::Reset),
+        Err(Failure::CancelledUpstream) => {
+            interception.end(Ending::Reset);
+            reply.reset(Reason::CANCEL);
+        }
+        Err(Failure::Unprocessed) => {
+            interception.end(Ending::Reset);
+            reply.reset(Reason::REFUSED_STREAM);
+        }
+        Err(Failure::Unavailable(message)) => {
+            interception.end(Ending::Unavailable);
             reply.end_with(Status::unavailable(message));
         }
-        Failure::Denied => {
-            counters.denied.increment();
-            reply.end_with(Status::permission_denied(
-                "this call would run with the gateway's certificate; call Temporal directly, or set `gateway.allow_admin`",
-            ));
-        }
-        Failure::Unprocessed => reply.respond.send_reset(Reason::REFUSED_STREAM),
-        Failure::Cancelled | Failure::CancelledUpstream => reply.respond.send_reset(Reason::CANCEL),
     }
 }
 
 /// Returning drops upstream's end of the stream, which cancels the call there if it is still open.
-async fn forward(client: &Client, request: Request<RecvStream>, reply: &mut Reply) -> Result<(), Failure> {
-    let gateway = &*client.gateway;
-    let (head, body) = request.into_parts();
-    if gateway.config.has_identity() && !gateway.config.allow_admin && is_privileged(head.uri.path()) {
-        return Err(Failure::Denied);
-    }
-    let mut request = Body::new(body, &client.budget);
-    let mut observed = None;
-    if let Some(method) = Method::of(head.uri.path()) {
-        request.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
-        observed = Observed::begin(client, method, &head.headers, &request);
+async fn forward<I: Interceptor>(
+    client: &Client<I>,
+    request: Request<RecvStream>,
+    interception: &mut Interception<'_, I>,
+    reply: &mut Reply,
+) -> Result<(), Failure> {
+    let (mut head, stream) = request.into_parts();
+    let mut body = Body::new(stream, &client.budget);
+
+    if let Verdict::Answer(answer) =
+        interception.request(&client.certificate, &mut head.headers, &mut body, reply).await?
+    {
+        interception.end(Ending::Answered(answer.status.code()));
+        return reply.answer(answer);
     }
 
-    let has_body = !request.is_empty();
+    let has_body = !body.is_empty();
     let opened =
-        reply.unless_cancelled(gateway.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
-    let (_lease, response, mut upstream) =
-        opened.ok_or(Failure::Unavailable("the gateway cannot reach Temporal"))?.map_err(upstream_failure)?;
+        reply.unless_cancelled(client.proxy.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
+    let opened = opened.ok_or(UPSTREAM_UNREACHABLE)?;
+    let UpstreamCall { lease: _lease, response, mut request_sink } =
+        opened.map_err(Failure::from_upstream)?;
 
-    let send_request = async {
-        match if has_body { request.pump(&mut upstream, |_| ()).await } else { Ok(()) } {
-            Err(Broken::Source(_)) => Failure::Cancelled,
-            Err(Broken::Stalled) => STALLED,
-            // Upstream may answer, or fail, before it has read everything. The response tells which.
-            Ok(()) | Err(Broken::Sink) => pending().await,
-        }
-    };
-    let return_response = async {
-        let (mut head, body) =
-            reply.unless_cancelled(response).await?.map_err(upstream_failure)?.into_parts();
-        let mut response = Body::new(body, &client.budget);
-        if let Some(observed) = observed.as_mut().filter(|observed| observed.awaits_task()) {
-            reply
-                .unless_cancelled(response.gather(MAX_RESPONSE_BYTES, Duration::MAX))
-                .await?
-                .map_err(upstream_failure)?;
-            observed.handle_response(&mut head.headers, &mut response);
-        }
-        let mut finish =
-            |status: &HeaderMap| observed.take().into_iter().for_each(|observed| observed.finish(status));
-        if response.is_empty() {
-            finish(&head.headers);
-        }
-        let is_empty = response.is_empty();
-        let sink = reply
-            .respond
-            .send_response(Response::from_parts(head, ()), is_empty)
-            .map_err(|_| Failure::Cancelled)?;
-        match if is_empty { Ok(()) } else { response.pump(reply.body.insert(sink), finish).await } {
-            Ok(()) => Ok(()),
-            Err(Broken::Source(error)) => Err(upstream_failure(error)),
-            Err(Broken::Sink) => Err(Failure::Cancelled),
-            Err(Broken::Stalled) => Err(STALLED),
-        }
-    };
     tokio::select! {
         biased;
-        failure = send_request => Err(failure),
-        result = return_response => result,
+        failure = send_request_body(body, &mut request_sink), if has_body => Err(failure),
+        outcome = return_response(client, response, interception, reply) => outcome,
     }
 }
 
-fn upstream_failure(error: h2::Error) -> Failure {
-    match error.reason().filter(|_| error.is_remote()) {
-        Some(Reason::CANCEL) if error.is_reset() => Failure::CancelledUpstream,
-        Some(Reason::REFUSED_STREAM) if error.is_reset() => Failure::Unprocessed,
-        Some(Reason::NO_ERROR) if error.is_go_away() => Failure::Unprocessed,
-        _ => UPSTREAM_LOST,
+/// Returns only if the request's body makes the call fail.
+async fn send_request_body(body: Body<'_>, sink: &mut SendStream<Bytes>) -> Failure {
+    match body.pump(sink, |_trailers| ()).await {
+        Err(PumpError::Source(_)) => Failure::Cancelled,
+        Err(PumpError::Stalled) => STALLED,
+        // Upstream may answer, or fail, before it has read everything. The response tells which.
+        Ok(()) | Err(PumpError::Sink) => pending().await,
     }
 }
 
-/// Matches loosely, as servers differ in the spellings of a path that they accept.
-fn is_privileged(path: &str) -> bool {
-    let path = path.to_ascii_lowercase();
-    ["temporal.server.", "adminservice", "operatorservice", "cloudservice", "%"]
-        .iter()
-        .any(|part| path.contains(part))
+async fn return_response<I: Interceptor>(
+    client: &Client<I>,
+    response: ResponseFuture,
+    interception: &mut Interception<'_, I>,
+    reply: &mut Reply,
+) -> Result<(), Failure> {
+    let response = reply.unless_cancelled(response).await?.map_err(Failure::from_upstream)?;
+    let (mut head, stream) = response.into_parts();
+    let mut body = Body::new(stream, &client.budget);
+    interception.response(&mut head.headers, &mut body, reply).await?;
+
+    if body.is_empty() {
+        // The status of such a response is in its headers.
+        interception.end(Ending::Upstream(&head.headers));
+        return reply.send_only_headers(head);
+    }
+
+    let sink = reply.send_headers(head)?;
+    let pumped = body.pump(sink, |trailers| interception.end(Ending::Upstream(trailers))).await;
+    pumped.map_err(|error| match error {
+        PumpError::Source(error) => Failure::from_upstream(error),
+        PumpError::Sink => Failure::Cancelled,
+        PumpError::Stalled => STALLED,
+    })
 }
 
-impl Reply {
-    /// For use before the headers have gone.
-    async fn unless_cancelled<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        tokio::select! {
-            biased;
-            _ = poll_fn(|context| self.respond.poll_reset(context)) => Err(Failure::Cancelled),
-            done = work => Ok(done),
+impl Failure {
+    pub(super) fn from_upstream(error: h2::Error) -> Self {
+        if !error.is_remote() {
+            return UPSTREAM_LOST;
         }
-    }
-
-    fn end_with(mut self, status: Status) {
-        let mut response = status.into_http::<()>();
-        // If this fails, the worker has gone.
-        let _ = match &mut self.body {
-            Some(body) => {
-                response.headers_mut().remove(http::header::CONTENT_TYPE);
-                body.send_trailers(std::mem::take(response.headers_mut()))
-            }
-            None => self.respond.send_response(response, true).map(drop),
-        };
+        match error.reason() {
+            Some(Reason::CANCEL) if error.is_reset() => Self::CancelledUpstream,
+            Some(Reason::REFUSED_STREAM) if error.is_reset() => Self::Unprocessed,
+            Some(Reason::NO_ERROR) if error.is_go_away() => Self::Unprocessed,
+            _ => UPSTREAM_LOST,
+        }
     }
 }

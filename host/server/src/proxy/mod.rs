@@ -1,16 +1,140 @@
-//! HTTP/2 forwarding, upstreams and budgets.
+//! A gRPC proxy at the level of HTTP/2 frames: forwarding, upstreams and budgets.
+//!
+//! It knows no policy and no Temporal method. All that is done with a call, beyond passing it on, is done by an
+//! [`Interceptor`].
 
-pub(crate) mod budget;
-pub(crate) mod call;
-pub(crate) mod connection;
-pub(crate) mod message;
-pub(crate) mod pump;
-pub(crate) mod upstream;
+mod budget;
+mod call;
+mod chain;
+mod connection;
+mod framing;
+mod interception;
+mod interceptor;
+mod message;
+mod metrics;
+mod pump;
+mod reply;
+#[cfg(test)]
+mod tests;
+mod upstream;
 
-/// What a peer may send on one stream before the gateway has passed it on.
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_runtime::TaskGroup;
+use h2::{Ping, PingPong};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::Listener;
+use crate::net::dial::Target;
+use budget::Budget;
+pub(crate) use budget::Reservation;
+pub(crate) use framing::Unread;
+pub(crate) use interceptor::{Answer, Ending, Interceptor, Request, Verdict, Wants};
+pub(crate) use message::Message;
+pub(crate) use metrics::Counter;
+pub(crate) use upstream::MAX_LINKS;
+use upstream::Upstreams;
+
+/// What a peer may send on one stream before the proxy has passed it on.
 const STREAM_WINDOW_BYTES: u32 = 128 << 10;
-/// As large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
+/// This is as large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// What one stream may have queued for the socket.
 const SEND_BUFFER_BYTES: usize = 64 << 10;
 const MAX_HEADER_BYTES: u32 = 256 << 10;
+/// How long the last answers of a drain get to reach their clients.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Passes the calls of a listener's clients to upstream, through an interceptor.
+pub(crate) struct Proxy<I> {
+    interceptor: I,
+    upstreams: Upstreams,
+    /// The budget of all clients together.
+    budget: Arc<Budget>,
+    dead_connections: Counter,
+    config: ProxyConfig,
+}
+
+/// A proxy's bounds. [`GatewayConfig`](crate::GatewayConfig) explains each field, and checks it.
+pub(crate) struct ProxyConfig {
+    pub(crate) connections_per_address: usize,
+    pub(crate) resolve_interval: Duration,
+    pub(crate) max_connection_bytes: usize,
+    pub(crate) max_total_bytes: usize,
+    pub(crate) drain_delay: Duration,
+    pub(crate) drain_timeout: Duration,
+}
+
+impl<I: Interceptor> Proxy<I> {
+    /// Makes a proxy in front of `targets`, of which there must be at least one.
+    pub(crate) fn new(targets: Vec<Target>, config: ProxyConfig, interceptor: I) -> Self {
+        Self {
+            interceptor,
+            upstreams: Upstreams::new(targets, config.connections_per_address, config.resolve_interval),
+            budget: Budget::root(config.max_total_bytes),
+            dead_connections: Counter::default(),
+            config,
+        }
+    }
+
+    /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open calls get until the
+    /// drain timeout to finish.
+    pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stop: CancellationToken) {
+        let link_tasks = TaskGroup::default();
+        let close_port = CancellationToken::new();
+        let end_calls = CancellationToken::new();
+
+        let drain = async {
+            stop.cancelled().await;
+            tracing::info!(within = ?self.config.drain_timeout, "draining");
+            sleep(self.config.drain_delay).await;
+            close_port.cancel();
+            sleep(self.drain_time_after_close()).await;
+            end_calls.cancel();
+        };
+        let background = async { tokio::join!(drain, self.upstreams.maintain(link_tasks.spawner())) };
+        tokio::select! {
+            () = self.serve_clients(listener, &close_port, &end_calls) => {}
+            _ = background => {}
+        }
+
+        self.upstreams.close();
+        link_tasks.join_within(FLUSH_TIMEOUT).await;
+    }
+
+    /// Returns once the port is closed and its last connection has ended.
+    async fn serve_clients(
+        self: &Arc<Self>,
+        listener: Listener,
+        close_port: &CancellationToken,
+        end_calls: &CancellationToken,
+    ) {
+        let connection_tasks = TaskGroup::default();
+        let proxy = self.clone();
+        let ping_interval = listener.options.ping_interval;
+        let end_calls = end_calls.clone();
+        let serve =
+            move |accepted| connection::serve(proxy, accepted, ping_interval, end_calls.child_token());
+
+        listener.accept_until(close_port, &connection_tasks, serve).await;
+        connection_tasks.join_within(self.drain_time_after_close() + FLUSH_TIMEOUT).await;
+    }
+
+    fn drain_time_after_close(&self) -> Duration {
+        self.config.drain_timeout - self.config.drain_delay
+    }
+}
+
+/// Pings a peer, and returns when a ping has gone unanswered for as long as the pause between two.
+async fn until_dead(ping_pong: Option<PingPong>, interval: Duration) {
+    let Some(mut ping_pong) = ping_pong else { return };
+    loop {
+        sleep(interval).await;
+        let answer = timeout(interval, ping_pong.ping(Ping::opaque())).await;
+        if !matches!(answer, Ok(Ok(_))) {
+            return;
+        }
+    }
+}

@@ -10,124 +10,135 @@ use h2::{RecvStream, SendStream};
 use http::HeaderMap;
 use tokio::time::{sleep, timeout};
 
-use super::STREAM_WINDOW_BYTES;
 use super::budget::{Budget, Purpose, Reservation};
-use super::message;
+use super::framing::framed_length;
+use super::{Message, STREAM_WINDOW_BYTES};
 
 /// How long a call that has no room in the budget may go without moving.
 const STALL_AFTER: Duration = Duration::from_secs(1);
 const BUDGET_RETRY: Duration = Duration::from_millis(10);
 
-pub(crate) enum Broken {
+/// A request or response body on its way through.
+pub(super) struct Body<'a> {
+    source: RecvStream,
+    gathered: Gathered,
+    /// The charge for the source's window, which is taken when the reader first falls behind.
+    window: Option<Reservation>,
+    budget: &'a Arc<Budget>,
+}
+
+/// The start of a body, which has been read from the source and not yet sent.
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub(super) bytes: Bytes,
+    /// Whether the bytes carry a charge of their own, so that they are sent whatever the budget's state.
+    is_prepaid: bool,
+}
+
+/// Why a body could not be sent to its end.
+pub(super) enum PumpError {
+    /// The side that sends the body failed.
     Source(h2::Error),
+    /// The side that reads the body has gone.
     Sink,
     /// The reader is stuck, and the budget has no room for what waits for it.
     Stalled,
 }
 
-/// A request or response body on its way through.
-pub(crate) struct Body<'a> {
-    source: RecvStream,
-    /// Read from the source, and not yet sent.
-    held: Bytes,
-    /// Whether `held` carries a charge of its own, so that it is sent whatever the budget's state.
-    is_prepaid: bool,
-    /// Taken when the reader first falls behind.
-    window: Option<Reservation>,
-    budget: &'a Arc<Budget>,
+/// A first message that arrives in more than one piece.
+#[derive(Default)]
+struct PartialMessage {
+    bytes: BytesMut,
+    /// The room for the whole message, which is taken once its length is known.
+    room: Option<Reservation>,
 }
 
 impl<'a> Body<'a> {
-    pub(crate) fn new(source: RecvStream, budget: &'a Arc<Budget>) -> Self {
-        Self { source, held: Bytes::new(), is_prepaid: false, window: None, budget }
+    pub(super) fn new(source: RecvStream, budget: &'a Arc<Budget>) -> Self {
+        Self { source, gathered: Gathered::default(), window: None, budget }
     }
 
     /// Whether nothing follows the headers, not even trailers.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.source.is_end_stream()
+    pub(super) fn is_empty(&self) -> bool {
+        self.gathered.bytes.is_empty() && self.source.is_end_stream()
     }
 
-    /// The start of the body, as far as [`Body::gather`] has read it.
-    pub(crate) fn held(&self) -> &Bytes {
-        &self.held
-    }
-
-    /// Reads until the first message is whole. Stops early if it is too slow, or too large for `limit`
+    /// Reads until the first message is whole. It stops early if the message is too slow, or too large for `limit`
     /// or for the budget.
-    pub(crate) async fn gather(&mut self, limit: usize, patience: Duration) -> Result<(), h2::Error> {
-        let (mut pieces, mut reservation) = (BytesMut::new(), None);
-        let read = async {
-            while let Some(chunk) = self.source.data().await.transpose()? {
-                self.source.flow_control().release_capacity(chunk.len())?;
-                // Most messages come in one piece, which needs no copy and is about to be sent on.
-                if pieces.is_empty()
-                    && message::framed_length(&chunk).is_some_and(|length| length <= chunk.len())
-                {
-                    return Ok(Some(chunk));
-                }
-                pieces.extend_from_slice(&chunk);
-                let Some(length) = message::framed_length(&pieces) else { continue };
-                if reservation.is_none() && length <= limit {
-                    reservation = self.budget.reserve(length, Purpose::Inspection);
-                    pieces.reserve(if reservation.is_some() {
-                        length.saturating_sub(pieces.len())
-                    } else {
-                        0
-                    });
-                }
-                if reservation.is_none() || pieces.len() >= length {
-                    break;
-                }
-            }
-            Ok::<_, h2::Error>(None)
+    pub(super) async fn gather(&mut self, limit: usize, patience: Duration) -> Result<(), h2::Error> {
+        let mut partial = PartialMessage::default();
+        let read = timeout(patience, self.read_first_message(&mut partial, limit)).await;
+        self.gathered = match read {
+            Ok(Ok(Some(whole))) => Gathered { bytes: whole, is_prepaid: false },
+            Ok(Ok(None)) | Err(_) => partial.into_gathered(),
+            Ok(Err(error)) => return Err(error),
         };
-        match (timeout(patience, read).await.unwrap_or(Ok(None))?, reservation) {
-            (Some(whole), _) => self.held = whole,
-            (None, Some(reservation)) => self.replace_held(pieces.freeze(), reservation),
-            (None, None) => self.held = pieces.freeze(),
-        }
         Ok(())
     }
 
-    /// Room to hold something that has been made of the body.
-    pub(crate) fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        self.budget.reserve(bytes, Purpose::Inspection)
+    /// Returns the message if it comes in one piece. Otherwise it collects the pieces in `partial`.
+    async fn read_first_message(
+        &mut self,
+        partial: &mut PartialMessage,
+        limit: usize,
+    ) -> Result<Option<Bytes>, h2::Error> {
+        while let Some(chunk) = self.source.data().await.transpose()? {
+            self.source.flow_control().release_capacity(chunk.len())?;
+            // Most messages come in one piece, which needs no copy and is about to be sent on.
+            if partial.bytes.is_empty() && framed_length(&chunk).is_some_and(|length| length <= chunk.len()) {
+                return Ok(Some(chunk));
+            }
+
+            partial.bytes.extend_from_slice(&chunk);
+            let Some(length) = framed_length(&partial.bytes) else { continue };
+            if partial.room.is_none() && length <= limit {
+                partial.make_room(length, self.budget);
+            }
+            if partial.room.is_none() || partial.bytes.len() >= length {
+                break;
+            }
+        }
+        Ok(None)
     }
 
-    pub(crate) fn replace_held(&mut self, bytes: Bytes, charge: Reservation) {
-        (self.held, self.is_prepaid) = (charge.attach(bytes), true);
+    /// Lends an interceptor what [`Body::gather`] has read.
+    pub(super) fn message<'m>(&'m mut self, headers: &'m mut HeaderMap, limit: usize) -> Message<'m> {
+        Message { headers, gathered: &mut self.gathered, budget: self.budget, limit }
     }
 
-    /// Sends everything on. `on_trailers` sees them just before they go.
-    pub(crate) async fn pump(
+    /// Sends the whole body on. `on_trailers` sees the trailers just before they go.
+    pub(super) async fn pump(
         mut self,
         sink: &mut SendStream<Bytes>,
         on_trailers: impl FnOnce(&HeaderMap),
-    ) -> Result<(), Broken> {
-        let mut chunk = std::mem::take(&mut self.held);
+    ) -> Result<(), PumpError> {
+        let mut chunk = std::mem::take(&mut self.gathered.bytes);
         // What `gather` read has been released already.
-        let mut unreleased = 0;
+        let mut unreleased_bytes = 0;
         loop {
             let is_last = self.source.is_end_stream();
             self.send(sink, chunk, is_last).await?;
-            self.is_prepaid = false;
-            self.source.flow_control().release_capacity(unreleased).map_err(Broken::Source)?;
+            self.gathered.is_prepaid = false;
+            self.source.flow_control().release_capacity(unreleased_bytes).map_err(PumpError::Source)?;
             if is_last {
                 return Ok(());
             }
-            match unless_reset(sink, |context| self.source.poll_data(context).map(Option::transpose)).await? {
-                Some(next) => (unreleased, chunk) = (next.len(), next),
-                None => break,
-            }
+
+            let next =
+                unless_reset(sink, |context| self.source.poll_data(context).map(Option::transpose)).await?;
+            let Some(next) = next else { break };
+            unreleased_bytes = next.len();
+            chunk = next;
         }
-        match unless_reset(sink, |context| self.source.poll_trailers(context)).await? {
+
+        let sent = match unless_reset(sink, |context| self.source.poll_trailers(context)).await? {
             Some(trailers) => {
                 on_trailers(&trailers);
                 sink.send_trailers(trailers)
             }
             None => sink.send_data(Bytes::new(), true),
-        }
-        .map_err(|_| Broken::Sink)
+        };
+        sent.map_err(|_| PumpError::Sink)
     }
 
     async fn send(
@@ -135,53 +146,84 @@ impl<'a> Body<'a> {
         sink: &mut SendStream<Bytes>,
         mut chunk: Bytes,
         is_last: bool,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), PumpError> {
         if chunk.is_empty() && is_last {
-            return sink.send_data(chunk, true).map_err(|_| Broken::Sink);
+            return sink.send_data(chunk, true).map_err(|_| PumpError::Sink);
         }
         while !chunk.is_empty() {
             sink.reserve_capacity(chunk.len());
             if sink.capacity() == 0 {
-                // Boxed, so that the ten thousand polls that never wait do not carry the timers.
+                // The waits are boxed, so that the ten thousand calls that never wait do not carry their timers.
                 Box::pin(self.wait_for_reader(sink)).await?;
             }
+
             let mut piece = chunk.split_to(sink.capacity().min(chunk.len()));
-            if !self.is_prepaid {
-                piece = match self.budget.reserve(piece.len(), Purpose::Sending) {
-                    Some(charge) => charge.attach(piece),
-                    None => Box::pin(self.wait_for_budget(piece.len())).await?.attach(piece),
+            if !self.gathered.is_prepaid {
+                let charge = match self.budget.reserve(piece.len(), Purpose::Sending) {
+                    Some(charge) => charge,
+                    None => Box::pin(self.wait_for_budget(piece.len())).await?,
                 };
+                piece = charge.attach(piece);
             }
-            sink.send_data(piece, is_last && chunk.is_empty()).map_err(|_| Broken::Sink)?;
+            sink.send_data(piece, is_last && chunk.is_empty()).map_err(|_| PumpError::Sink)?;
         }
         Ok(())
     }
 
-    async fn wait_for_reader(&mut self, sink: &mut SendStream<Bytes>) -> Result<(), Broken> {
-        let room = poll_fn(|context| {
+    /// Waits until the sink takes bytes again. Only a body whose bytes are charged to the budget may wait for long.
+    async fn wait_for_reader(&mut self, sink: &mut SendStream<Bytes>) -> Result<(), PumpError> {
+        let has_capacity = poll_fn(|context| {
             while sink.capacity() == 0 {
-                ready!(sink.poll_capacity(context)).and_then(Result::ok).ok_or(Broken::Sink)?;
+                let Some(Ok(_)) = ready!(sink.poll_capacity(context)) else {
+                    return Poll::Ready(Err(PumpError::Sink));
+                };
             }
             Poll::Ready(Ok(()))
         });
-        if self.window.is_none() && !self.is_prepaid {
+
+        if self.window.is_none() && !self.gathered.is_prepaid {
             self.window = self.budget.reserve(STREAM_WINDOW_BYTES as usize, Purpose::Window);
         }
-        if self.window.is_some() || self.is_prepaid {
-            room.await
+        if self.window.is_some() || self.gathered.is_prepaid {
+            has_capacity.await
         } else {
-            timeout(STALL_AFTER, room).await.unwrap_or(Err(Broken::Stalled))
+            timeout(STALL_AFTER, has_capacity).await.unwrap_or(Err(PumpError::Stalled))
         }
     }
 
-    async fn wait_for_budget(&self, bytes: usize) -> Result<Reservation, Broken> {
-        for _ in 0..STALL_AFTER.as_millis() / BUDGET_RETRY.as_millis() {
+    async fn wait_for_budget(&self, bytes: usize) -> Result<Reservation, PumpError> {
+        let attempts = STALL_AFTER.as_millis() / BUDGET_RETRY.as_millis();
+        for _ in 0..attempts {
             sleep(BUDGET_RETRY).await;
             if let Some(charge) = self.budget.reserve(bytes, Purpose::Sending) {
                 return Ok(charge);
             }
         }
-        Err(Broken::Stalled)
+        Err(PumpError::Stalled)
+    }
+}
+
+impl Gathered {
+    pub(super) fn prepaid(bytes: Bytes, charge: Reservation) -> Self {
+        Self { bytes: charge.attach(bytes), is_prepaid: true }
+    }
+}
+
+impl PartialMessage {
+    /// Makes room for a message of `length` bytes, if the budget has it.
+    fn make_room(&mut self, length: usize, budget: &Arc<Budget>) {
+        self.room = budget.reserve(length, Purpose::Inspection);
+        if self.room.is_some() {
+            self.bytes.reserve(length.saturating_sub(self.bytes.len()));
+        }
+    }
+
+    fn into_gathered(self) -> Gathered {
+        let bytes = self.bytes.freeze();
+        match self.room {
+            Some(room) => Gathered::prepaid(bytes, room),
+            None => Gathered { bytes, is_prepaid: false },
+        }
     }
 }
 
@@ -189,10 +231,10 @@ impl<'a> Body<'a> {
 async fn unless_reset<T>(
     sink: &mut SendStream<Bytes>,
     mut read: impl FnMut(&mut Context<'_>) -> Poll<Result<T, h2::Error>>,
-) -> Result<T, Broken> {
+) -> Result<T, PumpError> {
     poll_fn(|context| match read(context) {
-        Poll::Pending => sink.poll_reset(context).map(|_| Err(Broken::Sink)),
-        ready => ready.map_err(Broken::Source),
+        Poll::Ready(result) => Poll::Ready(result.map_err(PumpError::Source)),
+        Poll::Pending => sink.poll_reset(context).map(|_| Err(PumpError::Sink)),
     })
     .await
 }

@@ -43,7 +43,7 @@ impl GrpcSource {
     /// Call this inside a runtime.
     pub fn new(address: &str, tls: Option<&UpstreamTls>, cluster_id: u32) -> Result<Self, ConfigError> {
         let target = Target::parse_all(&[address.into()], tls)?.remove(0);
-        let tls = target.tls.clone().map(|(connector, _)| connector);
+        let tls = target.connector().cloned();
         let channel = target.channel(|endpoint| {
             endpoint
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)

@@ -2,13 +2,14 @@
 
 use prost::encoding::{self, WireType};
 
+/// The bytes are no protobuf message, or a field has another wire type than was expected.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Malformed;
 
 pub(crate) struct Field<'a> {
     pub(crate) number: u32,
     pub(crate) value: Value<'a>,
-    /// With its key.
+    /// The field's bytes as they are in the message, with its key.
     pub(crate) raw: &'a [u8],
 }
 
@@ -21,38 +22,47 @@ pub(crate) enum Value<'a> {
 
 impl<'a> Value<'a> {
     pub(crate) fn bytes(self) -> Result<&'a [u8], Malformed> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Malformed) }
+        match self {
+            Self::Bytes(bytes) => Ok(bytes),
+            _ => Err(Malformed),
+        }
     }
 
     pub(crate) fn varint(self) -> Result<u64, Malformed> {
-        if let Self::Varint(number) = self { Ok(number) } else { Err(Malformed) }
+        match self {
+            Self::Varint(number) => Ok(number),
+            _ => Err(Malformed),
+        }
     }
 }
 
-/// The top-level fields of a message. It ends at the first error.
+/// Iterates over the top-level fields of a message. It ends at the first error.
 pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Iterator for Fields<'a> {
     type Item = Result<Field<'a>, Malformed>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let start = Some(std::mem::take(&mut self.0)).filter(|bytes| !bytes.is_empty())?;
-        let mut rest = start;
-        let (number, value) = match read_field(&mut rest) {
-            Some(field) => field,
-            None => return Some(Err(Malformed)),
+        if self.0.is_empty() {
+            return None;
+        }
+        let Some(field) = read_field(self.0) else {
+            self.0 = &[];
+            return Some(Err(Malformed));
         };
-        self.0 = rest;
-        Some(Ok(Field { number, value, raw: &start[..start.len() - rest.len()] }))
+        self.0 = &self.0[field.raw.len()..];
+        Some(Ok(field))
     }
 }
 
-fn read_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
-    let (number, wire_type) = encoding::decode_key(rest).ok()?;
+/// Reads the field that `bytes` begin with.
+fn read_field(bytes: &[u8]) -> Option<Field<'_>> {
+    let mut rest = bytes;
+    let (number, wire_type) = encoding::decode_key(&mut rest).ok()?;
     let value = match wire_type {
-        WireType::Varint => Value::Varint(encoding::decode_varint(rest).ok()?),
+        WireType::Varint => Value::Varint(encoding::decode_varint(&mut rest).ok()?),
         WireType::LengthDelimited => {
-            let length: usize = encoding::decode_varint(rest).ok()?.try_into().ok()?;
+            let length: usize = encoding::decode_varint(&mut rest).ok()?.try_into().ok()?;
             Value::Bytes(rest.split_off(..length)?)
         }
         WireType::SixtyFourBit => rest.split_off(..8).map(|_| Value::Fixed)?,
@@ -60,5 +70,7 @@ fn read_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, Value<'a>)> {
         // proto3 has no groups.
         WireType::StartGroup | WireType::EndGroup => return None,
     };
-    Some((number, value))
+
+    let raw = &bytes[..bytes.len() - rest.len()];
+    Some(Field { number, value, raw })
 }

@@ -4,37 +4,34 @@
 
 use prost::encoding;
 
-use crate::temporal::fields::{Field, Fields, Malformed, Value};
+use crate::temporal::fields::{Fields, Malformed, Value};
 
+/// The number of the task token's field, which is the same in every poll response.
 const TASK_TOKEN: u32 = 1;
-/// Inside the decision.
+/// The number of the delta's field inside the decision.
 const DELTA: u32 = 1;
-/// A field's key and length, and a delta of ten bytes with its key.
+/// The most that an edit adds: a field's key and length, and a delta of ten bytes with its key.
 pub(crate) const MAX_GROWTH_BYTES: usize = 24;
 
 /// A poll response that carries a task.
 pub(crate) struct TaskResponse<'a> {
-    /// 0 if there is no decision.
+    /// The server's own suggestion, which is 0 if there is no decision.
     pub(crate) proposed: i32,
     message: &'a [u8],
     decision_field: u32,
 }
 
 impl<'a> TaskResponse<'a> {
-    /// `None` for an empty response. As in any protobuf, the last value of a field counts.
+    /// Returns `None` for an empty response. As in any protobuf, the last value of a field counts.
     pub(crate) fn parse(message: &'a [u8], decision_field: u32) -> Result<Option<Self>, Malformed> {
-        let (mut has_task, mut proposed) = (false, 0);
+        let mut has_task = false;
+        let mut proposed = 0;
         for field in Fields(message) {
-            match field? {
-                Field { number: TASK_TOKEN, value, .. } => has_task = !value.bytes()?.is_empty(),
-                Field { number, value, .. } if number == decision_field => {
-                    for inner in Fields(value.bytes()?) {
-                        if let Field { number: DELTA, value, .. } = inner? {
-                            proposed = value.varint()? as i32;
-                        }
-                    }
-                }
-                _ => {}
+            let field = field?;
+            if field.number == TASK_TOKEN {
+                has_task = !field.value.bytes()?.is_empty();
+            } else if field.number == decision_field {
+                proposed = last_delta(field.value.bytes()?)?.unwrap_or(proposed);
             }
         }
         Ok(has_task.then_some(Self { proposed, message, decision_field }))
@@ -46,21 +43,29 @@ impl<'a> TaskResponse<'a> {
         for field in Fields(self.message).flatten() {
             match field.value {
                 Value::Bytes(old) if field.number == self.decision_field => {
-                    decision.extend(
-                        Fields(old)
-                            .flatten()
-                            .filter(|inner| inner.number != DELTA)
-                            .flat_map(|inner| inner.raw),
-                    );
+                    let kept = Fields(old).flatten().filter(|inner| inner.number != DELTA);
+                    decision.extend(kept.flat_map(|inner| inner.raw));
                 }
                 _ => out.extend_from_slice(field.raw),
             }
         }
+
         if let Some(delta) = suggestion {
             encoding::int32::encode(DELTA, &delta, &mut decision);
             encoding::bytes::encode(self.decision_field, &decision, out);
         }
     }
+}
+
+fn last_delta(decision: &[u8]) -> Result<Option<i32>, Malformed> {
+    let mut delta = None;
+    for field in Fields(decision) {
+        let field = field?;
+        if field.number == DELTA {
+            delta = Some(field.value.varint()? as i32);
+        }
+    }
+    Ok(delta)
 }
 
 #[cfg(test)]
@@ -72,24 +77,33 @@ mod tests {
 
     const FIELD: u32 = 18;
 
-    fn edit(message: &[u8], suggestion: Option<i32>) -> Result<Option<(i32, Vec<u8>)>, Malformed> {
-        Ok(TaskResponse::parse(message, FIELD)?.map(|response| {
-            let mut edited = Vec::new();
-            response.write_with(suggestion, &mut edited);
-            (response.proposed, edited)
-        }))
+    #[derive(Debug, PartialEq)]
+    struct Edit {
+        proposed: i32,
+        edited: Vec<u8>,
+    }
+
+    fn edit(message: &[u8], suggestion: Option<i32>) -> Result<Option<Edit>, Malformed> {
+        let Some(response) = TaskResponse::parse(message, FIELD)? else { return Ok(None) };
+        let mut edited = Vec::new();
+        response.write_with(suggestion, &mut edited);
+        Ok(Some(Edit { proposed: response.proposed, edited }))
     }
 
     #[test]
     fn only_the_delta_changes() {
-        // A token, a decision of +1 with an unknown field in it, and unknown fields of each wire type.
-        let (token, unknown) = ("0a0174", "f80107 f9010102030405060708 fd0101020304 fa01026869");
+        // The message has a token, a decision of +1 with an unknown field in it, and unknown fields of each wire type.
+        let token = "0a0174";
+        let unknown = "f80107 f9010102030405060708 fd0101020304 fa01026869";
         let bytes = |text: String| hex::decode(text.replace(' ', "")).unwrap();
         let message = bytes(format!("{token} 9201 04 0801 1005 {unknown}"));
-        assert_eq!(edit(&message, None), Ok(Some((1, bytes(format!("{token} {unknown}"))))));
+        assert_eq!(
+            edit(&message, None),
+            Ok(Some(Edit { proposed: 1, edited: bytes(format!("{token} {unknown}")) }))
+        );
         assert_eq!(
             edit(&message, Some(3)),
-            Ok(Some((1, bytes(format!("{token} {unknown} 9201 04 1005 0803")))))
+            Ok(Some(Edit { proposed: 1, edited: bytes(format!("{token} {unknown} 9201 04 1005 0803")) }))
         );
     }
 
@@ -109,7 +123,7 @@ mod tests {
             poller_scaling_decision: decision,
             ..Default::default()
         };
-        let mut edited_some = 0;
+        let mut edited_count = 0;
         for seed in 0..20_000 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut message = whole.encode_to_vec().repeat(rng.usize(1..3));
@@ -117,11 +131,9 @@ mod tests {
             message[at] = rng.u8(..);
             message.truncate(message.len() - rng.usize(..2));
             let suggestion = rng.bool().then(|| rng.i32(1..9) * if rng.bool() { 1 } else { -1 });
-            let (Ok(Some((proposed, edited))), Ok(before)) =
-                (edit(&message, suggestion), ActivityTask::decode(&*message))
-            else {
-                continue;
-            };
+
+            let Ok(Some(Edit { proposed, edited })) = edit(&message, suggestion) else { continue };
+            let Ok(before) = ActivityTask::decode(&*message) else { continue };
             let delta = |task: &ActivityTask| {
                 task.poller_scaling_decision.map(|decision| decision.poll_request_delta_suggestion)
             };
@@ -133,8 +145,8 @@ mod tests {
                 "seed {seed}"
             );
             assert!(edited.len() <= message.len() + MAX_GROWTH_BYTES, "seed {seed}");
-            edited_some += 1;
+            edited_count += 1;
         }
-        assert!(edited_some > 1000);
+        assert!(edited_count > 1000);
     }
 }

@@ -17,108 +17,116 @@ pub(crate) fn activity_poll(request: PollRequest) -> Poll {
     poll(request, Poll::activity).max_tasks_per_second(metadata.max_tasks_per_second)
 }
 
-/// `None` for a sticky poll from an SDK so old that it does not name the normal queue.
-pub(crate) fn workflow_poll(mut request: PollRequest) -> Option<Poll> {
+/// Returns `None` for a sticky poll from an SDK so old that it does not name the normal queue.
+pub(super) fn workflow_poll(mut request: PollRequest) -> Option<Poll> {
     let Some(queue) = request.task_queue.as_mut().filter(|queue| queue.kind() == Kind::Sticky) else {
         return Some(poll(request, Poll::workflow));
     };
-    let sticky_name = std::mem::replace(&mut queue.name, std::mem::take(&mut queue.normal_name));
-    (!queue.name.is_empty()).then(|| poll(request, |worker| Poll::sticky(worker, sticky_name)))
+    if queue.normal_name.is_empty() {
+        return None;
+    }
+
+    // A sticky pool belongs to the fleet of its normal queue.
+    let sticky_name = std::mem::take(&mut queue.name);
+    queue.name = std::mem::take(&mut queue.normal_name);
+    Some(poll(request, |worker| Poll::sticky(worker, sticky_name)))
 }
 
-/// `None` for the poll with which a process waits for commands, which belongs to no pool.
-pub(crate) fn nexus_poll(request: PollRequest) -> Option<Poll> {
+/// Returns `None` for the poll with which a process waits for commands, which belongs to no pool.
+pub(super) fn nexus_poll(request: NexusPollRequest) -> Option<Poll> {
     let is_for_commands =
         request.task_queue.as_ref().is_some_and(|queue| queue.kind() == Kind::WorkerCommands);
-    (!is_for_commands).then(|| poll(request, Poll::nexus))
-}
+    if is_for_commands {
+        return None;
+    }
 
-/// A Nexus poll has other field numbers, and may carry heartbeats.
-pub(crate) fn split_nexus_poll(request: NexusPollRequest) -> (PollRequest, Vec<WorkerHeartbeat>) {
-    let NexusPollRequest {
-        namespace,
-        identity,
-        task_queue,
-        deployment_options,
-        worker_instance_key,
-        poller_pool_info,
-        ..
-    } = request;
-    (
-        PollRequest {
-            namespace,
-            task_queue,
-            identity,
-            task_queue_metadata: Default::default(),
-            deployment_options,
-            worker_instance_key,
-            poller_pool_info,
-        },
-        request.worker_heartbeat,
-    )
+    // A Nexus poll has the fields of the other polls, under other numbers.
+    let request = PollRequest {
+        namespace: request.namespace,
+        task_queue: request.task_queue,
+        identity: request.identity,
+        task_queue_metadata: Default::default(),
+        deployment_options: request.deployment_options,
+        worker_instance_key: request.worker_instance_key,
+        poller_pool_info: request.poller_pool_info,
+    };
+    Some(poll(request, Poll::nexus))
 }
 
 fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
     let queue = request.task_queue.unwrap_or_default().name;
     let worker =
         Worker::new(request.namespace, queue, request.identity).instance_key(request.worker_instance_key);
+    let target = request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers));
+
     // SDKs send a build id with versioning off too.
     let versioned =
         request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
-    of_kind(worker)
-        .target(request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers)))
-        .deployment(versioned.map(|options| deployment(&options.deployment_name, &options.build_id)))
+    let version = versioned.map(|options| deployment(&options.deployment_name, &options.build_id));
+    of_kind(worker).target(target).deployment(version)
 }
 
-/// A deployment version, as a fleet's name has it.
-pub(crate) fn deployment(name: &str, build_id: &str) -> String {
+/// Writes a deployment version as a fleet's name has it.
+pub(super) fn deployment(name: &str, build_id: &str) -> String {
     format!("{name}.{build_id}")
 }
 
-/// The pools that a heartbeat reports.
-pub(crate) fn pools(
-    beat: &WorkerHeartbeat,
-) -> impl Iterator<Item = (PoolKind, PollerInfo, Option<SlotsInfo>)> {
+/// One pool of pollers, as a heartbeat reports it.
+pub(super) struct ReportedPool {
+    pub(super) kind: PoolKind,
+    pub(super) pollers: PollerInfo,
+    slots: Option<SlotsInfo>,
+}
+
+/// Returns the pools that a heartbeat reports.
+pub(super) fn pools(beat: &WorkerHeartbeat) -> impl Iterator<Item = ReportedPool> {
+    let pool =
+        |kind, pollers: Option<PollerInfo>, slots| Some(ReportedPool { kind, pollers: pollers?, slots });
     let pools = [
-        (PoolKind::Workflow, beat.workflow_poller_info, beat.workflow_task_slots_info),
-        (PoolKind::Sticky, beat.workflow_sticky_poller_info, beat.workflow_task_slots_info),
-        (PoolKind::Activity, beat.activity_poller_info, beat.activity_task_slots_info),
-        (PoolKind::Nexus, beat.nexus_poller_info, beat.nexus_task_slots_info),
+        pool(PoolKind::Workflow, beat.workflow_poller_info, beat.workflow_task_slots_info),
+        pool(PoolKind::Sticky, beat.workflow_sticky_poller_info, beat.workflow_task_slots_info),
+        pool(PoolKind::Activity, beat.activity_poller_info, beat.activity_task_slots_info),
+        pool(PoolKind::Nexus, beat.nexus_poller_info, beat.nexus_task_slots_info),
     ];
-    pools.into_iter().filter_map(|(kind, pollers, slots)| Some((kind, pollers?, slots)))
+    pools.into_iter().flatten()
 }
 
 pub(crate) fn record_heartbeat(fleets: &Fleets, now: Instant, namespace: &str, beat: &WorkerHeartbeat) {
-    let worker = sender(namespace, beat);
+    let worker = worker_of(namespace, beat);
     if beat.status() == Status::Shutdown {
-        return fleets.handle_shutdown(now, &worker);
+        fleets.handle_shutdown(now, &worker);
+        return;
     }
-    let heartbeat = pools(beat).fold(Heartbeat::new(worker), |heartbeat, (kind, pollers, slots)| {
-        let (autoscaling, target) = (pollers.is_autoscaling, count(pollers.target_pollers));
-        heartbeat.pool(kind, PoolHeartbeat::new(autoscaling, target, slots.and_then(total_slots)))
-    });
+
+    let mut heartbeat = Heartbeat::new(worker);
+    for pool in pools(beat) {
+        let target = count(pool.pollers.target_pollers);
+        let slots = pool.slots.and_then(total_slots);
+        heartbeat = heartbeat.pool(pool.kind, PoolHeartbeat::new(pool.pollers.is_autoscaling, target, slots));
+    }
     fleets.handle_heartbeat(now, &heartbeat);
 }
 
 pub(crate) fn record_shutdown(fleets: &Fleets, now: Instant, request: ShutdownRequest) {
     let worker = match &request.worker_heartbeat {
-        Some(last_beat) => sender(&request.namespace, last_beat),
+        Some(last_beat) => worker_of(&request.namespace, last_beat),
         None => Worker::new(request.namespace, request.task_queue, request.identity)
             .instance_key(request.worker_instance_key),
     };
     fleets.handle_shutdown(now, &worker);
 }
 
-fn sender(namespace: &str, beat: &WorkerHeartbeat) -> Worker {
+fn worker_of(namespace: &str, beat: &WorkerHeartbeat) -> Worker {
     Worker::new(namespace, &beat.task_queue, &beat.worker_identity).instance_key(&beat.worker_instance_key)
 }
 
+/// Returns `None` if the worker does not know how many slots are free, which it says with a negative number.
 fn total_slots(slots: SlotsInfo) -> Option<u32> {
-    u32::try_from(slots.current_available_slots)
-        .ok()
-        .map(|available| available + count(slots.current_used_slots))
+    let available = u32::try_from(slots.current_available_slots).ok()?;
+    Some(available + count(slots.current_used_slots))
 }
 
+/// Reads a negative count as 0.
 fn count(number: i32) -> u32 {
     number.try_into().unwrap_or(0)
 }

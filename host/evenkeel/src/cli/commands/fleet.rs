@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use evenkeel::fleet::{FleetSnapshot, LeftOut, PoolSnapshot};
 use evenkeel::policy::poller::PoolKind;
-use evenkeel_server::survey::{Survey, SurveyedFleet};
+use evenkeel_server::survey::{Survey, SurveyError, SurveyErrorKind, SurveyedFleet};
 use serde::Serialize;
 
 use crate::args::Fleet;
@@ -29,7 +29,7 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Runtime::new()?;
         let survey = runtime.block_on(async { Survey::new(upstream, tls.as_ref(), api_key.as_deref()) })?;
 
-        let fetch = || Ok(runtime.block_on(survey.fleets(&args.namespace))?);
+        let fetch = || runtime.block_on(survey.fleets(&args.namespace)).map_err(with_remedy);
         return print_fleets(fetch, show_cluster, args.watch.then_some(CLUSTER_REFRESH), out);
     }
 
@@ -40,6 +40,20 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         Ok(fleets)
     };
     print_fleets(fetch, show_host, args.watch.then_some(HOST_REFRESH), out)
+}
+
+fn with_remedy(error: SurveyError) -> anyhow::Error {
+    let remedy = match error.kind {
+        SurveyErrorKind::NoHeartbeats => {
+            "this needs worker heartbeats on the server; `evenkeel serve --upstream --observe` does not"
+        }
+        SurveyErrorKind::Refused => {
+            "set TEMPORAL_API_KEY, or name the namespaces that you may read with --namespace"
+        }
+        SurveyErrorKind::UnknownNamespace => "check --namespace",
+        SurveyErrorKind::Other => "check --upstream and `gateway.tls`",
+    };
+    anyhow::anyhow!("{error}; {remedy}")
 }
 
 /// Prints the fleets once, or again and again if there is a time to refresh after.

@@ -83,7 +83,11 @@ impl Plan {
         let addresses =
             self.listen.to_socket_addrs().with_context(|| format!("cannot resolve `{}`", self.listen))?;
         for address in addresses {
-            gateway.check(address, &self.listener)?;
+            let checked = gateway.check(address, &self.listener);
+            if evenkeel_server::own_upstream(gateway, address).is_some() {
+                return checked.map_err(|error| anyhow!("{error} with `--listen`"));
+            }
+            checked?;
         }
         Ok(())
     }

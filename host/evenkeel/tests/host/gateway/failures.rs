@@ -1,3 +1,5 @@
+//! The gateway when a peer goes away, stalls or is full, and when it stops itself.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ async fn with_listener(configure: impl FnOnce(&mut ListenerOptions)) -> Rig {
 }
 
 impl Rig {
-    async fn open_poll(&mut self) -> (Call, Incoming) {
+    async fn open_poll(&mut self) -> OpenCall {
         self.send(POLL, &[], plain(&poll("w", 5))).await
     }
 
@@ -27,15 +29,15 @@ impl Rig {
 async fn a_poll_is_cancelled_upstream_with_its_call_its_connection_or_its_pings() {
     let mut rig = with_listener(|options| options.ping_interval = Duration::from_secs(1)).await;
     rig.vouch().await;
-    let (call, incoming) = rig.open_poll().await;
+    let OpenCall { call, incoming } = rig.open_poll().await;
     drop(call);
     incoming.cancelled().await;
 
-    let (_call, incoming) = rig.open_poll().await;
-    rig.peer = Peer::connect(rig.host.listen_address().unwrap()).await;
+    let OpenCall { call: _call, incoming } = rig.open_poll().await;
+    rig.peer = connect(&rig.host).await;
     incoming.cancelled().await;
 
-    let (_call, incoming) = rig.open_poll().await;
+    let OpenCall { call: _call, incoming } = rig.open_poll().await;
     rig.peer.freeze();
     incoming.cancelled().await;
     assert_eq!(
@@ -55,8 +57,8 @@ async fn a_goaway_from_upstream_fails_no_call() {
             rig.assert_serves().await;
         }
     }
-    assert_eq!(open.iter().map(|(_, incoming)| incoming.connection).collect::<BTreeSet<_>>().len(), 5);
-    for (call, incoming) in open {
+    assert_eq!(open.iter().map(|poll| poll.incoming.connection).collect::<BTreeSet<_>>().len(), 5);
+    for OpenCall { call, incoming } in open {
         incoming.answer(&[], plain(&task(None)));
         assert_eq!(call.reply().await.body, plain(&task(None)));
     }
@@ -65,13 +67,15 @@ async fn a_goaway_from_upstream_fails_no_call() {
 #[tokio::test]
 async fn an_upstream_restart_is_unavailable_and_no_poll_is_sent_twice() {
     let mut rig = Rig::start().await;
-    let ((waiting, _first), (half_answered, mut second)) = (rig.open_poll().await, rig.open_poll().await);
-    let _headers_sent = second.begin(&[]);
+    let waiting = rig.open_poll().await;
+    let mut half_answered = rig.open_poll().await;
+    let _headers_sent = half_answered.incoming.begin(&[]);
     let address = rig.stub.address.clone();
     rig.stub.stop().await;
     let while_down = async { rig.peer.call(&path(POLL), &[], plain(&poll("w", 5))).reply().await };
     assert_eq!(
-        [waiting.reply().await, half_answered.reply().await, while_down.await].map(|reply| reply.status()),
+        [waiting.call.reply().await, half_answered.call.reply().await, while_down.await]
+            .map(|reply| reply.status()),
         [UNAVAILABLE; 3]
     );
 
@@ -87,7 +91,7 @@ async fn polls_spread_over_three_upstreams_and_stay_under_their_cap() {
     let host = gateway(&stubs.each_ref().map(|stub| &*stub.address), |_| ()).start().await.unwrap();
     eventually("all are linked", || host.metric("evenkeel_gateway_upstream_connections", &[]) == Some(12.0))
         .await;
-    let peer = Peer::connect(host.listen_address().unwrap()).await;
+    let peer = connect(&host).await;
     let mut calls = Vec::new();
     let mut open_polls =
         |count| calls.extend((0..count).map(|_| peer.call(&path(POLL), &[], plain(&poll("w", 5)))));
@@ -97,7 +101,7 @@ async fn polls_spread_over_three_upstreams_and_stay_under_their_cap() {
     eventually("all have arrived", || held(&stubs).iter().sum::<usize>() == 3 * CAP).await;
     assert_eq!(held(&stubs), [CAP; 3]);
 
-    // In turn, the replacements would overflow the other two.
+    // If the stubs were chosen in turn, the replacements would overflow the other two.
     let mut connections = BTreeSet::new();
     for _ in 0..CAP {
         let incoming = stubs[0].next().await;
@@ -117,7 +121,7 @@ async fn polls_spread_over_three_upstreams_and_stay_under_their_cap() {
 async fn more_connections_are_opened_to_an_upstream_that_caps_its_streams() {
     let stub = Stub::start_at("127.0.0.1:0", 10).await;
     let host = gateway(&[&stub.address], |_| ()).start().await.unwrap();
-    let mut rig = Rig { peer: Peer::connect(host.listen_address().unwrap()).await, host, stub };
+    let mut rig = Rig { peer: connect(&host).await, host, stub };
     let mut open = Vec::new();
     for _ in 0..100 {
         open.push(rig.open_poll().await);
@@ -129,29 +133,28 @@ async fn more_connections_are_opened_to_an_upstream_that_caps_its_streams() {
 async fn a_client_that_stops_reading_holds_a_bounded_number_of_bytes_and_hurts_nobody() {
     const LIMIT: usize = 6 << 20;
     let configure = |config: &mut GatewayConfig| {
-        (config.max_connection_bytes, config.connections_per_address) = (LIMIT, 1)
+        config.max_connection_bytes = LIMIT;
+        config.connections_per_address = 1;
     };
     let mut rig = Rig::with(|stub| gateway(&[stub], configure)).await.replacing(0).await;
     let large = |delta| plain(&ActivityTask { input: Some(vec![7; 1 << 20].into()), ..task(delta) });
-    let (mut unread, response) = (Vec::new(), large(Some(1)));
+    let response = large(Some(1));
+    let mut unread = Vec::new();
     for _ in 0..100 {
-        let (call, incoming) = rig.send(POLL, &[], plain(&poll("frozen", 500))).await;
+        let OpenCall { call, incoming } = rig.send(POLL, &[], plain(&poll("frozen", 500))).await;
         incoming.answer(&[], response.clone());
         unread.push(call);
         // The first is read and edited while there is still room.
         eventually("a decision", || rig.host.engine().status().poller.decisions > 0).await;
     }
-    let _frozen = std::mem::replace(&mut rig.peer, Peer::connect(rig.host.listen_address().unwrap()).await);
+    let _frozen = std::mem::replace(&mut rig.peer, connect(&rig.host).await);
     let is_full = || {
-        (
-            assert!(rig.metric("gateway_buffered_bytes", &[]) <= LIMIT as f64),
-            rig.metric("gateway_refused_total", &[]) > 0.0,
-        )
-            .1
+        assert!(rig.metric("gateway_buffered_bytes", &[]) <= LIMIT as f64);
+        rig.metric("gateway_refused_total", &[]) > 0.0
     };
     eventually("the budget is spent", is_full).await;
 
-    // On the same upstream connection.
+    // This call shares the frozen client's upstream connection.
     assert!(
         rig.exchange(POLL, &[], plain(&poll("healthy", 500)), response.clone()).await.body == large(None)
     );
@@ -164,7 +167,7 @@ async fn a_client_that_stops_reading_holds_a_bounded_number_of_bytes_and_hurts_n
 #[tokio::test]
 async fn an_old_connection_is_asked_to_go_and_its_polls_still_finish() {
     let mut rig = with_listener(|options| options.max_connection_age = Some(Duration::from_secs(1))).await;
-    let (call, incoming) = rig.open_poll().await;
+    let OpenCall { call, incoming } = rig.open_poll().await;
     eventually("GOAWAY", || rig.peer.is_going_away()).await;
     incoming.answer(&[], plain(&task(None)));
     assert_eq!(call.reply().await.status(), 0);
@@ -174,13 +177,15 @@ async fn an_old_connection_is_asked_to_go_and_its_polls_still_finish() {
 async fn an_idle_gateway_stops_at_once_and_leaves_no_task() {
     let mut rig = Rig::with(|stub| {
         gateway(&[stub], |config| {
-            (config.drain_delay, config.drain_timeout) = (Duration::ZERO, Duration::from_secs(3600))
+            config.drain_delay = Duration::ZERO;
+            config.drain_timeout = Duration::from_secs(3600);
         })
     })
     .await;
     rig.assert_serves().await;
     tokio::time::timeout(Duration::from_secs(30), rig.host.shutdown()).await.unwrap();
-    drop((rig.peer, rig.stub));
+    drop(rig.peer);
+    drop(rig.stub);
     eventually("no task is left", || tokio::runtime::Handle::current().metrics().num_alive_tasks() == 0)
         .await;
 }
@@ -196,15 +201,19 @@ async fn sigterm_turns_readiness_off_and_drains() {
         "--set=gateway.drain_timeout=4s",
     ]);
     let peer = Peer::connect(&server.listen).await;
-    let busy = (peer.call(&path(POLL), &[], plain(&poll("w", 5))), stub.next().await);
-    let idle = (peer.call(&path(POLL), &[], plain(&poll("w", 5))), stub.next().await);
+    let mut open_poll = async || {
+        let call = peer.call(&path(POLL), &[], plain(&poll("w", 5)));
+        OpenCall { call, incoming: stub.next().await }
+    };
+    let busy = open_poll().await;
+    let idle = open_poll().await;
 
     server.process.terminate();
     eventually("GOAWAY", || peer.is_going_away()).await;
     assert_eq!(http().get(format!("http://{}/readyz", server.admin)).call().unwrap().status(), 503);
-    busy.1.answer(&[], plain(&task(None)));
-    assert_eq!([busy.0.reply().await.status(), idle.0.reply().await.status()], [0, UNAVAILABLE]);
-    idle.1.cancelled().await;
+    busy.incoming.answer(&[], plain(&task(None)));
+    assert_eq!([busy.call.reply().await.status(), idle.call.reply().await.status()], [0, UNAVAILABLE]);
+    idle.incoming.cancelled().await;
     assert!(server.process.0.wait().unwrap().success());
 }
 

@@ -30,6 +30,12 @@ struct Rig {
     stub: Stub,
 }
 
+/// The two ends of a call that has not been answered.
+struct OpenCall {
+    call: Call,
+    incoming: Incoming,
+}
+
 fn gateway(upstream: &[&str], configure: impl FnOnce(&mut GatewayConfig)) -> Builder {
     let mut config = GatewayConfig::new(upstream.iter().copied());
     configure(&mut config);
@@ -44,29 +50,32 @@ impl Rig {
     async fn with(build: impl FnOnce(&str) -> Builder) -> Self {
         let stub = Stub::start().await;
         let host = build(&stub.address).start().await.unwrap();
-        Self { peer: Peer::connect(host.listen_address().unwrap()).await, host, stub }
+        let peer = connect(&host).await;
+        Self { peer, host, stub }
     }
 
-    /// With the caller vouched for, under a policy that sends `delta` with every task.
+    /// Uploads a policy that sends `delta` with every task, and has upstream vouch for the caller.
     async fn replacing(mut self, delta: i32) -> Self {
         self.host.upload(Upload::new(Guest::poller("constant").replacing(delta).build())).await.unwrap();
         self.vouch().await;
         self
     }
 
+    /// Has upstream answer OK to the caller that sends no credential.
     async fn vouch(&mut self) {
         let heartbeat = HeartbeatRequest { namespace: "default".into(), worker_heartbeat: Vec::new() };
         self.exchange("RecordWorkerHeartbeat", &[], plain(&heartbeat), plain(&())).await;
     }
 
-    async fn send(&mut self, method: &str, headers: &[(&str, &str)], request: Bytes) -> (Call, Incoming) {
+    /// Sends a request, and waits until all of it has reached the stub.
+    async fn send(&mut self, method: &str, headers: &[(&str, &str)], request: Bytes) -> OpenCall {
         let call = self.peer.call(&path(method), headers, request.clone());
         let mut incoming = self.stub.next().await;
         assert!(incoming.body().await == request, "a request goes out byte for byte");
-        (call, incoming)
+        OpenCall { call, incoming }
     }
 
-    /// The headers go both ways.
+    /// Makes a whole call. The request and the response both get `headers`.
     async fn exchange(
         &mut self,
         method: &str,
@@ -74,7 +83,7 @@ impl Rig {
         request: Bytes,
         response: Bytes,
     ) -> Reply {
-        let (call, incoming) = self.send(method, headers, request).await;
+        let OpenCall { call, incoming } = self.send(method, headers, request).await;
         incoming.answer(headers, response);
         call.reply().await
     }
@@ -82,6 +91,10 @@ impl Rig {
     fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         self.host.metric(&format!("evenkeel_{name}"), labels).unwrap_or(0.0)
     }
+}
+
+async fn connect(host: &Host) -> Peer {
+    Peer::connect(host.listen_address().unwrap()).await
 }
 
 fn path(method: &str) -> String {

@@ -1,10 +1,28 @@
 //! The real Temporal dev server, the Python SDK and the `temporal` command, through the gateway.
 
+use std::process::Command;
+
 use evenkeel_testbed::{FleetRun, Server, Temporal, python, succeed};
 use serde_json::Value;
 
 use super::tls::Authority;
 use crate::support::{evenkeel, start_server};
+
+/// What a run of the `temporal` command came to.
+#[derive(Debug, PartialEq)]
+struct CliOutcome {
+    exit_code: Option<i32>,
+    stdout: Vec<u8>,
+    says_not_found: bool,
+}
+
+impl CliOutcome {
+    fn of(mut command: Command) -> Self {
+        let output = command.output().unwrap();
+        let says_not_found = String::from_utf8(output.stderr).unwrap().contains("not found");
+        Self { exit_code: output.status.code(), stdout: output.stdout, says_not_found }
+    }
+}
 
 fn in_front_of(temporal: &Temporal) -> Server {
     start_server(&["--upstream", &temporal.address])
@@ -54,7 +72,7 @@ fn a_capped_worker_does_not_stop_the_others_growing() {
 fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
     let temporal = Temporal::start(&[]);
     let gateway = in_front_of(&temporal);
-    // First, so that the workflows' caller is known and their polls are steered.
+    // This runs first, so that the workflows' caller is known and their polls are steered.
     succeed(python("host/evenkeel/tests/python/activities.py").args([
         &gateway.listen,
         &temporal.address,
@@ -67,9 +85,11 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
             .unwrap()
             .to_owned()
     };
-    let (through, direct) = (outcomes(&gateway.listen), outcomes(&temporal.address));
+    let through = outcomes(&gateway.listen);
+    let direct = outcomes(&temporal.address);
     println!("{through}");
     assert_eq!(through, direct);
+
     let metrics = gateway.metrics();
     assert!(
         metrics
@@ -81,7 +101,8 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
     assert!(gateway.json(&["policy", "status"])["poller"]["decisions"].as_u64() > Some(0));
 
     let authority = Authority::new();
-    let (server, client) = (authority.issue("server"), authority.issue("operator"));
+    let server = authority.issue("server");
+    let client = authority.issue("operator");
     let settings = [("cert", server.cert), ("key", server.key), ("client_ca", authority.ca())];
     let [cert, key, ca] = settings.map(|(key, path)| format!("--set=listener.tls.{key}={}", path.display()));
     let secure = start_server(&[
@@ -103,16 +124,9 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
         with_tls.arg("--tls-cert-path").arg(&client.cert).arg("--tls-key-path").arg(&client.key);
         let [direct, plain, with_tls] =
             [Temporal::cli(&temporal.address, args), Temporal::cli(&gateway.listen, args), with_tls]
-                .map(|mut command| command.output().unwrap())
-                .map(|output| {
-                    (
-                        output.status.code(),
-                        output.stdout,
-                        String::from_utf8(output.stderr).unwrap().contains("not found"),
-                    )
-                });
+                .map(CliOutcome::of);
         assert!(
-            direct == plain && direct == with_tls && (direct.0 == Some(0)) != direct.2,
+            direct == plain && direct == with_tls && (direct.exit_code == Some(0)) != direct.says_not_found,
             "{args:?}: {direct:?}, {plain:?}, {with_tls:?}"
         );
     }
@@ -123,13 +137,8 @@ fn workflows_and_the_cli_get_the_same_results_as_without_the_gateway() {
 fn a_skewed_queue_is_found_with_no_gateway() {
     let temporal = Temporal::with_one_partition(&[r#"matching.pollerScalingWaitTime="10s""#]);
     let worst = || {
-        let fleets: Value = serde_json::from_str(&succeed(evenkeel().args([
-            "fleet",
-            "--json",
-            "--upstream",
-            &temporal.address,
-        ])))
-        .unwrap();
+        let output = succeed(evenkeel().args(["fleet", "--json", "--upstream", &temporal.address]));
+        let fleets: Value = serde_json::from_str(&output).unwrap();
         fleets[0]["max_over_min"].as_f64().unwrap_or(0.0)
     };
     std::thread::scope(|scope| {

@@ -1,3 +1,5 @@
+//! What the gateway tells the fleet view, and the suggestions that it puts on tasks.
+
 use evenkeel::fleet::FleetConfig;
 use evenkeel::policy::poller::PoolKind;
 use evenkeel_wire::workflow::task_queue::Kind;
@@ -5,13 +7,14 @@ use evenkeel_wire::workflow::*;
 
 use super::*;
 
-/// Field 99, from a later release of Temporal.
+/// This is field 99, as a later release of Temporal might send it.
 const UNKNOWN_FIELD: [u8; 5] = [0x9a, 0x06, 2, b'h', b'i'];
 
 #[tokio::test]
 async fn only_the_decision_of_a_response_with_a_task_changes() {
     let mut rig = Rig::start().await.replacing(0).await;
-    let (request, gzip) = (poll("w", 500).encode_to_vec(), [("grpc-encoding", "gzip")]);
+    let request = poll("w", 500).encode_to_vec();
+    let gzip = [("grpc-encoding", "gzip")];
     let with_unknown = |task: ActivityTask| [task.encode_to_vec(), UNKNOWN_FIELD.into()].concat();
     let large = |delta| ActivityTask { input: Some(vec![7; 1 << 20].into()), ..task(delta) };
     for (response, expected) in [
@@ -23,8 +26,9 @@ async fn only_the_decision_of_a_response_with_a_task_changes() {
     ] {
         assert!(rig.exchange(POLL, &gzip, gzipped(&request), response).await.body == expected);
     }
+
     let sized = plain(&task(Some(1)));
-    let (call, incoming) = rig.send(POLL, &[], frame(false, &request)).await;
+    let OpenCall { call, incoming } = rig.send(POLL, &[], frame(false, &request)).await;
     incoming.answer(&[("content-length", &sized.len().to_string())], sized);
     assert_eq!(call.reply().await.body, plain(&task(None)));
     assert_eq!(
@@ -71,21 +75,11 @@ async fn all_four_kinds_of_pool_are_steered_and_sticky_ones_are_grouped() {
     ] {
         assert_eq!(rig.exchange(method, &[], request, response).await.body, expected, "{method}");
     }
-    let fleets: Vec<_> = rig
-        .host
-        .fleets()
-        .snapshot()
-        .into_iter()
-        .map(|fleet| (fleet.id.queue, fleet.id.kind, fleet.pools.len()))
-        .collect();
-    assert_eq!(
-        fleets,
-        PoolKind::ALL
-            .into_iter()
-            .zip([1, 2, 2, 1])
-            .map(|(kind, pools)| ("queue".into(), kind, pools))
-            .collect::<Vec<_>>()
-    );
+
+    let fleets = rig.host.fleets().snapshot();
+    assert!(fleets.iter().all(|fleet| fleet.id.queue == "queue"));
+    assert_eq!(fleets.iter().map(|fleet| fleet.id.kind).collect::<Vec<_>>(), PoolKind::ALL);
+    assert_eq!(fleets.iter().map(|fleet| fleet.pools.len()).collect::<Vec<_>>(), [1, 2, 2, 1]);
 }
 
 fn beat(is_autoscaling: bool) -> WorkerHeartbeat {
@@ -109,8 +103,9 @@ impl Rig {
         self.exchange(POLL, headers, plain(&request), plain(&task(None))).await.body != plain(&task(None))
     }
 
+    /// Makes a call that upstream answers with UNAUTHENTICATED.
     async fn refuse(&mut self, method: &str, headers: &[(&str, &str)], request: Bytes) {
-        let (call, incoming) = self.send(method, headers, request).await;
+        let OpenCall { call, incoming } = self.send(method, headers, request).await;
         incoming.fail(&[("grpc-status", "16")]);
         assert_eq!(call.reply().await.status(), 16);
     }
@@ -149,8 +144,11 @@ async fn heartbeats_and_shutdowns_reach_the_fleet_view() {
     let mut rig = Rig::start().await.replacing(1).await;
     rig.exchange("RecordWorkerHeartbeat", &[("authorization", "new")], heartbeat(false), plain(&())).await;
     assert!(!rig.is_steered(&[], poll("w", 5)).await, "a fixed pool");
+
     rig.exchange("RecordWorkerHeartbeat", &[], heartbeat(true), plain(&())).await;
-    assert!(rig.is_steered(&[], poll("w", 5)).await && rig.metric("poller_target", &["activity"]) == 5.0);
+    assert!(rig.is_steered(&[], poll("w", 5)).await);
+    assert!(rig.metric("poller_target", &["activity"]) == 5.0);
+
     let shutdown = ShutdownRequest {
         namespace: "default".into(),
         worker_instance_key: "w".into(),
@@ -189,7 +187,8 @@ async fn a_busy_deployment_version_is_not_held_back_by_a_draining_one() {
     ];
     let mut targets = [20, 20];
     for round in 0..40 {
-        let (worker, target) = (format!("new-{}", round % 2), &mut targets[round % 2]);
+        let worker = format!("new-{}", round % 2);
+        let target = &mut targets[round % 2];
         let reply = rig.exchange(POLL, &[], versioned(&worker, "v2", *target), plain(&task(Some(1)))).await;
         let decision = ActivityTask::decode(reply.body.slice(5..)).unwrap().poller_scaling_decision;
         *target += decision.unwrap_or_default().poll_request_delta_suggestion;

@@ -23,6 +23,10 @@ fn worker(
     list_workers_response::Info { worker_heartbeat: Some(prost::Message::encode_to_vec(&beat).into()) }
 }
 
+fn single_spaced(line: &str) -> String {
+    line.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 #[tokio::test]
 async fn a_clusters_queues_are_ranked_across_pages() {
     let mut stub = Stub::start().await;
@@ -59,13 +63,9 @@ async fn a_clusters_queues_are_ranked_across_pages() {
             plain(&ListWorkersResponse { workers_info, next_page_token: next.into(), workers: Vec::new() }),
         );
     }
+
     let output = output.await.unwrap();
-    let rows: Vec<_> = output
-        .lines()
-        .skip(1)
-        .take(2)
-        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect();
+    let rows: Vec<_> = output.lines().skip(1).take(2).map(single_spaced).collect();
     assert_eq!(
         rows,
         ["18.50 shop skewed activity 4 74 12 4 1 fixed, 1 with no target", "1.10 shop even activity 2 11 10"]
@@ -78,8 +78,10 @@ async fn a_clusters_queues_are_ranked_across_pages() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_shows_each_worker_and_why_one_is_left_out_and_logs_no_key() {
-    let (mut stub, data) = (Stub::start().await, tempfile::tempdir().unwrap());
-    let (mut command, log) = (evenkeel(), data.path().join("log"));
+    let mut stub = Stub::start().await;
+    let data = tempfile::tempdir().unwrap();
+    let log = data.path().join("log");
+    let mut command = evenkeel();
     command.stderr(std::fs::File::create(&log).unwrap());
     let server = evenkeel_testbed::Server::start_with(command, data, &["--upstream", &stub.address]);
     let peer = Peer::connect(&server.listen).await;
@@ -89,9 +91,9 @@ async fn a_host_shows_each_worker_and_why_one_is_left_out_and_logs_no_key() {
         stub.next().await.answer(&[], plain(&task(Some(1))));
         call.reply().await;
     }
+
     let output = succeed(&mut server.command(&["fleet"]));
-    let lines: Vec<_> =
-        output.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let lines: Vec<_> = output.lines().map(single_spaced).collect();
     assert_eq!(
         lines[2..5],
         ["big\\n 30 0 1 33% 0 1 0", "old - 0 1 33% 1 0 0 no target", "small 6 0 1 33% 1 0 0"],
@@ -99,6 +101,17 @@ async fn a_host_shows_each_worker_and_why_one_is_left_out_and_logs_no_key() {
     );
     assert!(output.ends_with("no target: its SDK does not report one; upgrade the SDK\n"), "{output}");
     assert!(!(std::fs::read_to_string(log).unwrap() + &server.metrics() + &output).contains("secret"));
+}
+
+#[test]
+fn the_cli_names_the_flag_that_moves_a_gateway_off_its_upstream() {
+    let data = tempfile::tempdir().unwrap();
+    let own = evenkeel_testbed::free_address().to_string();
+    let mut command = evenkeel();
+    command
+        .args(["serve", "--listen", &own, "--upstream", &own, "--admin=127.0.0.1:0", "--data-dir"])
+        .arg(data.path());
+    assert_fails(&mut command, 2, "is the gateway's own address; give it another with `--listen`");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-/// The CA again, with a byte-order mark and CRLF.
+/// This file holds the CA again, with a byte-order mark and CRLF.
 const FROM_NOTEPAD: &str = "notepad.pem";
 
 pub(super) struct Authority {
@@ -22,10 +22,9 @@ impl Authority {
     pub(super) fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let (issuer, directory) = (
-            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-            tempfile::tempdir().unwrap(),
-        );
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+
+        let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("ca.pem"), issuer.pem()).unwrap();
         fs::write(
             directory.path().join(FROM_NOTEPAD),
@@ -39,11 +38,12 @@ impl Authority {
         self.directory.path().join("ca.pem")
     }
 
-    /// With `name` as the common name, and `name.test` as the DNS name.
+    /// Issues a certificate with `name` as its common name, and `name.test` as its DNS name.
     pub(super) fn issue(&self, name: &str) -> Identity {
-        let (mut params, key) =
-            (CertificateParams::new([format!("{name}.test")]).unwrap(), KeyPair::generate().unwrap());
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new([format!("{name}.test")]).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
+
         let directory = self.directory.path().join(name);
         fs::create_dir(&directory).unwrap();
         let identity = identity_in(&directory);
@@ -53,9 +53,11 @@ impl Authority {
     }
 
     fn listener(&self, identity: Identity, allowed: &[&str]) -> ListenerOptions {
-        let (mut options, mut tls) = (ListenerOptions::default(), ListenerTls::new(identity));
-        (tls.client_ca, tls.allowed_subjects) =
-            (Some(self.ca()), allowed.iter().copied().map(Pattern::new).collect());
+        let mut tls = ListenerTls::new(identity);
+        tls.client_ca = Some(self.ca());
+        tls.allowed_subjects = allowed.iter().copied().map(Pattern::new).collect();
+
+        let mut options = ListenerOptions::default();
         options.tls = Some(tls);
         options
     }
@@ -68,9 +70,13 @@ impl Authority {
         allow_admin: bool,
     ) -> Builder {
         let mut tls = UpstreamTls::default();
-        (tls.ca, tls.server_name, tls.identity) =
-            (Some(self.ca().with_file_name(FROM_NOTEPAD)), Some(server_name.into()), identity);
-        gateway(&[upstream], |config| (config.tls, config.allow_admin) = (Some(tls), allow_admin))
+        tls.ca = Some(self.ca().with_file_name(FROM_NOTEPAD));
+        tls.server_name = Some(server_name.into());
+        tls.identity = identity;
+        gateway(&[upstream], |config| {
+            config.tls = Some(tls);
+            config.allow_admin = allow_admin;
+        })
     }
 }
 
@@ -79,20 +85,26 @@ fn identity_in(directory: &Path) -> Identity {
 }
 
 /// The embedded frontend, with TLS.
-async fn frontend(options: ListenerOptions) -> (Host, String) {
+struct Frontend {
+    _host: Host,
+    address: String,
+}
+
+async fn frontend(options: ListenerOptions) -> Frontend {
     let host = Host::builder().listen("127.0.0.1:0").listener_options(options).start().await.unwrap();
     let address = host.listen_address().unwrap().to_string();
-    (host, address)
+    Frontend { _host: host, address }
 }
 
 async fn status(host: &Host, path: &str) -> u8 {
-    Peer::connect(host.listen_address().unwrap()).await.call(path, &[], plain(&())).reply().await.status()
+    connect(host).await.call(path, &[], plain(&())).reply().await.status()
 }
 
 #[tokio::test]
 async fn each_side_checks_the_others_certificate() {
-    let (authority, stranger) = (Authority::new(), Authority::new());
-    let (_frontend, address) =
+    let authority = Authority::new();
+    let stranger = Authority::new();
+    let Frontend { _host, address } =
         frontend(authority.listener(authority.issue("server"), &["by-common-name", "by-dns-*.test"])).await;
     let admitted = authority.issue("by-common-name");
     let clients = [
@@ -118,8 +130,9 @@ async fn each_side_checks_the_others_certificate() {
 #[tokio::test]
 async fn the_gateways_certificate_does_not_become_everyones() {
     let authority = Authority::new();
-    let (server, own) = (authority.issue("server"), Some(authority.issue("gateway")));
-    let (_frontend, address) = frontend(authority.listener(server.clone(), &[])).await;
+    let server = authority.issue("server");
+    let own = Some(authority.issue("gateway"));
+    let Frontend { _host, address } = frontend(authority.listener(server.clone(), &[])).await;
     let client = |allow_admin| authority.client(&address, "server.test", own.clone(), allow_admin);
 
     for options in [ListenerOptions::default(), authority.listener(server, &[])] {
@@ -127,13 +140,15 @@ async fn the_gateways_certificate_does_not_become_everyones() {
             client(false).listen("0.0.0.0:0").listener_options(options).start().await.err().unwrap();
         assert!(refused.to_string().contains("`allowed_subjects`"), "{refused}");
     }
-    let (strict, open) = (client(false).start().await.unwrap(), client(true).start().await.unwrap());
+
+    let strict = client(false).start().await.unwrap();
+    let open = client(true).start().await.unwrap();
     for path in [
         "/temporal.server.api.adminservice.v1.AdminService/DescribeCluster",
         "/temporal.api.operatorservice.v1.OperatorService/DeleteNamespace",
         "//temporal.api.OperatorService.v1.operatorservice/DeleteNamespace",
     ] {
-        // PERMISSION_DENIED from the gateway, against UNIMPLEMENTED from behind it.
+        // The strict gateway answers PERMISSION_DENIED, and the open one passes on the frontend's UNIMPLEMENTED.
         assert_eq!([status(&strict, path).await, status(&open, path).await], [7, 12], "{path}");
     }
 }
@@ -141,14 +156,15 @@ async fn the_gateways_certificate_does_not_become_everyones() {
 #[cfg(unix)]
 #[tokio::test]
 async fn both_sides_follow_a_swap_of_a_kubernetes_secret() {
-    let (authority, mounts) = (Authority::new(), tempfile::tempdir().unwrap());
+    let authority = Authority::new();
+    let mounts = tempfile::tempdir().unwrap();
     let mount = |name: &str, identity: Identity| {
         std::os::unix::fs::symlink(identity.cert.parent().unwrap(), mounts.path().join("..data_tmp"))
             .unwrap();
         fs::rename(mounts.path().join("..data_tmp"), mounts.path().join(name)).unwrap();
         identity_in(&mounts.path().join(name))
     };
-    let (_frontend, address) =
+    let Frontend { _host, address } =
         frontend(authority.listener(mount("server", authority.issue("old-server")), &["new-client"])).await;
     let own = Some(mount("client", authority.issue("old-client")));
     let client = authority.client(&address, "new-server.test", own, false).start().await.unwrap();
@@ -164,7 +180,8 @@ async fn both_sides_follow_a_swap_of_a_kubernetes_secret() {
 #[tokio::test]
 async fn a_bad_file_is_named_at_the_start() {
     let authority = Authority::new();
-    let (one, other) = (authority.issue("one"), authority.issue("other"));
+    let one = authority.issue("one");
+    let other = authority.issue("other");
     for (identity, expected) in [
         (Identity { key: other.key, ..one.clone() }, "certificate and its own key"),
         (Identity { key: one.cert.clone(), ..one.clone() }, "an unencrypted private key"),

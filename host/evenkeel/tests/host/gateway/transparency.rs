@@ -1,3 +1,5 @@
+//! What the gateway does not change passes through it as it came.
+
 use super::*;
 
 #[tokio::test]
@@ -65,8 +67,8 @@ async fn large_messages_pass_both_ways() {
 #[tokio::test]
 async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
     let mut rig = Rig::start().await.replacing(0).await;
-    let (request, huge) =
-        (plain(&poll("w", 500)), ActivityTask { input: Some(vec![0; 9 << 20].into()), ..task(Some(1)) });
+    let request = plain(&poll("w", 500));
+    let huge = ActivityTask { input: Some(vec![0; 9 << 20].into()), ..task(Some(1)) };
     let cases = [
         ("gzip", frame(false, &[0xff; 3]), plain(&task(Some(1))), "malformed"),
         ("gzip", request.clone(), frame(false, &[0x0a, 9, 1]), "malformed"),
@@ -79,11 +81,8 @@ async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
     ];
     for (encoding, request, response, reason) in cases {
         let before = rig.metric("gateway_unread_messages_total", &[reason]);
-        assert!(
-            rig.exchange(POLL, &[("grpc-encoding", encoding)], request, response.clone()).await.body
-                == response,
-            "{reason}"
-        );
+        let reply = rig.exchange(POLL, &[("grpc-encoding", encoding)], request, response.clone()).await;
+        assert!(reply.body == response, "{reason}");
         assert_eq!(rig.metric("gateway_unread_messages_total", &[reason]), before + 1.0, "{reason}");
     }
     assert_eq!(
@@ -95,7 +94,8 @@ async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
 #[tokio::test]
 async fn a_request_that_never_finishes_is_left_to_upstream() {
     let mut rig = Rig::start().await;
-    let (mut call, start) = (rig.peer.open(&path(POLL), &[]), plain(&poll("w", 5)).slice(..9));
+    let mut call = rig.peer.open(&path(POLL), &[]);
+    let start = plain(&poll("w", 5)).slice(..9);
     call.body.send_data(start.clone(), false).unwrap();
     assert_eq!(rig.stub.next().await.request.body_mut().data().await.unwrap().unwrap(), start);
 }
@@ -109,12 +109,12 @@ async fn thousands_of_open_polls_leave_room_for_a_completion() {
     }
     assert_eq!(rig.exchange("RespondActivityTaskCompleted", &[], plain(&()), plain(&())).await.status(), 0);
 
-    let (calls, incoming): (Vec<_>, Vec<_>) = open.into_iter().unzip();
-    drop(calls);
-    for poll in incoming {
+    // Keeping only the stub's ends drops the worker's, which cancels the polls.
+    let at_stub: Vec<_> = open.into_iter().map(|poll| poll.incoming).collect();
+    for poll in at_stub {
         poll.cancelled().await;
     }
-    rig.peer = Peer::connect(rig.host.listen_address().unwrap()).await;
+    rig.peer = connect(&rig.host).await;
     assert_eq!(rig.exchange("GetSystemInfo", &[], plain(&()), plain(&())).await.status(), 0);
     assert!(rig.host.fleets().snapshot()[0].pools.iter().all(|pool| pool.open_polls == 0));
 }

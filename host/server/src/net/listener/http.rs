@@ -36,7 +36,8 @@ impl Listener {
             .keep_alive_interval(self.options.ping_interval)
             .keep_alive_timeout(self.options.ping_interval);
 
-        let serve = move |Accepted { io, retirement, .. }| {
+        let serve = move |accepted: Accepted| {
+            let Accepted { io, retirement, .. } = accepted;
             let connection =
                 http.serve_connection(TokioIo::new(io), TowerToHyperService::new(service)).into_owned();
             async move {

@@ -11,11 +11,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
+/// How long a close waits for the peer.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// A stream whose shutdown reads on until the peer has closed too.
 pub(crate) struct Linger<T> {
     io: T,
-    /// Set once this side has shut down.
+    /// The timer for giving up on the peer, which starts once this side has shut down.
     give_up: Option<Pin<Box<Sleep>>>,
 }
 
@@ -61,13 +63,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Linger<T> {
         if give_up.is_none() {
             ready!(Pin::new(&mut *io).poll_shutdown(context))?;
         }
+
         let give_up = give_up.get_or_insert_with(|| Box::pin(sleep(PATIENCE)));
         while give_up.as_mut().poll(context).is_pending() {
-            let mut discarded = [0; 1024];
-            let mut discarded = ReadBuf::new(&mut discarded);
-            if ready!(Pin::new(&mut *io).poll_read(context, &mut discarded)).is_err()
-                || discarded.filled().is_empty()
-            {
+            let mut buffer = [0; 1024];
+            let mut discarded = ReadBuf::new(&mut buffer);
+            let read = ready!(Pin::new(&mut *io).poll_read(context, &mut discarded));
+            let has_peer_closed = read.is_err() || discarded.filled().is_empty();
+            if has_peer_closed {
                 break;
             }
         }
@@ -85,15 +88,19 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_close_waits_for_the_peer_but_not_for_ever() {
         for (peer_stays, expected) in [(3, 3), (60, 10)] {
-            let ((ours, mut theirs), start) = (duplex(4), Instant::now());
+            let (ours, mut theirs) = duplex(4);
+            let start = Instant::now();
             let peer = async move {
                 assert_eq!(theirs.read(&mut [0]).await.unwrap(), 0);
                 theirs.write_all(b"a late ping").await.unwrap();
                 sleep(Duration::from_secs(peer_stays)).await;
             };
-            let close =
-                async { Linger::new(ours).shutdown().await.map(|()| start.elapsed().as_secs()).unwrap() };
-            assert_eq!(tokio::join!(close, peer).0, expected);
+            let close = async {
+                Linger::new(ours).shutdown().await.unwrap();
+                start.elapsed().as_secs()
+            };
+            let (seconds_to_close, ()) = tokio::join!(close, peer);
+            assert_eq!(seconds_to_close, expected);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod http;
 mod linger;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ const ACCEPT_QUEUE: u32 = 4096;
 /// Each open poll is a stream, and one connection may carry many workers.
 pub(crate) const MAX_STREAMS: u32 = 20_000;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Long enough to be never, and short enough to multiply.
+/// This age is long enough to mean never, and short enough to be multiplied.
 const MAX_AGE: Duration = Duration::from_secs(10 * 365 * 86_400);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -32,13 +33,13 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ListenerOptions {
-    /// By default, none.
+    /// The port's TLS settings. By default, TLS is not used.
     pub tls: Option<ListenerTls>,
     /// A connection is pinged this often, and closed if it takes as long to answer: a poll on a dead
-    /// connection would swallow a task. Default 10 s.
+    /// connection would swallow a task. The default is 10 s.
     pub ping_interval: Duration,
     /// A client is asked to reconnect at this age, give or take 25 %, so that workers spread over
-    /// several hosts. Its open calls go on. Default 5 min.
+    /// several hosts. Its open calls go on. The default is 5 min.
     pub max_connection_age: Option<Duration>,
 }
 
@@ -62,7 +63,15 @@ impl ListenerOptions {
         if self.ping_interval.is_zero() {
             return Err(ConfigError("`listener.ping_interval` must be above 0".into()));
         }
-        self.tls.clone().map(|tls| Acceptor::load(tls).map(Arc::new)).transpose()
+        let Some(tls) = self.tls.clone() else { return Ok(None) };
+        Ok(Some(Arc::new(Acceptor::load(tls)?)))
+    }
+
+    /// Draws the age at which one connection is asked to go.
+    fn draw_connection_age(&self) -> Duration {
+        let Some(age) = self.max_connection_age else { return Duration::MAX };
+        let jitter = 0.75 + 0.5 * fastrand::f64();
+        age.min(MAX_AGE).mul_f64(jitter)
     }
 }
 
@@ -77,7 +86,7 @@ pub struct Listener {
 /// An admitted connection.
 pub(crate) struct Accepted {
     pub(crate) io: Linger<Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>>,
-    /// The client's, in DER; empty without one.
+    /// The client's certificate in DER, which is empty if it has none.
     pub(crate) certificate: Vec<u8>,
     pub(crate) retirement: Retirement,
 }
@@ -89,6 +98,7 @@ pub(crate) struct Retirement {
 }
 
 impl Retirement {
+    /// Returns when the connection has reached its age, or the listener has stopped.
     pub(crate) async fn due(self) {
         self.stop.run_until_cancelled(sleep(self.age)).await;
     }
@@ -98,15 +108,17 @@ impl Listener {
     /// Opens `HOST:PORT`, and loads the TLS files.
     pub async fn bind(address: &str, options: ListenerOptions) -> Result<Self, ConfigError> {
         let tls = options.load_tls()?;
-        let (socket, address) = open(address).await.map_err(|cause| {
+        let cannot_listen = |cause: io::Error| {
             ConfigError(format!(
                 "cannot listen on {address}: {cause}; stop what is using it, or choose another address"
             ))
-        })?;
+        };
+        let socket = open(address).await.map_err(cannot_listen)?;
+        let address = socket.local_addr().map_err(cannot_listen)?;
         Ok(Self { socket, address, tls, options })
     }
 
-    /// With the port that the system picked, if it was 0.
+    /// Returns the address that is listened on. If port 0 was asked for, it has the port that the system picked.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -121,39 +133,33 @@ impl Listener {
         F: Future<Output: Send> + Send,
     {
         if let Some(tls) = self.tls.clone() {
-            let reload = stop.clone().run_until_cancelled_owned(async move { tls.keep_fresh().await });
-            tasks.spawn("certificate-reload", async { reload.await.unwrap_or_default() });
+            let stop = stop.clone();
+            tasks.spawn("certificate-reload", async move {
+                stop.run_until_cancelled(tls.keep_fresh()).await;
+            });
         }
+
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let next = || async { (slots.clone().acquire_owned().await, self.accept().await) };
-        while let Some((slot, (socket, peer))) = stop.run_until_cancelled(next()).await {
-            let jittered = |age: Duration| age.min(MAX_AGE).mul_f64(0.75 + 0.5 * fastrand::f64());
-            let age = self.options.max_connection_age.map_or(Duration::MAX, jittered);
-            let (retirement, tls, serve) =
-                (Retirement { age, stop: stop.child_token() }, self.tls.clone(), serve.clone());
+        loop {
+            let Some(slot) = stop.run_until_cancelled(slots.clone().acquire_owned()).await else { return };
+            let Some(arrival) = stop.run_until_cancelled(self.accept()).await else { return };
+
+            let retirement = Retirement { age: self.options.draw_connection_age(), stop: stop.child_token() };
+            let tls = self.tls.clone();
+            let serve = serve.clone();
             tasks.spawn("connection", async move {
                 let _slot = slot;
-                let (io, certificate) = match tls {
-                    None => (Either::Left(socket), Vec::new()),
-                    Some(tls) => match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket, peer)).await {
-                        Ok(Some((stream, certificate))) => (Either::Right(Box::new(stream)), certificate),
-                        _ => return,
-                    },
-                };
-                serve(Accepted { io: Linger::new(io), certificate, retirement }).await;
+                let Some(accepted) = arrival.admit(tls, retirement).await else { return };
+                serve(accepted).await;
             });
         }
     }
 
-    async fn accept(&self) -> (TcpStream, SocketAddr) {
+    /// Waits for a connection, and tries again after any error.
+    async fn accept(&self) -> Arrival {
         loop {
-            match self
-                .socket
-                .accept()
-                .await
-                .and_then(|accepted| accepted.0.set_nodelay(true).map(|()| accepted))
-            {
-                Ok(accepted) => return accepted,
+            match self.try_accept().await {
+                Ok(arrival) => return arrival,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(ACCEPT_RETRY).await;
@@ -161,14 +167,39 @@ impl Listener {
             }
         }
     }
+
+    async fn try_accept(&self) -> io::Result<Arrival> {
+        let (socket, peer) = self.socket.accept().await?;
+        socket.set_nodelay(true)?;
+        Ok(Arrival { socket, peer })
+    }
 }
 
-async fn open(address: &str) -> std::io::Result<(TcpListener, SocketAddr)> {
-    let address = lookup_host(address).await?.min().ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+/// A connection that has not yet been through TLS.
+struct Arrival {
+    socket: TcpStream,
+    peer: SocketAddr,
+}
+
+impl Arrival {
+    /// Returns `None` if the TLS handshake fails or takes too long.
+    async fn admit(self, tls: Option<Arc<Acceptor>>, retirement: Retirement) -> Option<Accepted> {
+        let Some(tls) = tls else {
+            let io = Linger::new(Either::Left(self.socket));
+            return Some(Accepted { io, certificate: Vec::new(), retirement });
+        };
+
+        let client = timeout(HANDSHAKE_TIMEOUT, tls.accept(self.socket, self.peer)).await.ok().flatten()?;
+        let io = Linger::new(Either::Right(Box::new(client.stream)));
+        Some(Accepted { io, certificate: client.certificate, retirement })
+    }
+}
+
+async fn open(address: &str) -> io::Result<TcpListener> {
+    let address = lookup_host(address).await?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     // A restart must not wait for the old process's connections. On Windows this would share the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
-    let listener = socket.listen(ACCEPT_QUEUE)?;
-    listener.local_addr().map(|address| (listener, address))
+    socket.listen(ACCEPT_QUEUE)
 }

@@ -9,6 +9,7 @@ use evenkeel_policy::Pattern;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
@@ -26,7 +27,7 @@ const LOG_EVERY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ListenerTls {
-    /// What the port presents.
+    /// The certificate that the port presents.
     pub identity: Identity,
     /// With this, every client needs a certificate from one of these CAs.
     pub client_ca: Option<PathBuf>,
@@ -35,31 +36,45 @@ pub struct ListenerTls {
 }
 
 impl ListenerTls {
-    /// TLS that asks for no client certificate.
+    /// Returns settings that ask for no client certificate.
     pub fn new(identity: Identity) -> Self {
         Self { identity, client_ca: None, allowed_subjects: Vec::new() }
     }
 
     fn build(&self) -> Result<ServerConfig, ConfigError> {
-        let verifier = match &self.client_ca {
-            Some(path) => (WebPkiClientVerifier::builder_with_provider(Arc::new(roots(path)?), provider())
-                .build())
-            .map_err(|error| ConfigError(format!("cannot use {}: {error}", path.display())))?,
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
-        let (chain, key) = self.identity.load()?;
-        let mut config = (ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions())
-        .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
-        .map_err(|error| self.identity.mismatch(error))?;
+        let verifier = self.client_verifier()?;
+        let loaded = self.identity.load()?;
+        let mismatch = |error| self.identity.mismatch(error);
+
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(mismatch)?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(loaded.chain, loaded.key)
+            .map_err(mismatch)?;
         config.alpn_protocols = vec![HTTP_2.into(), b"http/1.1".into()];
         Ok(config)
     }
+
+    fn client_verifier(&self) -> Result<Arc<dyn ClientCertVerifier>, ConfigError> {
+        let Some(path) = &self.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
+        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(path)?), provider());
+        builder.build().map_err(|error| ConfigError(format!("cannot use {}: {error}", path.display())))
+    }
 }
 
+/// A client that has passed the handshake and the check of its subject.
+pub(crate) struct AdmittedClient {
+    pub(crate) stream: TlsStream<TcpStream>,
+    /// The client's certificate in DER, which is empty if it has none.
+    pub(crate) certificate: Vec<u8>,
+}
+
+/// Makes the server's side of TLS connections, with the files as they are now.
 pub(crate) struct Acceptor {
     config: Reloading<ServerConfig>,
     allowed_subjects: Vec<Pattern>,
+    /// The time from which a refusal may be logged again.
     next_log: Mutex<Instant>,
 }
 
@@ -68,6 +83,7 @@ impl Acceptor {
         if tls.client_ca.is_none() && !tls.allowed_subjects.is_empty() {
             return Err(ConfigError("`tls.allowed_subjects` needs `tls.client_ca`".into()));
         }
+
         let paths = tls.identity.paths().into_iter().chain(tls.client_ca.clone()).collect();
         let allowed_subjects = tls.allowed_subjects.clone();
         Ok(Self {
@@ -77,57 +93,67 @@ impl Acceptor {
         })
     }
 
+    /// Follows the files. It never returns.
     pub(crate) async fn keep_fresh(&self) {
         self.config.keep_fresh().await;
     }
 
-    /// Returns the stream and the client's certificate, if the client is admitted.
-    pub(crate) async fn accept(
-        &self,
-        socket: TcpStream,
-        peer: SocketAddr,
-    ) -> Option<(TlsStream<TcpStream>, Vec<u8>)> {
+    /// Runs the handshake, and returns the client if it is admitted.
+    pub(crate) async fn accept(&self, socket: TcpStream, peer: SocketAddr) -> Option<AdmittedClient> {
         let stream = match TlsAcceptor::from(self.config.current()).accept(socket).await {
             Ok(stream) => stream,
             // A load balancer's health check connects and hangs up.
             Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => return None,
-            Err(error) => return self.refuse(peer, error.to_string()),
+            Err(error) => {
+                self.log_refusal(peer, error.to_string());
+                return None;
+            }
         };
-        let certificate = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .map_or(Vec::new(), |der| der.to_vec());
+
+        let certificate = client_certificate(&stream);
         let names = subject_names(&certificate);
-        let is_allowed = |pattern: &Pattern| names.iter().any(|name| pattern.matches(name));
-        if !self.allowed_subjects.is_empty() && !self.allowed_subjects.iter().any(is_allowed) {
-            return self.refuse(peer, format!("none of {names:?} is in `tls.allowed_subjects`"));
+        if !self.allows_any_of(&names) {
+            self.log_refusal(peer, format!("none of {names:?} is in `tls.allowed_subjects`"));
+            return None;
         }
-        Some((stream, certificate))
+        Some(AdmittedClient { stream, certificate })
     }
 
-    fn refuse<T>(&self, peer: SocketAddr, cause: String) -> Option<T> {
-        let (mut next_log, now) = (self.next_log.lock(), Instant::now());
+    fn allows_any_of(&self, names: &[String]) -> bool {
+        let fits_a_name = |pattern: &Pattern| names.iter().any(|name| pattern.matches(name));
+        self.allowed_subjects.is_empty() || self.allowed_subjects.iter().any(fits_a_name)
+    }
+
+    fn log_refusal(&self, peer: SocketAddr, cause: String) {
+        let mut next_log = self.next_log.lock();
+        let now = Instant::now();
         if now >= *next_log {
             *next_log = now + LOG_EVERY;
             tracing::warn!(%peer, cause, "refused a TLS connection");
         }
-        None
     }
 }
 
+fn client_certificate(stream: &TlsStream<TcpStream>) -> Vec<u8> {
+    let (_socket, session) = stream.get_ref();
+    match session.peer_certificates() {
+        Some([leaf, ..]) => leaf.to_vec(),
+        _ => Vec::new(),
+    }
+}
+
+/// Returns a certificate's common names, and then its DNS and URI names.
 fn subject_names(der: &[u8]) -> Vec<String> {
     let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return Vec::new() };
-    let common = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
-    let alternative = certificate
-        .subject_alternative_name()
-        .ok()
-        .flatten()
-        .map_or(&[][..], |names| &names.value.general_names);
-    let alternative = alternative.iter().filter_map(|name| match name {
-        GeneralName::DNSName(name) | GeneralName::URI(name) => Some(*name),
-        _ => None,
-    });
-    common.chain(alternative).map(String::from).collect()
+    let common_names = certificate.subject().iter_common_name().filter_map(|name| name.as_str().ok());
+    let mut names: Vec<_> = common_names.map(String::from).collect();
+
+    if let Ok(Some(alternatives)) = certificate.subject_alternative_name() {
+        for alternative in &alternatives.value.general_names {
+            if let GeneralName::DNSName(name) | GeneralName::URI(name) = alternative {
+                names.push(String::from(*name));
+            }
+        }
+    }
+    names
 }

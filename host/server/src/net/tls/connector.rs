@@ -16,23 +16,31 @@ use crate::ConfigError;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct UpstreamTls {
-    /// The CAs to trust, in PEM. By default, the system's.
+    /// The CAs to trust, in PEM. The default is the system's.
     pub ca: Option<PathBuf>,
     /// A client certificate. Every client of a gateway that has one acts with its rights.
     pub identity: Option<Identity>,
-    /// The name that upstream's certificate must have. By default, the host in its address.
+    /// The name that upstream's certificate must have. The default is the host in its address.
     pub server_name: Option<String>,
 }
 
 impl UpstreamTls {
     fn build(&self) -> Result<ClientConfig, ConfigError> {
-        let builder = (ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions())
+        let trusted = match &self.ca {
+            Some(path) => roots(path)?,
+            None => system_roots()?,
+        };
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
             .map_err(|error| ConfigError(error.to_string()))?
-            .with_root_certificates(self.ca.as_deref().map_or_else(system_roots, roots)?);
+            .with_root_certificates(trusted);
+
         let mut config = match &self.identity {
             Some(identity) => {
-                let (chain, key) = identity.load()?;
-                builder.with_client_auth_cert(chain, key).map_err(|error| identity.mismatch(error))?
+                let loaded = identity.load()?;
+                builder
+                    .with_client_auth_cert(loaded.chain, loaded.key)
+                    .map_err(|error| identity.mismatch(error))?
             }
             None => builder.with_no_client_auth(),
         };
@@ -51,16 +59,21 @@ fn system_roots() -> Result<RootCertStore, ConfigError> {
     }
 }
 
-pub(crate) struct Connector(Reloading<ClientConfig>);
+/// Makes the client's side of TLS connections, with the files as they are now.
+pub(crate) struct Connector {
+    config: Reloading<ClientConfig>,
+}
 
 impl Connector {
     pub(crate) fn load(tls: UpstreamTls) -> Result<Self, ConfigError> {
         let paths = tls.identity.iter().flat_map(Identity::paths).chain(tls.ca.clone()).collect();
-        Reloading::load(paths, move || tls.build()).map(Self)
+        let config = Reloading::load(paths, move || tls.build())?;
+        Ok(Self { config })
     }
 
+    /// Follows the files. It never returns.
     pub(crate) async fn keep_fresh(&self) {
-        self.0.keep_fresh().await;
+        self.config.keep_fresh().await;
     }
 
     pub(crate) async fn connect(
@@ -68,6 +81,6 @@ impl Connector {
         name: ServerName<'static>,
         socket: TcpStream,
     ) -> std::io::Result<TlsStream<TcpStream>> {
-        TlsConnector::from(self.0.current()).connect(name, socket).await
+        TlsConnector::from(self.config.current()).connect(name, socket).await
     }
 }

@@ -24,20 +24,30 @@ const HTTP_2: &[u8] = b"h2";
 /// A certificate chain and its private key.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// In PEM, the leaf first.
+    /// The file of the certificate chain, in PEM with the leaf first.
     pub cert: PathBuf,
-    /// In PEM, not encrypted.
+    /// The file of the private key, in PEM and not encrypted.
     pub key: PathBuf,
 }
 
+/// What the files of an [`Identity`] hold.
+struct LoadedIdentity {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+}
+
 impl Identity {
-    fn load(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), ConfigError> {
-        let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?);
-        Ok((certificates(&self.cert)?, key.map_err(|_| unfit(&self.key, "an unencrypted private key"))?))
+    fn load(&self) -> Result<LoadedIdentity, ConfigError> {
+        let key_pem = read_pem(&self.key)?;
+        let chain = certificates(&self.cert)?;
+        let key = PrivateKeyDer::from_pem_slice(&key_pem)
+            .map_err(|_| wrong_content(&self.key, "an unencrypted private key"))?;
+        Ok(LoadedIdentity { chain, key })
     }
 
     fn mismatch(&self, error: rustls::Error) -> ConfigError {
-        let (cert, key) = (self.cert.display(), self.key.display());
+        let cert = self.cert.display();
+        let key = self.key.display();
         ConfigError(format!(
             "cannot use {cert} with {key}: {error}; give an X.509 v3 certificate and its own key"
         ))
@@ -48,18 +58,19 @@ impl Identity {
     }
 }
 
-/// Named here, so that nothing depends on a process-wide default.
+/// The provider is named here, so that nothing depends on a process-wide default.
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+/// Reads a file without the byte-order mark that some editors put first.
+fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let bytes = std::fs::read(path)
         .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(Vec::from).unwrap_or(bytes))
 }
 
-fn unfit(path: &Path, wanted: &str) -> ConfigError {
+fn wrong_content(path: &Path, wanted: &str) -> ConfigError {
     ConfigError(format!(
         "{} does not hold {wanted} in PEM; check the path, or convert the file",
         path.display()
@@ -67,14 +78,17 @@ fn unfit(path: &Path, wanted: &str) -> ConfigError {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(&read(path)?).map(Result::ok).collect();
-    chain.filter(|chain| !chain.is_empty()).ok_or_else(|| unfit(path, "a certificate"))
+    let pem = read_pem(path)?;
+    match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => Err(wrong_content(path, "a certificate")),
+    }
 }
 
 fn roots(path: &Path) -> Result<RootCertStore, ConfigError> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(path)? {
-        roots.add(certificate).map_err(|_| unfit(path, "a CA certificate"))?;
+        roots.add(certificate).map_err(|_| wrong_content(path, "a CA certificate"))?;
     }
     Ok(roots)
 }

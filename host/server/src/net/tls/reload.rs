@@ -12,11 +12,21 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 type Build<T> = Arc<dyn Fn() -> Result<T, ConfigError> + Send + Sync>;
 
+/// The bytes of each file, or `None` for one that cannot be read.
+type Contents = Vec<Option<Vec<u8>>>;
+
+/// Holds the value that was last built from the files.
 pub(super) struct Reloading<T> {
     current: Mutex<Arc<T>>,
     paths: Vec<PathBuf>,
-    first_contents: Vec<Option<Vec<u8>>>,
+    first_contents: Contents,
     build: Build<T>,
+}
+
+/// What the files hold after a change, and what came of building from them.
+struct Change<T> {
+    contents: Contents,
+    built: Result<T, ConfigError>,
 }
 
 impl<T: Send + 'static> Reloading<T> {
@@ -25,24 +35,25 @@ impl<T: Send + 'static> Reloading<T> {
         build: impl Fn() -> Result<T, ConfigError> + Send + Sync + 'static,
     ) -> Result<Self, ConfigError> {
         let first_contents = contents(&paths);
-        Ok(Self { current: Mutex::new(Arc::new(build()?)), paths, first_contents, build: Arc::new(build) })
+        let current = Mutex::new(Arc::new(build()?));
+        Ok(Self { current, paths, first_contents, build: Arc::new(build) })
     }
 
     pub(super) fn current(&self) -> Arc<T> {
         self.current.lock().clone()
     }
 
-    /// Never returns. Contents are compared, as Kubernetes replaces a Secret by moving a symbolic link
-    /// above the files. While they do not load, as halfway through a rotation, the last good value stays.
+    /// Builds the value anew whenever the files change. It never returns.
+    ///
+    /// Contents are compared, as Kubernetes replaces a Secret by moving a symbolic link above the files. While they
+    /// do not load, as halfway through a rotation, the last good value stays.
     pub(super) async fn keep_fresh(&self) {
         let mut known = self.first_contents.clone();
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
-            let (paths, build, before) = (self.paths.clone(), self.build.clone(), known.clone());
-            let check = move || Some(contents(&paths)).filter(|now| *now != before).map(|now| (now, build()));
-            let Ok(Some((now, built))) = tokio::task::spawn_blocking(check).await else { continue };
-            known = now;
-            match built {
+            let Some(change) = self.look_for_change(known.clone()).await else { continue };
+            known = change.contents;
+            match change.built {
                 Ok(value) => {
                     *self.current.lock() = Arc::new(value);
                     tracing::info!(files = ?self.paths, "reloaded TLS files");
@@ -51,8 +62,18 @@ impl<T: Send + 'static> Reloading<T> {
             }
         }
     }
+
+    async fn look_for_change(&self, known: Contents) -> Option<Change<T>> {
+        let paths = self.paths.clone();
+        let build = self.build.clone();
+        let look = move || {
+            let contents = contents(&paths);
+            (contents != known).then(|| Change { contents, built: build() })
+        };
+        tokio::task::spawn_blocking(look).await.ok().flatten()
+    }
 }
 
-fn contents(paths: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
+fn contents(paths: &[PathBuf]) -> Contents {
     paths.iter().map(|path| std::fs::read(path).ok()).collect()
 }

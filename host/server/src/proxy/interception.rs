@@ -1,0 +1,99 @@
+//! Takes an interceptor through the steps of one call.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::poll_immediate;
+use http::HeaderMap;
+use tokio::time::Instant;
+
+use super::call::Failure;
+use super::pump::Body;
+use super::reply::Reply;
+use super::{Ending, Interceptor, Request, Verdict};
+use crate::net::grpc_timeout;
+
+/// The largest response that is read, before or after inflating. Temporal takes requests of half this size.
+const MAX_RESPONSE_BYTES: usize = 8 << 20;
+/// The largest request that is read. It is smaller, as a request may come from anybody.
+const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// A request that takes longer to arrive goes on unread, so that it is upstream's to time out.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+
+/// An interceptor's part in one call. Dropping it ends the call as reset, unless it has ended already.
+pub(super) struct Interception<'a, I: Interceptor> {
+    interceptor: &'a I,
+    state: I::State,
+    has_ended: bool,
+}
+
+impl<'a, I: Interceptor> Interception<'a, I> {
+    pub(super) fn start(interceptor: &'a I, path: &str) -> Self {
+        Self { interceptor, state: interceptor.start(path), has_ended: false }
+    }
+
+    /// Returns once the request may go upstream, or has an answer.
+    pub(super) async fn request(
+        &mut self,
+        certificate: &[u8],
+        headers: &mut HeaderMap,
+        body: &mut Body<'_>,
+        reply: &mut Reply,
+    ) -> Result<Verdict, Failure> {
+        let wants = self.interceptor.wants(&self.state);
+        if !wants.any_of_request() {
+            return Ok(Verdict::Forward);
+        }
+        if wants.request {
+            body.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
+        }
+
+        let held_since;
+        let verdict = {
+            let mut notes = I::Notes::default();
+            let mut request = Request { certificate, message: body.message(headers, MAX_REQUEST_BYTES) };
+            let mut verdict = pin!(self.interceptor.on_request(&mut self.state, &mut request, &mut notes));
+            // Most calls are not held. They need no clock, and their headers stay as they are.
+            if let Some(verdict) = poll_immediate(&mut verdict).await {
+                return Ok(verdict);
+            }
+            held_since = Instant::now();
+            reply.unless_cancelled(verdict).await?
+        };
+        // With its whole deadline, upstream could act on a call that the client has given up on.
+        grpc_timeout::shorten(headers, held_since.elapsed());
+        Ok(verdict)
+    }
+
+    /// Returns once the response may go to the client.
+    pub(super) async fn response(
+        &mut self,
+        headers: &mut HeaderMap,
+        body: &mut Body<'_>,
+        reply: &mut Reply,
+    ) -> Result<(), Failure> {
+        if self.interceptor.wants(&self.state).response {
+            let gathered = reply.unless_cancelled(body.gather(MAX_RESPONSE_BYTES, Duration::MAX)).await?;
+            gathered.map_err(Failure::from_upstream)?;
+            self.interceptor.on_response(&mut self.state, &mut body.message(headers, MAX_RESPONSE_BYTES));
+        }
+        Ok(())
+    }
+
+    /// Tells the interceptor how the call ended. Only the first ending counts.
+    pub(super) fn end(&mut self, ending: Ending<'_>) {
+        if self.has_ended {
+            return;
+        }
+        self.has_ended = true;
+        if self.interceptor.wants(&self.state).ending {
+            self.interceptor.on_end(&mut self.state, ending);
+        }
+    }
+}
+
+impl<I: Interceptor> Drop for Interception<'_, I> {
+    fn drop(&mut self) {
+        self.end(Ending::Reset);
+    }
+}

@@ -1,0 +1,135 @@
+//! Temporal's methods: which a path names, and what the requests of workers say.
+
+use bytes::Bytes;
+use evenkeel_fleet::Poll;
+use evenkeel_wire::workflow::{
+    HeartbeatRequest, NexusPollRequest, PollRequest, ShutdownRequest, WorkerHeartbeat,
+};
+use prost::Message;
+
+use super::fields::Fields;
+use super::workers;
+
+const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
+/// The fields of a request are capped, as an empty heartbeat is two bytes on the wire and a hundred times that
+/// once decoded.
+const MAX_REQUEST_FIELDS: usize = 1000;
+
+/// A method whose request can be decoded.
+#[derive(Clone, Copy)]
+pub(crate) enum Method {
+    PollWorkflow,
+    PollActivity,
+    PollNexus,
+    Heartbeat,
+    Shutdown,
+}
+
+impl Method {
+    pub(crate) fn of(path: &str) -> Option<Self> {
+        match path.strip_prefix(WORKFLOW_SERVICE)? {
+            "PollWorkflowTaskQueue" => Some(Self::PollWorkflow),
+            "PollActivityTaskQueue" => Some(Self::PollActivity),
+            "PollNexusTaskQueue" => Some(Self::PollNexus),
+            "RecordWorkerHeartbeat" => Some(Self::Heartbeat),
+            "ShutdownWorker" => Some(Self::Shutdown),
+            _ => None,
+        }
+    }
+
+    /// The number of the field `poller_scaling_decision` in the response, which only polls have.
+    pub(crate) fn decision_field(self) -> Option<u32> {
+        match self {
+            Self::PollWorkflow => Some(16),
+            Self::PollActivity => Some(18),
+            Self::PollNexus => Some(3),
+            Self::Heartbeat | Self::Shutdown => None,
+        }
+    }
+
+    /// Whether the request can have anything in its [`WorkerReport`].
+    pub(crate) fn may_carry_report(self) -> bool {
+        matches!(self, Self::PollNexus | Self::Heartbeat | Self::Shutdown)
+    }
+}
+
+/// Whether a path may name a method that administers the cluster.
+///
+/// It matches loosely, as servers differ in the spellings of a path that they accept.
+pub(crate) fn is_privileged(path: &str) -> bool {
+    const MARKS: [&str; 5] = ["temporal.server.", "adminservice", "operatorservice", "cloudservice", "%"];
+    let path = path.to_ascii_lowercase();
+    MARKS.iter().any(|mark| path.contains(mark))
+}
+
+/// What a worker's request says.
+#[derive(Default)]
+pub(crate) struct WorkerRequest {
+    pub(crate) namespace: String,
+    /// The poll, if the request is one that belongs to a pool.
+    pub(crate) poll: Option<Poll>,
+    pub(crate) report: WorkerReport,
+    /// About how much memory all this takes.
+    pub(crate) memory_bytes: usize,
+}
+
+/// What a request says about the state of its workers.
+#[derive(Default)]
+pub(crate) struct WorkerReport {
+    pub(crate) heartbeats: Vec<WorkerHeartbeat>,
+    pub(crate) shutdown: Option<Box<ShutdownRequest>>,
+}
+
+/// Why a request was not decoded.
+pub(crate) enum DecodeError {
+    Malformed,
+    TooManyFields,
+}
+
+impl From<prost::DecodeError> for DecodeError {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::Malformed
+    }
+}
+
+impl WorkerRequest {
+    pub(crate) fn decode(method: Method, message: Bytes) -> Result<Self, DecodeError> {
+        let field_count = Fields(&message).take(MAX_REQUEST_FIELDS + 1).count();
+        if field_count > MAX_REQUEST_FIELDS {
+            return Err(DecodeError::TooManyFields);
+        }
+
+        let memory_bytes = message.len() + field_count * size_of::<WorkerHeartbeat>();
+        let mut decoded = Self { memory_bytes, ..Self::default() };
+        match method {
+            Method::PollWorkflow => {
+                let request = PollRequest::decode(message)?;
+                decoded.namespace = request.namespace.clone();
+                decoded.poll = workers::workflow_poll(request);
+            }
+            Method::PollActivity => {
+                let request = PollRequest::decode(message)?;
+                decoded.namespace = request.namespace.clone();
+                decoded.poll = Some(workers::activity_poll(request));
+            }
+            Method::PollNexus => {
+                let mut request = NexusPollRequest::decode(message)?;
+                decoded.namespace = request.namespace.clone();
+                decoded.report.heartbeats = std::mem::take(&mut request.worker_heartbeat);
+                decoded.poll = workers::nexus_poll(request);
+            }
+            Method::Heartbeat => {
+                let request = HeartbeatRequest::decode(message)?;
+                let heartbeats = request.worker_heartbeat.into_iter().map(WorkerHeartbeat::decode);
+                decoded.namespace = request.namespace;
+                decoded.report.heartbeats = heartbeats.collect::<Result<_, _>>()?;
+            }
+            Method::Shutdown => {
+                let request = ShutdownRequest::decode(message)?;
+                decoded.namespace = request.namespace.clone();
+                decoded.report.shutdown = Some(Box::new(request));
+            }
+        }
+        Ok(decoded)
+    }
+}
