@@ -1,3 +1,5 @@
+//! The policies that are compiled into the engine.
+
 use std::str::FromStr;
 
 use crate::{Hook, Refusal};
@@ -10,7 +12,7 @@ pub enum Builtin {
     FairShare,
     /// Lists flooding namespaces. The throttle hook's default.
     NoisyNeighbor,
-    /// What stock Temporal does, on both hooks.
+    /// Does what stock Temporal does, on every hook.
     PassThrough,
 }
 
@@ -36,16 +38,14 @@ impl Builtin {
         }
     }
 
+    /// Whether these bytes are one of the built-ins.
     pub(crate) fn is(component: &[u8]) -> bool {
         Self::ALL.iter().any(|builtin| builtin.component() == component)
     }
 
-    /// The one that a hook runs until something is uploaded.
+    /// The built-in that a hook runs until something is uploaded.
     pub fn default_for(hook: Hook) -> Self {
-        match hook {
-            Hook::Poller => Self::FairShare,
-            Hook::Throttle => Self::NoisyNeighbor,
-        }
+        hook.facts().default_builtin
     }
 }
 

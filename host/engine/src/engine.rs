@@ -1,24 +1,23 @@
 //! The engine's public face.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_utils::sync::Parker;
 use evenkeel_policy::Pattern;
-use evenkeel_policy::hook::{PollerHook, ThrottleHook};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::live::{LiveHook, Outlet, Routes, ShadowJob};
+use crate::hook::exchange::ExplainFilter;
+use crate::live::{LiveHook, LossyReceiver, LossySender, Routes, ShadowJob, lossy_channel};
 use crate::recording::Recorder;
 use crate::rollout::control::Control;
 use crate::rollout::library::Library;
 use crate::rollout::store::MemoryStore;
 use crate::sandbox::{Program, Sandbox};
+use crate::thread::OwnedThread;
 use crate::{
-    Action, Digest, Error, Explanation, HistoryEntry, Hook, HookStatus, Options, Origin, PerHook,
-    PolicyStore, Refusal, Scope, Settings, Status, Upload, Version,
+    Action, BindingScope, Digest, Error, Explanation, HistoryEntry, Hook, HookStatus, Options, Origin,
+    PerHook, PolicyStore, Settings, Status, Upload, Version,
 };
 
 const RETRY_STORE_EVERY: Duration = Duration::from_secs(5);
@@ -31,9 +30,10 @@ pub struct Engine {
     sandbox: Arc<Sandbox>,
     hooks: PerHook<Arc<LiveHook>>,
     control: Arc<Mutex<Control>>,
-    /// One compile at a time, as each can take much memory.
+    /// This lock allows one compile at a time, as each can take much memory.
     uploading: Mutex<()>,
-    _threads: [Thread; 2],
+    _supervisor: OwnedThread,
+    _shadow_runner: OwnedThread,
 }
 
 impl Engine {
@@ -44,35 +44,24 @@ impl Engine {
 
     /// An engine that resumes the versions in `store`. One that is damaged is withdrawn.
     pub fn open(store: impl PolicyStore, options: Options) -> Result<Self, Error> {
-        let (sandbox, parker, (shadows, jobs)) =
-            (Arc::new(Sandbox::new(options)?), Parker::new(), Outlet::<ShadowJob>::new());
-        let (library, state) = Library::open(sandbox.clone(), Box::new(store))?;
-        let control = Control::open(library, state, parker.unparker(), &shadows)?;
-        let (hooks, control) = (control.hooks.clone(), Arc::new(Mutex::new(control)));
+        let sandbox = Arc::new(Sandbox::new(options)?);
+        let parker = Parker::new();
+        let (job_sender, job_receiver) = lossy_channel();
 
-        // It withdraws a failing version when no operator is looking.
-        let (waker, supervised) = (parker.unparker().clone(), control.clone());
-        let supervise = move || {
-            parker.park_timeout(RETRY_STORE_EVERY);
-            supervised.lock().withdraw_condemned();
-        };
-        let supervisor = Thread::spawn("evenkeel-supervisor", supervise, move || waker.unpark())?;
-        let shadow = Thread::spawn(
-            "evenkeel-shadow",
-            move || jobs.next(Duration::MAX).into_iter().for_each(ShadowJob::run),
-            move || shadows.close(),
-        )?;
-        Ok(Self { sandbox, hooks, control, uploading: Mutex::new(()), _threads: [supervisor, shadow] })
-    }
+        let mut library = Library::new(sandbox.clone(), Box::new(store));
+        let state = library.load_state()?;
+        let control = Control::open(library, state, parker.unparker(), &job_sender)?;
+        let hooks = control.hooks.clone();
+        let control = Arc::new(Mutex::new(control));
 
-    /// The poller hook, for a fleet view. It follows every change.
-    pub fn poller_hook(&self) -> Arc<dyn PollerHook> {
-        self.hooks.poller.clone()
-    }
-
-    /// The throttle hook, for a receiver. It follows every change.
-    pub fn throttle_hook(&self) -> Arc<dyn ThrottleHook> {
-        self.hooks.throttle.clone()
+        Ok(Self {
+            _supervisor: spawn_supervisor(parker, control.clone())?,
+            _shadow_runner: spawn_shadow_runner(job_sender, job_receiver)?,
+            sandbox,
+            hooks,
+            control,
+            uploading: Mutex::new(()),
+        })
     }
 
     /// Compiles, checks, tries, stores and starts a policy, and returns what changed.
@@ -82,10 +71,13 @@ impl Engine {
         upload.check()?;
         let _one_at_a_time = self.uploading.lock();
         let program = self.program_for(&mut upload)?;
-        let prepare = |hook| Ok(upload.prepare(&program, hook, &self.sandbox.options)?.0);
         let hooks = upload.hooks(&program)?;
         upload.check_guards(&hooks)?;
-        let policies = hooks.into_iter().map(prepare).collect::<Result<_, Refusal>>()?;
+
+        let mut policies = Vec::new();
+        for hook in hooks {
+            policies.push(upload.prepare(&program, hook, &self.sandbox.options)?.policy);
+        }
         self.control().upload(&upload, policies)
     }
 
@@ -96,31 +88,26 @@ impl Engine {
         if !matches!(action, Action::Pause(_)) {
             return self.control().act(&action, origin);
         }
-        // Before the lock, which a rollback holds while it compiles an old version.
+        // The pause comes before the lock, which a rollback holds while it compiles an old version.
         for hook in Hook::ALL {
             self.hooks[hook].publish(|old| Routes { is_paused: true, ..old.clone() });
         }
         self.control.lock().act(&action, origin)
     }
 
-    /// [`Action::RollBack`] on the default binding. Returns the version that is then active.
+    /// Does [`Action::RollBack`] on the default binding, and returns the version that is then active.
     pub fn rollback(&self, hook: Hook) -> Result<Version, Error> {
         let mut control = self.control();
-        control.act(&Action::RollBack(hook, Scope::default()), &Origin::default())?;
-        Ok(control.active(hook, &Scope::default()).version.clone())
+        control.act(&Action::RollBack(hook, BindingScope::default()), &Origin::default())?;
+        Ok(control.active(hook, &BindingScope::default()).version.clone())
     }
 
     /// What runs now, and how it has fared.
     pub fn status(&self) -> Status {
         let control = self.control();
-        let PerHook { poller, throttle } =
-            PerHook::from_fn(|hook| HookStatus::of(&self.hooks[hook], control.memory_discards(hook)));
-        Status {
-            poller,
-            throttle,
-            paused_by: control.state.paused_by.iter().copied().collect(),
-            revision: control.state.revision,
-        }
+        let hooks = PerHook::from_fn(|hook| HookStatus::of(&self.hooks[hook], control.memory_discards(hook)));
+        let paused_by = control.state.paused_by.iter().copied().collect();
+        Status::new(hooks, paused_by, control.state.revision)
     }
 
     /// The last 200 changes, oldest first.
@@ -129,20 +116,17 @@ impl Engine {
     }
 
     /// Recent decisions about the workers and namespaces that fit, newest first. With a pattern for
-    /// workers, only the poller hook's.
+    /// workers, it gives only the decisions that were about a worker.
     pub fn explain(
         &self,
         worker: Option<&Pattern>,
         namespace: Option<&Pattern>,
         limit: usize,
     ) -> Vec<Explanation> {
-        let wanted = |identity: Option<&str>, of: &str| {
-            worker.is_none_or(|worker| identity.is_some_and(|identity| worker.matches(identity)))
-                && namespace.is_none_or(|namespace| namespace.matches(of))
-        };
+        let filter = ExplainFilter { worker, namespace };
         let mut found = Vec::new();
-        for subject in Hook::ALL.into_iter().flat_map(|hook| self.hooks[hook].subjects()) {
-            found.extend(subject.explain(&wanted, limit));
+        for bound in Hook::ALL.into_iter().flat_map(|hook| self.hooks[hook].bound_hooks()) {
+            found.extend(bound.explain(&filter, limit));
             found.sort_by_key(|explanation| explanation.age_ms);
             found.truncate(limit);
         }
@@ -152,12 +136,13 @@ impl Engine {
     /// Starts to copy the hook's decisions. A hook has one recorder at a time.
     pub fn record(&self, hook: Hook) -> Result<Recorder, Error> {
         let _one_at_a_time = self.control.lock();
-        Recorder::attach(self.hooks[hook].clone())
+        Recorder::attach(self.live_hook(hook))
     }
 
     /// The component of a version that runs.
     pub fn component(&self, digest: Digest) -> Option<Vec<u8>> {
-        Some(self.control.lock().library.compiled(digest)?.component.to_vec())
+        let program = self.control.lock().library.compiled(digest)?;
+        Some(program.component.to_vec())
     }
 
     /// Whether this component, or these settings of it, were withdrawn or rolled back and not uploaded since.
@@ -166,66 +151,57 @@ impl Engine {
         self.control().state.hooks[hook].has_given_up(digest, settings)
     }
 
+    pub(crate) fn live_hook(&self, hook: Hook) -> Arc<LiveHook> {
+        self.hooks[hook].clone()
+    }
+
+    /// Compiles the upload's component. An upload with none gets that of the active version, and its terms.
     fn program_for(&self, upload: &mut Upload) -> Result<Arc<Program>, Error> {
         let Some(component) = &upload.component else {
             let control = self.control();
-            let active = control.active(upload.hook.unwrap_or(Hook::Poller), &upload.scope);
-            let Version { settings, budgets, source, .. } = active.version.clone();
-            (upload.fuel, upload.memory_bytes) =
-                (upload.fuel.or(Some(budgets.fuel)), upload.memory_bytes.or(Some(budgets.memory_bytes)));
-            (upload.settings, upload.source) = (upload.settings.take().or(Some(settings)), source);
-            // Or a version that is withdrawn meanwhile would come back.
+            let active = control.active(upload.hook.unwrap_or(Hook::IMPLIED), &upload.scope);
+            upload.inherit_from(&active.version);
+            // Otherwise a version that is withdrawn meanwhile would come back.
             upload.origin.revision.get_or_insert(control.state.revision);
             return Ok(active.policy.program.clone());
         };
+
         self.sandbox.admit(component)?;
         let digest = Digest::of(component);
         let known = self.control.lock().library.compiled(digest);
-        known.map_or_else(|| self.sandbox.compile(component, digest).map(Arc::new), Ok)
+        match known {
+            Some(program) => Ok(program),
+            None => Ok(Arc::new(self.sandbox.compile(component, digest)?)),
+        }
     }
 
-    /// Does not leave a due withdrawal to the supervisor, so that nobody acts on a condemned version.
+    /// Locks the control and makes any withdrawal that is due, so that nobody acts on a version that must go.
     fn control(&self) -> MutexGuard<'_, Control> {
         let mut control = self.control.lock();
-        control.withdraw_condemned();
+        control.withdraw_marked_versions();
         control
     }
 }
 
-/// Repeats a step that blocks, until it is dropped.
-struct Thread {
-    stop: Arc<AtomicBool>,
-    wake: Box<dyn Fn() + Send + Sync>,
-    thread: Option<JoinHandle<()>>,
+/// Starts the thread that withdraws a failing version when no operator is looking.
+fn spawn_supervisor(parker: Parker, control: Arc<Mutex<Control>>) -> Result<OwnedThread, Error> {
+    let unparker = parker.unparker().clone();
+    let supervise = move || {
+        parker.park_timeout(RETRY_STORE_EVERY);
+        control.lock().withdraw_marked_versions();
+    };
+    OwnedThread::spawn("evenkeel-supervisor", supervise, move || unparker.unpark())
 }
 
-impl Thread {
-    fn spawn(
-        name: &str,
-        mut step: impl FnMut() + Send + 'static,
-        wake: impl Fn() + Send + Sync + 'static,
-    ) -> Result<Self, Error> {
-        let stop = Arc::new(AtomicBool::new(false));
-        let stopping = stop.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            while !stopping.load(Ordering::Acquire) {
-                step();
-            }
-        });
-        Ok(Self {
-            stop,
-            wake: Box::new(wake),
-            thread: Some(thread.map_err(|error| Error::Sandbox(error.to_string()))?),
-        })
-    }
-}
-
-impl Drop for Thread {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Release);
-        (self.wake)();
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("a thread of the policy engine panicked");
+/// Starts the thread on which every hook's shadow makes its decisions.
+fn spawn_shadow_runner(
+    sender: LossySender<ShadowJob>,
+    receiver: LossyReceiver<ShadowJob>,
+) -> Result<OwnedThread, Error> {
+    let run_next_job = move || {
+        if let Some(job) = receiver.next(Duration::MAX) {
+            job.run();
         }
-    }
+    };
+    OwnedThread::spawn("evenkeel-shadow", run_next_job, move || sender.wake_receiver())
 }

@@ -1,6 +1,9 @@
+//! Why an operation fails, why a policy is refused, and how a call goes wrong.
+
 use std::io;
 
-use crate::{Budgets, Builtin, Hook, Settings};
+use crate::hook::wording::list_hooks;
+use crate::{Budgets, Builtin, Hook, Settings, remedy};
 
 /// Why an operation of the [`Engine`](crate::Engine) failed. The running policies are unchanged.
 #[derive(Debug, thiserror::Error)]
@@ -47,17 +50,18 @@ pub enum Refusal {
         "the policy has {size} bytes, over the limit of {limit} bytes; build it for release, without debug information"
     )]
     TooLarge {
-        /// In bytes.
+        /// The component's size in bytes.
         size: u64,
-        /// In bytes.
+        /// The limit in bytes.
         limit: usize,
     },
     /// The host has trusted keys, and none of them signed it.
     #[error(
-        "the component is not signed by a key that this host trusts, or was altered since; sign it with `evenkeel policy sign`"
+        "the component is not signed by a key that this host trusts, or was altered since; {}",
+        remedy::NOT_SIGNED
     )]
     NotSigned,
-    /// Its compile ran out of time or memory.
+    /// Compiling the component ran out of time or memory.
     #[error("compiling the component {0}; make it smaller, or raise that limit under `policies`")]
     TooCostly(String),
     /// The stage, the guards and the scope do not go together.
@@ -69,45 +73,52 @@ pub enum Refusal {
     /// The bytes are not WebAssembly.
     #[error("the file is not WebAssembly; give the `.wasm` file that `evenkeel policy build` writes")]
     NotWasm,
-    /// They are a core module.
+    /// The bytes are a core module, and not a component.
     #[error("the file is a core Wasm module and not a component; {BUILD}, which wraps it")]
     CoreModule,
     /// The component does not validate.
     #[error("the component is not valid ({0}); it may be cut short, so copy it again or {BUILD}")]
     Invalid(String),
-    /// It exports no hook.
+    /// The component exports no hook.
     #[error(
-        "the component exports neither `evenkeel:policy/poller` nor `evenkeel:policy/throttle` (it exports {exports}); \
-         call `export_poller!` or `export_throttle!`, or target the world `poller-policy` or `throttle-policy`"
+        "the component exports neither {} (it exports {exports}); call {}, or target the world {}",
+        list_hooks("nor", |hook| format!("`{}/{hook}`", hook.wit_package())),
+        list_hooks("or", |hook| format!("`export_{hook}!`")),
+        list_hooks("or", |hook| format!("`{hook}-policy`"))
     )]
     #[non_exhaustive]
     WrongWorld {
         /// The names that it does export.
         exports: String,
     },
-    /// It is for another major version of the WIT.
+    /// The component is for another major version of the WIT.
     #[error(
-        "the component uses `{found}`, and this host supports evenkeel:policy@1; \
-         rebuild it against this release's WIT, or upgrade the host"
+        "the component uses `{found}`, and this host supports {}; \
+         rebuild it against this release's WIT, or upgrade the host",
+        list_hooks("and", |hook| format!("{}@1", hook.wit_package()))
     )]
     #[non_exhaustive]
     WrongVersion {
         /// The interface, with its version.
         found: String,
     },
-    /// Its types are not those of the WIT.
-    #[error("the component does not fit evenkeel:policy@1.0.0 ({0}); rebuild it against this release's WIT")]
-    WrongTypes(String),
-    /// It has this import, which is not ours.
+    /// The component's types are not those of the WIT.
     #[error(
-        "the component imports `{0}`, and a policy may import only `evenkeel:policy/host`; \
-         {BUILD}, or have your toolchain stub out WASI"
+        "the component does not fit {packages} ({0}); rebuild it against this release's WIT",
+        packages = list_hooks("or", |hook| format!("{}@1.0.0", hook.wit_package()))
+    )]
+    WrongTypes(String),
+    /// The component has this import, which the host does not offer.
+    #[error(
+        "the component imports `{0}`, and a policy may import only {allowed}; \
+         {BUILD}, or have your toolchain stub out WASI",
+        allowed = list_hooks("and", |hook| format!("`{}/host`", hook.wit_package()))
     )]
     ForbiddenImport(String),
-    /// It lacks the hook that the upload names.
+    /// The component lacks the hook that the upload names.
     #[error("the component has no {0} hook; name the hook that it exports, or none")]
     HookNotExported(Hook),
-    /// Its name or its memory layout is unfit.
+    /// The policy's name or its memory layout is unfit.
     #[error("the policy's {0} must be 1 to 64 bytes with no control character; change it and rebuild")]
     BadDescription(&'static str),
     /// The settings are neither TOML nor JSON.
@@ -124,9 +135,9 @@ pub enum Refusal {
     #[error("`{policy}` refuses the settings: {reason}; correct them and try again")]
     #[non_exhaustive]
     BadSettings {
-        /// Its name.
+        /// The policy's name.
         policy: String,
-        /// In its own words.
+        /// The reason, in the policy's own words.
         reason: String,
     },
     /// The upload asks for more than the host allows.
@@ -135,9 +146,9 @@ pub enum Refusal {
     BudgetTooLarge {
         /// The budget, with its unit.
         what: &'static str,
-        /// In that unit.
+        /// The amount that the upload asks for, in that unit.
         asked: u64,
-        /// Likewise.
+        /// The most that the host allows, in that unit.
         limit: u64,
         /// The key that holds the limit.
         setting: &'static str,
@@ -148,15 +159,17 @@ pub enum Refusal {
     Faulted {
         /// The hook that was tried.
         hook: Hook,
-        /// When, in words.
+        /// When the fault came, in words.
         stage: &'static str,
-        /// How.
+        /// What went wrong.
         fault: Fault,
     },
-    /// It passes its trial only with larger budgets.
+    /// The policy passes its trial only with larger budgets.
     #[error(
         "the {hook} policy {fault}. Its trial needs {} fuel and {} MiB, so raise its {} budget, with room to spare",
-        needs.fuel, needs.memory_bytes.div_ceil(1 << 20), if matches!(fault, Fault::OutOfFuel { .. }) { "fuel" } else { "memory" }
+        needs.fuel,
+        needs.memory_bytes.div_ceil(1 << 20),
+        fault.exceeded_budget()
     )]
     #[non_exhaustive]
     OverBudget {
@@ -167,7 +180,7 @@ pub enum Refusal {
         /// The most that a trial call used.
         needs: Budgets,
     },
-    /// Its answers depend on earlier calls.
+    /// The policy's answers depend on earlier calls.
     #[error(
         "the {0} policy gave two answers to one question; \
          keep state in the memory that the host passes in, and not in globals"
@@ -186,32 +199,36 @@ fn builtin_names() -> String {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
-    /// It ran too long.
+    /// The call ran too long.
     #[error("used up its {budget} fuel")]
     OutOfFuel {
-        /// For one call.
+        /// The fuel that one call may use.
         budget: u64,
     },
-    /// It grew too large.
+    /// The policy's memory grew too large.
     #[error("needed {needed} bytes of memory and has {budget}")]
     OutOfMemory {
-        /// In bytes.
+        /// The bytes that the policy asked for in all.
         needed: u64,
-        /// In bytes.
+        /// The bytes that it may have.
         budget: u64,
     },
-    /// It recursed too deep.
+    /// The call recursed too deep.
     #[error("overflowed its stack")]
     StackOverflow,
-    /// With the policy's last log line, which holds the text of a Rust panic.
+    /// The policy trapped. The text ends with its last log line, which holds the message of a Rust panic.
     #[error("trapped ({0})")]
     Trap(String),
-    /// It returned too much or a malformed value, or misused an import.
+    /// The policy returned too much or a malformed value, or misused an import.
     #[error("broke the contract ({0})")]
     Contract(String),
 }
 
 impl Fault {
+    fn exceeded_budget(&self) -> &'static str {
+        if matches!(self, Self::OutOfFuel { .. }) { "fuel" } else { "memory" }
+    }
+
     fn remedy(&self) -> &'static str {
         match self {
             Self::OutOfFuel { .. } => "look for an endless loop, or raise its fuel budget",

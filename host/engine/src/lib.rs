@@ -14,6 +14,7 @@
 //! A policy runs on the caller's thread and may use 512 KiB of its stack. The default threads of Rust
 //! and tokio have enough.
 
+mod bounded;
 mod builtin;
 mod engine;
 mod error;
@@ -22,15 +23,19 @@ mod live;
 mod metrics;
 mod offline;
 mod options;
+#[doc(hidden)]
+pub mod remedy;
 mod rollout;
 mod sandbox;
 mod settings;
+mod thread;
 mod version;
 
 pub use builtin::Builtin;
 pub use engine::Engine;
 pub use error::{Error, Fault, Refusal};
-pub use hook::exchange::{Exchange, Explanation};
+pub use hook::exchange::Explanation;
+pub use hook::{Exchange, Hook, PerHook};
 pub use offline::inspect::{InspectedHook, Inspection};
 pub use offline::recording;
 pub use offline::sandboxed::{Policy, Sandboxed};
@@ -39,7 +44,7 @@ pub use offline::trial;
 pub use options::{Compiler, Options};
 pub use rollout::action::{Action, Guards, Origin, Pauser, Stage};
 pub use rollout::history::{Change, HistoryEntry};
-pub use rollout::scope::Scope;
+pub use rollout::scope::{BindingScope, BindingScope as Scope};
 pub use rollout::signing;
 pub use rollout::status::{
     Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
@@ -48,4 +53,4 @@ pub use rollout::store::{DirectoryStore, MemoryStore, PolicyStore};
 pub use rollout::upload::Upload;
 pub use sandbox::{MAX_COMPONENT_BYTES, run_compiler};
 pub use settings::Settings;
-pub use version::{Budgets, Digest, Hook, PerHook, Version};
+pub use version::{Budgets, Digest, Version};

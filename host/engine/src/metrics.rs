@@ -1,8 +1,10 @@
+//! The engine's metrics.
+
 use std::time::UNIX_EPOCH;
 
 use evenkeel_metrics::{Metric, Report, Sink};
 
-use crate::{Binding, CandidateStatus, Change, Engine, Hook, Stage};
+use crate::{Binding, CandidateStatus, Change, Engine, HistoryEntry, Hook, HookStatus, Stage};
 
 static ACTIVE: Metric =
     Metric::gauge("evenkeel_policy_active", "The number of the active version.", &["hook", "name", "digest"]);
@@ -37,42 +39,47 @@ static PAUSED: Metric = Metric::gauge("evenkeel_policy_paused", "1 while stock b
 
 impl Report for Engine {
     fn report(&self, sink: &mut dyn Sink) {
-        let (status, history) = (self.status(), self.history());
-        sink.sample(&PAUSED, &[], u8::from(!status.paused_by.is_empty()).into());
-        for Binding { scope, active } in &status.poller.bindings {
+        let status = self.status();
+        let history = self.history();
+
+        let is_paused = !status.paused_by.is_empty();
+        sink.sample(&PAUSED, &[], u8::from(is_paused).into());
+        // This metric has no label for the hook, so it can cover only one.
+        for Binding { scope, active } in &status[Hook::IMPLIED].bindings {
+            let digest = active.digest.to_string();
             sink.sample(
                 &BOUND,
-                &[&scope.namespace, &scope.queue, &active.name, &active.digest.to_string()],
+                &[&scope.namespace, &scope.queue, &active.name, &digest],
                 active.number as f64,
             );
         }
+
         for hook in Hook::ALL {
-            let withdrawal = history
-                .iter()
-                .rfind(|entry| entry.hook == hook && matches!(entry.change, Change::Withdrawn { .. }));
-            let (status, hook) = (&status[hook], hook.as_str());
-            sink.sample(
-                &WITHDRAWN,
-                &[hook],
-                withdrawal
-                    .and_then(|entry| entry.at.duration_since(UNIX_EPOCH).ok())
-                    .unwrap_or_default()
-                    .as_secs_f64(),
-            );
-            if let Some(CandidateStatus { version, stage, .. }) = &status.candidate {
-                let stage = if *stage == Stage::Shadow { "shadow" } else { "canary" };
-                sink.sample(
-                    &CANDIDATE,
-                    &[hook, stage, &version.name, &version.digest.to_string()],
-                    version.number as f64,
-                );
-            }
-            let active = &status.active;
-            sink.sample(&ACTIVE, &[hook, &active.name, &active.digest.to_string()], active.number as f64);
-            sink.sample(&DECISIONS, &[hook], status.decisions as f64);
-            sink.sample(&FAULTS, &[hook], status.faults as f64);
-            sink.sample(&FALLBACKS, &[hook], status.fallbacks as f64);
-            sink.sample(&MEMORY_DISCARDS, &[hook], status.memory_discards as f64);
+            sink.sample(&WITHDRAWN, &[hook.as_str()], last_withdrawal_seconds(&history, hook));
+            report_hook(sink, hook.as_str(), &status[hook]);
         }
     }
+}
+
+fn report_hook(sink: &mut dyn Sink, hook: &str, status: &HookStatus) {
+    if let Some(CandidateStatus { version, stage, .. }) = &status.candidate {
+        let stage = if *stage == Stage::Shadow { "shadow" } else { "canary" };
+        let digest = version.digest.to_string();
+        sink.sample(&CANDIDATE, &[hook, stage, &version.name, &digest], version.number as f64);
+    }
+
+    let active = &status.active;
+    sink.sample(&ACTIVE, &[hook, &active.name, &active.digest.to_string()], active.number as f64);
+    sink.sample(&DECISIONS, &[hook], status.decisions as f64);
+    sink.sample(&FAULTS, &[hook], status.faults as f64);
+    sink.sample(&FALLBACKS, &[hook], status.fallbacks as f64);
+    sink.sample(&MEMORY_DISCARDS, &[hook], status.memory_discards as f64);
+}
+
+/// The Unix time of the hook's last withdrawal, or 0 if the history has none.
+fn last_withdrawal_seconds(history: &[HistoryEntry], hook: Hook) -> f64 {
+    let is_withdrawal =
+        |entry: &&HistoryEntry| entry.hook == hook && matches!(entry.change, Change::Withdrawn { .. });
+    let Some(withdrawal) = history.iter().rfind(is_withdrawal) else { return 0.0 };
+    withdrawal.at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }

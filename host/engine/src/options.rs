@@ -1,3 +1,5 @@
+//! The limits and the compiler that an engine is opened with.
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use crate::{Budgets, Hook, MAX_COMPONENT_BYTES, PerHook};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The largest component. Default and at most [`MAX_COMPONENT_BYTES`].
+    /// The size of the largest component. [`MAX_COMPONENT_BYTES`] is both its default and its limit.
     pub max_component_bytes: usize,
     /// The most fuel that an upload may ask for. By default, ten times [the usual](Budgets::default_for).
     pub max_fuel: PerHook<u64>,
@@ -40,9 +42,9 @@ impl Default for Options {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compiler {
-    /// Its path.
+    /// The path of the program.
     pub program: PathBuf,
-    /// Its arguments.
+    /// The arguments that it is started with.
     pub arguments: Vec<OsString>,
     /// It is killed after this long. Default 2 min.
     pub timeout: Duration,
@@ -51,7 +53,7 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// With the default limits.
+    /// Names a compiler, with the default limits.
     pub fn new(program: impl Into<PathBuf>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
         Self { program: program.into(), arguments, timeout: Duration::from_secs(120), memory_bytes: 2 << 30 }

@@ -1,3 +1,5 @@
+//! A policy's settings, and how they are read from text.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -31,7 +33,8 @@ impl Settings {
 
     pub(crate) fn to_checked_json(&self) -> Result<String, Refusal> {
         let json = self.to_string();
-        if json.len() > Self::MAX_BYTES || self.0.values().any(|value| depth(value) >= Self::MAX_DEPTH) {
+        let is_too_deep = self.0.values().any(|value| depth(value) >= Self::MAX_DEPTH);
+        if json.len() > Self::MAX_BYTES || is_too_deep {
             return Err(Refusal::SettingsTooLarge);
         }
         Ok(json)
@@ -69,8 +72,8 @@ impl FromStr for Settings {
 
 /// Writes JSON.
 impl fmt::Display for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(&self.0).map_err(|_| fmt::Error)?)
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&serde_json::to_string(&self.0).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -92,8 +95,9 @@ mod tests {
 
     #[test]
     fn errors_give_the_line_or_the_limit() {
-        let error =
-            |text: &str| text.parse::<Settings>().and_then(|s| s.to_checked_json()).unwrap_err().to_string();
+        let error = |text: &str| {
+            text.parse::<Settings>().and_then(|settings| settings.to_checked_json()).unwrap_err().to_string()
+        };
         assert!(error("a = 1\nb: 2").contains("line 2"));
         assert!(error("// note\n{}").contains("comment"));
         assert!(error("{\n\"a\": 1,}").contains("line 2"));

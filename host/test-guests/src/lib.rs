@@ -5,6 +5,14 @@ use wit_parser::Resolve;
 
 const WIT: &str = include_str!("../../../wit/policy.wit");
 
+/// The flattened parameters of each hook's `decide`. Those that a guest reads have names.
+const POLLER_SIGNATURE: &str = "(param $proposed i32) (param i32 i32 f32 i32 f32 i32) (param $now_ms i64)
+    (param $count i64) (param i64 i64 i64 i64 i64 i64 i64) (result i32)";
+const THROTTLE_SIGNATURE: &str = "(param i32 i32 i32) (param $max_lanes i32) (param i64 i32)
+    (param $namespaces i32) (param $len i32) (param i32 i32 i32 i32) (result i32) (local $i i32)";
+/// A poller's answer starts with the usual weight, and not with 0.
+const KEEP_WEIGHT_1: &str = "(f32.store offset=8 (global.get $answer) (f32.const 1))";
+
 /// A guest [turns bad](Guest::when_triggered) when it sees this as the proposed delta or as the lane cap.
 /// No trial call has it, so such a guest gets through its upload.
 pub const TRIGGER: u8 = 77;
@@ -47,15 +55,14 @@ pub struct Guest {
 impl Guest {
     /// A poller policy whose memory layout is its name.
     pub fn poller(name: &str) -> Self {
-        let (name, layout, none) = (name.to_owned(), name.to_owned(), String::new);
         Self {
             hook: "poller",
-            name,
-            layout,
+            name: name.into(),
+            layout: name.into(),
             version: "1.0.0",
             wit: WIT.into(),
-            decide: none(),
-            configure: none(),
+            decide: String::new(),
+            configure: String::new(),
         }
     }
 
@@ -64,17 +71,17 @@ impl Guest {
         Self { hook: "throttle", ..Self::poller(name) }
     }
 
-    /// With another memory layout.
+    /// Gives the guest another memory layout.
     pub fn layout(self, layout: &str) -> Self {
         Self { layout: layout.into(), ..self }
     }
 
-    /// Against another version of the WIT package.
+    /// Builds the guest against another version of the WIT package.
     pub fn version(self, version: &'static str) -> Self {
         Self { version, wit: self.wit.replace("@1.0.0", &format!("@{version}")), ..self }
     }
 
-    /// Against a WIT in which the poller's answer has one more field.
+    /// Builds the guest against a WIT in which the poller's answer has one more field.
     pub fn with_grown_record(self) -> Self {
         Self { wit: self.wit.replacen("memory: memory,\n    }", "memory: memory, extra: u32 }", 1), ..self }
     }
@@ -151,16 +158,10 @@ impl Guest {
     /// The core module, before it is wrapped.
     pub fn module(&self) -> Vec<u8> {
         let Self { hook, name, layout, version, decide, configure, .. } = self;
-        let (parameters, prologue) = match *hook {
-            "poller" => ("(param $proposed i32) (param i32 i32 f32 i32 f32 i32) (param $now_ms i64) (param $count i64) (param i64 i64 i64 i64 i64 i64 i64)
-                 (result i32)", "(f32.store offset=8 (global.get $answer) (f32.const 1))"),
-            _ => (
-                "(param i32 i32 i32) (param $max_lanes i32) (param i64 i32) (param $namespaces i32) (param $len i32)
-                 (param i32 i32 i32 i32) (result i32) (local $i i32)",
-                "",
-            ),
-        };
-        let (name_bytes, layout_bytes) = (name.len(), layout.len());
+        let signature = if *hook == "poller" { POLLER_SIGNATURE } else { THROTTLE_SIGNATURE };
+        let prologue = if *hook == "poller" { KEEP_WEIGHT_1 } else { "" };
+        let name_bytes = name.len();
+        let layout_bytes = layout.len();
         let export = format!("evenkeel:policy/{hook}@{version}");
         let text = format!(
             r#"(module
@@ -182,7 +183,7 @@ impl Guest {
                 (i32.store (i32.const 24) (i32.const 768)) (i32.store (i32.const 28) (i32.const {layout_bytes}))
                 (i32.const 16))
               (func (export "{export}#configure") (param i32 i32) (result i32) {configure} (i32.const 32))
-              (func (export "{export}#decide") {parameters}
+              (func (export "{export}#decide") {signature}
                 (global.set $heap (i32.const 0x10000))
                 (memory.fill (global.get $answer) (i32.const 0) (i32.const 96))
                 {prologue} {decide}
@@ -191,9 +192,10 @@ impl Guest {
         wat::parse_str(text).expect("the WAT is valid")
     }
 
-    /// The component.
+    /// Builds the component.
     pub fn build(&self) -> Vec<u8> {
-        let (mut module, mut resolve) = (self.module(), Resolve::new());
+        let mut module = self.module();
+        let mut resolve = Resolve::new();
         let package = resolve.push_str("policy.wit", &self.wit).expect("the WIT is valid");
         let world = resolve
             .select_world(&[package], Some(&format!("{}-policy", self.hook)))

@@ -1,260 +1,270 @@
-//! One fleet or stream, as a hook knows it: its route, its recent decisions and its vitals.
+//! The hook of one subject, which keeps its route, its recent decisions and its vitals.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::hook::{
-    MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
-};
-use evenkeel_policy::poller::Verdict;
+use evenkeel_policy::hook::MemoryEpoch;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::route::{Key, Route};
-use super::shadow::{self, Job};
+use super::route::Route;
+use super::shadow::ShadowMemory;
 use super::vitals::{Tally, Window};
-use super::{LiveHook, Routes, Running};
-use crate::rollout::state::push_bounded;
-use crate::{Exchange, Explanation, Stage, Vitals};
+use super::{LiveDecision, LiveHook, LiveVersion, RouteKey, Routes, ShadowJob, VitalsSample};
+use crate::bounded::push_bounded;
+use crate::hook::HookKind;
+use crate::hook::exchange::ExplainFilter;
+use crate::{CanarySubject, Digest, Exchange, Explanation, Stage, Vitals};
 
 /// A decision that changes nothing is kept, and the vitals are sampled, no more often than this.
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 
-pub(crate) struct Subject {
-    pub(crate) key: Key,
+pub(crate) struct BoundHook {
+    pub(crate) key: RouteKey,
     hook: Arc<LiveHook>,
-    /// Held through a decision, which is serialised anyway.
-    state: Mutex<State>,
+    /// The lock is held through a decision, as the caller makes a subject's decisions one at a time anyway.
+    state: Mutex<SubjectState>,
 }
 
 #[derive(Default)]
-struct State {
-    /// Of the routes that `route` is for.
+struct SubjectState {
+    /// The generation of the routing table that `route` was chosen from.
     generation: u64,
     route: Route,
-    /// The epoch and the number of the version that it follows.
-    follows: Option<(MemoryEpoch, u64)>,
-    /// Its own, as it can move between versions that are running all along.
+    ruled_by: Option<RulingVersion>,
+    /// The name of the policy that rules the subject.
+    policy_name: Arc<str>,
+    /// The subject has an epoch of its own, as it can move between versions that are running all along.
     epoch: MemoryEpoch,
-    shadow: Option<Arc<shadow::Memory>>,
+    /// The memory of the candidate that shadows this subject, if one does.
+    shadow: Option<Arc<ShadowMemory>>,
     next_sample: Option<Instant>,
-    window: Window,
-    /// The vitals under the version before this.
-    before: Tally,
-    /// With the version's number and name.
-    recent: VecDeque<(Instant, u64, Arc<str>, Exchange)>,
-    name: Arc<str>,
+    vitals: Window,
+    /// The vitals under the version before this one, which a canary is held to.
+    baseline: Tally,
+    /// The decisions that are kept for explaining, oldest first.
+    recent: VecDeque<RecentDecision>,
 }
 
-impl Subject {
-    pub(super) fn new(hook: Arc<LiveHook>, key: Key) -> Self {
+#[derive(Clone, Copy, PartialEq)]
+struct RulingVersion {
+    number: u64,
+    epoch: MemoryEpoch,
+}
+
+struct RecentDecision {
+    at: Instant,
+    version: u64,
+    policy_name: Arc<str>,
+    exchange: Exchange,
+}
+
+impl BoundHook {
+    pub(super) fn new(hook: Arc<LiveHook>, key: RouteKey) -> Self {
         Self { key, hook, state: Mutex::default() }
     }
 
-    /// The vitals before the candidate with this number ruled it, and those since.
-    pub(crate) fn vitals_around(&self, number: u64) -> (Vitals, Vitals) {
+    /// Answers with the version that rules this subject.
+    #[inline(always)]
+    pub(crate) fn answer<K: HookKind>(
+        &self,
+        now: Instant,
+        ask: &mut dyn FnMut(MemoryEpoch) -> K::Question,
+    ) -> Option<K::Answer> {
+        let routes = self.hook.routes.load();
+        let mut state = self.routed_state(&routes);
+        let Some(live) = state.route.resolve(&routes) else {
+            if K::IS_ASKED_WHILE_PAUSED {
+                ask(state.epoch);
+            }
+            return K::stock_answer();
+        };
+
+        self.hook.call(now, live, |instance| {
+            let result = instance.decide::<K>(ask(state.epoch));
+            if state.route == Route::Canary {
+                live.count_candidate_call(instance);
+            }
+
+            let answer = result.as_ref().ok();
+            let is_watched = routes.recorder.is_some() || state.shadow.is_some() || state.is_sample_due(now);
+            let is_worth_noting =
+                |question: &mut K::Question| is_watched || is_eventful::<K>(question, answer);
+            if let Some(question) = instance.last_question::<K>().take_if(is_worth_noting) {
+                self.note::<K>(&mut state, now, &routes, live, question, answer.cloned());
+            }
+            result
+        })
+    }
+
+    /// The digest of the version that rules this subject. There is none during a pause.
+    pub(crate) fn ruling_digest(&self) -> Option<Digest> {
+        let routes = self.hook.routes.load();
+        let route = self.routed_state(&routes).route;
+        route.resolve(&routes).map(|live| live.version.digest)
+    }
+
+    /// The subject's vitals before the canary with this version number ruled it, and since.
+    pub(crate) fn under_canary(&self, number: u64) -> CanarySubject {
+        let name = self.key.name.clone();
         let state = self.state.lock();
-        let has_switched = state.follows.is_some_and(|(_, follows)| follows == number);
-        if has_switched {
-            (state.before.vitals(), state.window.total().vitals())
+        let latest = state.vitals.total().vitals();
+        if state.ruled_by.is_some_and(|ruling| ruling.number == number) {
+            CanarySubject { name, before: state.baseline.vitals(), now: latest }
         } else {
-            (state.window.total().vitals(), Vitals::default())
+            CanarySubject { name, before: latest, now: Vitals::default() }
         }
     }
 
-    pub(crate) fn combined_vitals<'a>(subjects: impl Iterator<Item = &'a Arc<Self>>) -> Vitals {
-        subjects
-            .map(|subject| subject.state.lock().window.total())
-            .fold(Tally::default(), Tally::plus)
-            .vitals()
+    pub(crate) fn combined_vitals(bound_hooks: &[Arc<Self>]) -> Vitals {
+        let tallies = bound_hooks.iter().map(|bound| bound.state.lock().vitals.total());
+        tallies.fold(Tally::default(), Tally::plus).vitals()
     }
 
-    /// Its newest decisions about a worker or a namespace that `wanted` accepts by those two names.
-    pub(crate) fn explain(
-        &self,
-        wanted: &dyn Fn(Option<&str>, &str) -> bool,
-        limit: usize,
-    ) -> Vec<Explanation> {
+    /// The subject's newest decisions about the workers and namespaces that the filter accepts.
+    pub(crate) fn explain(&self, filter: &ExplainFilter, limit: usize) -> Vec<Explanation> {
         let state = self.state.lock();
-        let explain = |(at, version, policy, exchange): &(Instant, u64, Arc<str>, Exchange)| {
-            exchange.explain(wanted, &self.key, at.elapsed(), *version, policy)
-        };
-        state.recent.iter().rev().flat_map(explain).take(limit).collect()
+        let newest_first = state.recent.iter().rev();
+        newest_first.flat_map(|decision| decision.explain(&self.key.name, filter)).take(limit).collect()
     }
 
+    /// Locks the state, with its route brought up to date.
     #[inline(always)]
-    fn enter(&self, routes: &Routes) -> MutexGuard<'_, State> {
+    fn routed_state(&self, routes: &Routes) -> MutexGuard<'_, SubjectState> {
         let mut state = self.state.lock();
         if state.generation != routes.generation {
-            self.reroute(&mut state, routes);
+            state.reroute(&self.key, routes);
         }
         state
     }
 
-    #[cold]
-    fn reroute(&self, state: &mut State, routes: &Routes) {
-        let candidate = routes
-            .candidate
-            .as_ref()
-            .filter(|(candidate, _)| self.key.would_follow(&candidate.scope, routes))
-            .map(|(candidate, _)| candidate);
-        // So that a canary that is widened, or paused and resumed, is still held to what came before it.
-        let is_baseline = !matches!(state.route, Route::Canary | Route::Stock);
-        state.generation = routes.generation;
-        state.route = match candidate.map(|candidate| candidate.stage) {
-            _ if routes.is_paused => Route::Stock,
-            Some(Stage::Canary(percent)) if self.key.percentile() < percent => Route::Canary,
-            _ => routes
-                .bindings
-                .iter()
-                .position(|(scope, _)| self.key.is_in(scope))
-                .map_or(Route::Default, Route::Binding),
-        };
-        let shadowing = candidate
-            .filter(|candidate| candidate.stage == Stage::Shadow)
-            .map(|candidate| candidate.version.number);
-        state.shadow = shadowing.map(|number| {
-            state
-                .shadow
-                .take()
-                .filter(|memory| memory.version == number)
-                .unwrap_or_else(|| shadow::Memory::new(number))
-        });
-
-        let running = state.route.resolve(routes);
-        let follows = running.map(|running| (running.epoch, running.version.number));
-        if follows != state.follows {
-            let keeps_memory =
-                state.follows.zip(follows).is_some_and(|(old, new)| old.0 == new.0 && old.1 < new.1);
-            let window = std::mem::take(&mut state.window);
-            if is_baseline {
-                state.before = window.total();
-            }
-            state.follows = follows;
-            state.epoch.0 += u64::from(!keeps_memory);
-            state.name = running.map_or("", |running| &running.version.name).into();
-        }
-    }
-
-    /// Everything that looks at a decision. Most poller decisions never get here.
+    /// Shows a decision to everything that looks at it. Most decisions are uneventful, and never get here.
     #[inline(never)]
-    fn note(
+    fn note<K: HookKind>(
         &self,
-        state: &mut State,
+        state: &mut SubjectState,
         now: Instant,
         routes: &Routes,
-        running: &Arc<Running>,
-        exchange: Exchange,
+        live: &Arc<LiveVersion>,
+        question: K::Question,
+        answer: Option<K::Answer>,
     ) {
-        if let Some(recorder) = &routes.recorder {
-            recorder.offer(exchange.weight(), || (running.clone(), exchange.clone()));
+        if answer.is_none() {
+            state.vitals.add_fault();
         }
-        if let (Some(memory), Some((_, candidate))) = (&state.shadow, &routes.candidate) {
-            let job = || Job {
+        let is_sample = state.is_sample_due(now);
+        if is_sample {
+            self.sample_vitals(state, now, routes, K::vitals(&question));
+        }
+
+        let is_kept = is_sample || is_eventful::<K>(&question, answer.as_ref());
+        let decisions_kept = K::decisions_kept(&question);
+        let weight = K::weight(&question);
+        let exchange = K::exchange(question, answer);
+
+        if let Some(recorder) = &routes.recorder {
+            recorder.offer(weight, || LiveDecision { made_by: live.clone(), exchange: exchange.clone() });
+        }
+        if let (Some(memory), Some(candidate)) = (&state.shadow, &routes.candidate) {
+            let is_taken = self.hook.shadow_jobs.offer(weight, || ShadowJob {
                 now,
-                candidate: candidate.clone(),
+                candidate: candidate.live.clone(),
                 memory: memory.clone(),
                 exchange: exchange.clone(),
                 supervisor: self.hook.supervisor.clone(),
-            };
-            if !self.hook.shadows.offer(exchange.weight(), job) {
-                candidate.record.lock().dropped += 1;
+            });
+            if !is_taken {
+                candidate.live.record.lock().dropped += 1;
             }
         }
-        if exchange.is_fault() {
-            state.window.add_fault();
+        if is_kept {
+            let policy_name = state.policy_name.clone();
+            let decision = RecentDecision { at: now, version: live.version.number, policy_name, exchange };
+            push_bounded(&mut state.recent, decision, decisions_kept);
         }
-        let is_sample = state.next_sample.is_none_or(|due| now >= due);
-        if is_sample {
-            state.next_sample = Some(now + SAMPLE_EVERY);
-            if let Some(period) = state.window.add(now, &exchange)
-                && let (Route::Canary, Some((candidate, _))) = (state.route, &routes.candidate)
-                && let Some(breach) = candidate.guards.breach(&period.vitals(), &state.before.vitals())
-            {
-                running.condemn(format!("on {}, {breach}", self.key), &self.hook.supervisor);
-            }
-        }
-        if is_sample || !exchange.is_uneventful() {
-            let kept = exchange.worth_keeping();
-            push_bounded(
-                &mut state.recent,
-                (now, running.version.number, state.name.clone(), exchange),
-                kept,
-            );
+    }
+
+    /// Adds a sample. If that ends a period under a canary, it holds the period to the canary's guards.
+    fn sample_vitals(&self, state: &mut SubjectState, now: Instant, routes: &Routes, sample: VitalsSample) {
+        state.next_sample = Some(now + SAMPLE_EVERY);
+        let ended_period = state.vitals.add(now, sample);
+
+        if let Some(period) = ended_period
+            && state.route == Route::Canary
+            && let Some(canary) = &routes.candidate
+            && let Some(breach) = canary.guards.breach(&period.vitals(), &state.baseline.vitals())
+        {
+            canary.live.mark_for_withdrawal(format!("on {}, {breach}", self.key.name), &self.hook.supervisor);
         }
     }
 }
 
-impl PollerHook for Subject {
-    fn decide(
-        &self,
-        now: Instant,
-        ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion,
-    ) -> Option<PollerAnswer> {
-        let routes = self.hook.routes.load();
-        let mut state = self.enter(&routes);
-        let running = state.route.resolve(&routes)?;
-        self.hook.call(now, running, |instance| {
-            let result = instance.decide_poller(ask(state.epoch));
-            if state.route == Route::Canary {
-                running.note_trial_call(instance);
-            }
-            let is_watched = routes.recorder.is_some()
-                || state.shadow.is_some()
-                || state.next_sample.is_none_or(|due| now >= due);
-            let is_uneventful = |question: &&PollerQuestion| {
-                question.seen.proposed == 0
-                    && matches!(result, Ok(PollerAnswer { verdict: Verdict::Forward, .. }))
-            };
-            if let Some(question) =
-                instance.last_poller_question().filter(|question| is_watched || !is_uneventful(question))
-            {
-                self.note(
-                    &mut state,
-                    now,
-                    &routes,
-                    running,
-                    Exchange::Poller(question.clone(), result.as_ref().ok().copied()),
-                );
-            }
-            result
-        })
-    }
+/// Whether a decision changed something or faulted.
+#[inline(always)]
+fn is_eventful<K: HookKind>(question: &K::Question, answer: Option<&K::Answer>) -> bool {
+    answer.is_none_or(|answer| !K::is_uneventful(question, answer))
 }
 
-impl ThrottleHook for Subject {
-    fn decide(
-        &self,
-        now: Instant,
-        ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
-    ) -> Option<ThrottleAnswer> {
-        let routes = self.hook.routes.load();
-        let mut state = self.enter(&routes);
-        let Some(running) = state.route.resolve(&routes) else {
-            // Asking is what ages the stream's figures.
-            ask(state.epoch);
-            return Some(ThrottleAnswer::default());
+impl SubjectState {
+    #[inline(always)]
+    fn is_sample_due(&self, now: Instant) -> bool {
+        self.next_sample.is_none_or(|due| now >= due)
+    }
+
+    #[cold]
+    fn reroute(&mut self, key: &RouteKey, routes: &Routes) {
+        let old_route = self.route;
+        self.generation = routes.generation;
+        self.route = Route::choose(key, routes);
+        self.update_shadow(key, routes);
+
+        let live = self.route.resolve(routes);
+        let ruled_by = live.map(|live| RulingVersion { number: live.version.number, epoch: live.epoch });
+        if ruled_by == self.ruled_by {
+            return;
+        }
+
+        // A canary that is widened, or paused and resumed, is still held to what came before it.
+        if !matches!(old_route, Route::Canary | Route::Stock) {
+            self.baseline = self.vitals.total();
+        }
+        self.vitals = Window::default();
+
+        let keeps_memory = match (self.ruled_by, ruled_by) {
+            (Some(old), Some(new)) => old.epoch == new.epoch && old.number < new.number,
+            _ => false,
         };
-        self.hook.call(now, running, |instance| {
-            let question = ask(state.epoch);
-            let result = instance.decide_throttle(&question);
-            if state.route == Route::Canary {
-                running.note_trial_call(instance);
-            }
-            self.note(
-                &mut state,
-                now,
-                &routes,
-                running,
-                Exchange::Throttle(question, result.as_ref().ok().cloned()),
-            );
-            result
-        })
+        if !keeps_memory {
+            self.epoch.0 += 1;
+        }
+        self.ruled_by = ruled_by;
+        self.policy_name = live.map_or("", |live| &live.version.name).into();
     }
 
-    fn digest(&self) -> String {
-        let routes = self.hook.routes.load();
-        let route = self.enter(&routes).route;
-        route.resolve(&routes).map_or("paused".into(), |running| running.version.digest.to_string())
+    /// Keeps the shadow's memory for as long as the same candidate shadows this subject.
+    fn update_shadow(&mut self, key: &RouteKey, routes: &Routes) {
+        let shadowing = key.candidate(routes).filter(|candidate| candidate.stage == Stage::Shadow);
+        let number = shadowing.map(|candidate| candidate.live.version.number);
+        if number != self.shadow.as_ref().map(|memory| memory.version) {
+            self.shadow = number.map(ShadowMemory::new);
+        }
+    }
+}
+
+impl RecentDecision {
+    fn explain(&self, subject: &str, filter: &ExplainFilter) -> Vec<Explanation> {
+        let age_ms = self.at.elapsed().as_millis() as u64;
+        let findings = self.exchange.explain(filter).into_iter();
+        let explanations = findings.map(|finding| Explanation {
+            hook: self.exchange.hook(),
+            age_ms,
+            subject: subject.into(),
+            about: finding.about,
+            version: self.version,
+            policy: self.policy_name.to_string(),
+            observed: finding.observed.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            answered: finding.answered,
+        });
+        explanations.collect()
     }
 }

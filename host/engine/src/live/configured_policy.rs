@@ -1,4 +1,4 @@
-//! A configured policy, and its warm instances.
+//! A policy with its settings and budgets, and its warm instances.
 
 use std::cell::Cell;
 use std::num::NonZero;
@@ -15,78 +15,82 @@ use crate::{Budgets, Builtin, Fault, Hook, Refusal, Settings, Version, trial};
 const MIN_INSTANCES: usize = 2;
 pub(super) const MAX_INSTANCES: usize = 16;
 
-pub(crate) struct Runnable {
+pub(crate) struct ConfiguredPolicy {
     pub(crate) program: Arc<Program>,
     pub(crate) description: Description,
     pub(crate) log: Arc<GuestLog>,
     pub(crate) hook: Hook,
     settings: Settings,
     budgets: Budgets,
-    /// A power of two of them. A slot is empty after a fault.
+    /// The number of slots is a power of two. A slot is empty after a fault.
     pub(super) slots: Box<[CachePadded<Mutex<Option<Instance>>>]>,
 }
 
-impl Runnable {
+impl ConfiguredPolicy {
     pub(crate) fn start(
         program: Arc<Program>,
         hook: Hook,
         settings: Settings,
         budgets: Budgets,
     ) -> Result<Self, Refusal> {
-        let (json, log) = (settings.to_checked_json()?, GuestLog::new(hook, program.digest));
-        let start = || Instance::start(&program, hook, &json, budgets, log.clone());
-        let ((first, description), cores) =
-            (start()?, std::thread::available_parallelism().map_or(1, NonZero::get));
-        let others =
-            (1..cores.clamp(MIN_INSTANCES, MAX_INSTANCES).next_power_of_two()).map(|_| Ok(start()?.0));
-        let slots = [Ok(first)]
-            .into_iter()
-            .chain(others)
-            .map(|instance| Ok(Mutex::new(Some(instance?)).into()))
-            .collect::<Result<_, Refusal>>()?;
+        let json = settings.to_checked_json()?;
+        let log = GuestLog::new(hook, program.digest);
+
+        let mut instances = Vec::new();
+        for _ in 0..instance_count() {
+            instances.push(Instance::start(&program, hook, &json, budgets, log.clone())?);
+        }
+        let description = instances[0].description().clone();
+        let slots =
+            instances.into_iter().map(|instance| CachePadded::new(Mutex::new(Some(instance)))).collect();
         Ok(Self { program, description, log, hook, settings, budgets, slots })
     }
 
-    /// Returns the most that a call used.
+    /// Puts the policy through its trial, and returns the most that a call used.
     pub(crate) fn trial(&self) -> Result<Budgets, Refusal> {
         let silent = GuestLog::silent(self.hook, self.program.digest);
-        trial::run(self.hook, || self.instance(silent.clone()))
+        trial::run(self.hook, || self.new_instance(silent.clone()))
     }
 
+    /// Starts an instance in place of one that has faulted.
     pub(crate) fn rebuild(&self) -> Result<Instance, Fault> {
-        self.instance(self.log.clone()).map_err(|refusal| match refusal {
+        self.new_instance(self.log.clone()).map_err(|refusal| match refusal {
             Refusal::Faulted { fault, .. } => fault,
             refusal => Fault::Contract(refusal.to_string()),
         })
     }
 
     pub(crate) fn version(&self, number: u64, source: Option<String>) -> Version {
-        let Self { program, description, settings, budgets, .. } = self;
         Version {
             number,
-            name: description.name.clone(),
-            digest: program.digest,
-            settings: settings.clone(),
-            budgets: *budgets,
+            name: self.description.name.clone(),
+            digest: self.program.digest,
+            settings: self.settings.clone(),
+            budgets: self.budgets,
             source,
-            builtin: Builtin::is(&program.component),
+            builtin: Builtin::is(&self.program.component),
         }
     }
 
-    fn instance(&self, log: Arc<GuestLog>) -> Result<Instance, Refusal> {
-        Ok(Instance::start(&self.program, self.hook, &self.settings.to_string(), self.budgets, log)?.0)
+    fn new_instance(&self, log: Arc<GuestLog>) -> Result<Instance, Refusal> {
+        Instance::start(&self.program, self.hook, &self.settings.to_string(), self.budgets, log)
     }
 }
 
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-thread_local!(static INDEX: Cell<usize> = Cell::new(THREADS.fetch_add(1, Relaxed)));
+fn instance_count() -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    cores.clamp(MIN_INSTANCES, MAX_INSTANCES).next_power_of_two()
+}
+
+static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static THREAD_INDEX: Cell<usize> = Cell::new(THREADS_SEEN.fetch_add(1, Relaxed)));
 
 /// A small number that stays with the thread, so that it keeps returning to the same instance.
 #[inline]
 pub(super) fn thread_index() -> usize {
-    INDEX.get()
+    THREAD_INDEX.get()
 }
 
 pub(super) fn change_thread_index() {
-    INDEX.set(INDEX.get().wrapping_add(1));
+    THREAD_INDEX.set(THREAD_INDEX.get().wrapping_add(1));
 }

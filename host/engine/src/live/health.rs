@@ -17,12 +17,15 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    /// `has_answered` says whether a call has gone well since the last fault. Returns whether the version keeps failing.
+    /// Counts a fault, and returns whether the version keeps failing.
+    ///
+    /// `has_answered` says whether a call has gone well since the last fault.
     pub(crate) fn handle_fault(&mut self, now: Instant, has_answered: bool) -> bool {
         if has_answered {
             self.faults.retain(|&at| now.duration_since(at) < FAULT_WINDOW);
         }
         self.backoff = if self.faults.is_empty() { FIRST_BACKOFF } else { MAX_BACKOFF.min(self.backoff * 2) };
+
         if self.faults.len() == MAX_FAULTS {
             self.faults.pop_front();
         }
@@ -39,24 +42,26 @@ impl Health {
 mod tests {
     use super::*;
 
-    /// The fault that condemns the version, if one of twenty does.
-    fn condemning_fault(seconds_apart: u64, answers_between: u64) -> Option<u64> {
-        let (mut health, start) = (Health::default(), Instant::now());
-        (1..=20).find(|n| {
-            health.handle_fault(start + Duration::from_secs(n * seconds_apart), answers_between > 0)
+    /// The fault that withdraws the version, if one of twenty does.
+    fn withdrawing_fault(seconds_apart: u64, answers_between: u64) -> Option<u64> {
+        let mut health = Health::default();
+        let start = Instant::now();
+        (1..=20).find(|fault| {
+            health.handle_fault(start + Duration::from_secs(fault * seconds_apart), answers_between > 0)
         })
     }
 
     #[test]
-    fn frequent_or_unbroken_faults_condemn_and_rare_ones_do_not() {
-        assert_eq!(condemning_fault(10, 1000), Some(5));
-        assert_eq!(condemning_fault(3600, 0), Some(5));
-        assert_eq!(condemning_fault(20, 1), None);
+    fn frequent_or_unbroken_faults_withdraw_and_rare_ones_do_not() {
+        assert_eq!(withdrawing_fault(10, 1000), Some(5));
+        assert_eq!(withdrawing_fault(3600, 0), Some(5));
+        assert_eq!(withdrawing_fault(20, 1), None);
     }
 
     #[test]
     fn backoff_doubles_to_its_cap() {
-        let (mut health, now) = (Health::default(), Instant::now());
+        let mut health = Health::default();
+        let now = Instant::now();
         for millis in [10, 20, 40, 80, 160, 320, 640, 1280, 2560, 5000, 5000] {
             health.handle_fault(now, false);
             assert!(!health.may_rebuild(now + Duration::from_millis(millis - 1)));

@@ -9,56 +9,59 @@ use crossbeam_utils::sync::Unparker;
 use evenkeel_policy::hook::MemoryEpoch;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Runnable;
+use super::ConfiguredPolicy;
 use super::configured_policy::change_thread_index;
 use super::health::{Health, MAX_FAULTS};
 use crate::sandbox::Instance;
 use crate::{Fault, Version};
 
-pub(crate) struct Running {
-    pub(crate) policy: Runnable,
+type ClaimedSlot<'a> = MutexGuard<'a, Option<Instance>>;
+
+pub(crate) struct LiveVersion {
+    pub(crate) policy: ConfiguredPolicy,
     pub(crate) version: Version,
     pub(crate) epoch: MemoryEpoch,
-    /// Why it must be given up, once it must.
-    pub(crate) condemned: OnceLock<String>,
+    /// This is set once the version must be withdrawn.
+    pub(crate) withdrawal_reason: OnceLock<String>,
     pub(crate) faults: AtomicU64,
-    /// A candidate's guard on its faults. For any other it is never reached.
+    /// A candidate's guard on its faults. Any other version has a limit that is never reached.
     pub(crate) max_faults: AtomicU64,
-    /// While it is the candidate.
-    pub(crate) record: Mutex<Record>,
+    pub(crate) record: Mutex<CandidateRecord>,
+    /// Whether a call has gone well since the last fault.
     has_answered: AtomicBool,
     health: Mutex<Health>,
 }
 
+/// What a version has done as a shadow or a canary.
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct CandidateRecord {
     pub(crate) decisions: u64,
     pub(crate) total_fuel: u64,
     pub(crate) most_fuel: u64,
     pub(crate) agreements: u64,
     pub(crate) disagreements: BTreeMap<&'static str, u64>,
+    /// The newest disagreements, in words.
     pub(crate) samples: VecDeque<String>,
-    /// Observations that the shadow was too slow to take.
+    /// The observations that the shadow was too slow to take.
     pub(crate) dropped: u64,
 }
 
-impl Running {
-    pub(crate) fn new(policy: Runnable, version: Version, epoch: MemoryEpoch) -> Self {
-        let (condemned, faults, record, has_answered, health) = Default::default();
+impl LiveVersion {
+    pub(crate) fn new(policy: ConfiguredPolicy, version: Version, epoch: MemoryEpoch) -> Self {
         Self {
             policy,
             version,
             epoch,
-            condemned,
-            faults,
-            max_faults: u64::MAX.into(),
-            record,
-            has_answered,
-            health,
+            withdrawal_reason: OnceLock::new(),
+            faults: AtomicU64::new(0),
+            max_faults: AtomicU64::new(u64::MAX),
+            record: Mutex::default(),
+            has_answered: AtomicBool::new(false),
+            health: Mutex::default(),
         }
     }
 
-    /// `None` during the backoff after a fault.
+    /// Runs `decide` on one of the version's instances. Returns `None` during the backoff after a fault.
     #[inline(always)]
     pub(super) fn call<A>(
         &self,
@@ -67,14 +70,15 @@ impl Running {
         supervisor: &Unparker,
         decide: impl FnOnce(&mut Instance) -> Result<A, Fault>,
     ) -> Option<Result<A, Fault>> {
-        let mut slot = self.claim(thread, now)?;
+        let mut slot = self.claim_slot(thread, now)?;
         let instance = match &mut *slot {
             Some(instance) => Ok(instance),
             empty => self.policy.rebuild().map(|instance| empty.insert(instance)),
         };
+
         let result = instance.and_then(decide);
         match &result {
-            // Only read, as long as all goes well, so that cores do not fight over it.
+            // The flag is only read as long as all goes well, so that cores do not fight over it.
             Ok(_) if self.has_answered.load(Relaxed) => {}
             Ok(_) => self.has_answered.store(true, Relaxed),
             Err(fault) => {
@@ -85,51 +89,65 @@ impl Running {
         Some(result)
     }
 
-    pub(super) fn note_trial_call(&self, instance: &Instance) {
-        let (mut record, fuel) = (self.record.lock(), instance.fuel_used());
-        (record.decisions, record.total_fuel, record.most_fuel) =
-            (record.decisions + 1, record.total_fuel.saturating_add(fuel), record.most_fuel.max(fuel));
+    /// Adds the instance's last call to the candidate's record.
+    pub(super) fn count_candidate_call(&self, instance: &Instance) {
+        let fuel = instance.fuel_used();
+        let mut record = self.record.lock();
+        record.decisions += 1;
+        record.total_fuel = record.total_fuel.saturating_add(fuel);
+        record.most_fuel = record.most_fuel.max(fuel);
     }
 
-    /// A withdrawal compiles and writes to disk, which is not for the calling thread to do.
-    pub(super) fn condemn(&self, reason: String, supervisor: &Unparker) {
-        if self.condemned.set(reason).is_ok() {
+    /// Leaves the withdrawal to the supervisor: it compiles and writes to disk, which a caller must not wait for.
+    pub(super) fn mark_for_withdrawal(&self, reason: String, supervisor: &Unparker) {
+        let is_first_reason = self.withdrawal_reason.set(reason).is_ok();
+        if is_first_reason {
             supervisor.unpark();
         }
     }
 
     #[cold]
     fn handle_fault(&self, now: Instant, fault: &Fault, supervisor: &Unparker) {
-        tracing::warn!(hook = %self.policy.hook, digest = %self.version.digest, version = self.version.number, %fault, "policy faulted");
-        let (faults, max_faults) = (self.faults.fetch_add(1, Relaxed) + 1, self.max_faults.load(Relaxed));
-        let keeps_failing = self.health.lock().handle_fault(now, self.has_answered.swap(false, Relaxed));
+        let Version { digest, number, .. } = self.version;
+        tracing::warn!(hook = %self.policy.hook, %digest, version = number, %fault, "policy faulted");
+
+        let faults = self.faults.fetch_add(1, Relaxed) + 1;
+        let max_faults = self.max_faults.load(Relaxed);
+        let keeps_failing = {
+            let mut health = self.health.lock();
+            let has_answered = self.has_answered.swap(false, Relaxed);
+            health.handle_fault(now, has_answered)
+        };
+
         if faults > max_faults {
-            self.condemn(format!("it {fault}, and a candidate may fault {max_faults} times"), supervisor);
+            let reason = format!("it {fault}, and a candidate may fault {max_faults} times");
+            self.mark_for_withdrawal(reason, supervisor);
         } else if keeps_failing {
-            self.condemn(format!("it faulted {MAX_FAULTS} times; the last time it {fault}"), supervisor);
+            let reason = format!("it faulted {MAX_FAULTS} times; the last time it {fault}");
+            self.mark_for_withdrawal(reason, supervisor);
         }
     }
 
-    /// A slot that has an instance or may get one; the thread's own if it is free.
+    /// Locks a slot that has an instance or may get one. That is the thread's own slot, if it is free.
     #[inline]
-    fn claim(&self, thread: usize, now: Instant) -> Option<MutexGuard<'_, Option<Instance>>> {
+    fn claim_slot(&self, thread: usize, now: Instant) -> Option<ClaimedSlot<'_>> {
         let slots = &self.policy.slots;
         let own = thread & (slots.len() - 1);
-        slots[own].try_lock().filter(|slot| slot.is_some()).or_else(|| self.claim_any(own, now))
+        slots[own].try_lock().filter(|slot| slot.is_some()).or_else(|| self.claim_any_slot(own, now))
     }
 
     #[cold]
-    fn claim_any(&self, own: usize, now: Instant) -> Option<MutexGuard<'_, Option<Instance>>> {
-        let (before, from_own) = self.policy.slots.split_at(own);
+    fn claim_any_slot(&self, own: usize, now: Instant) -> Option<ClaimedSlot<'_>> {
+        let (before_own, from_own) = self.policy.slots.split_at(own);
         if from_own[0].is_locked() {
-            // Or two busy threads would share this instance's cache lines for good.
+            // Otherwise two busy threads would share this instance's cache lines for good.
             change_thread_index();
         }
-        let in_turn = || from_own.iter().chain(before);
-        let is_usable =
-            |slot: &MutexGuard<'_, Option<Instance>>| slot.is_some() || self.health.lock().may_rebuild(now);
-        (in_turn().filter_map(|slot| slot.try_lock()).find(is_usable))
-            // Another call is all that can hold a slot, and fuel bounds it.
-            .or_else(|| in_turn().map(|slot| slot.lock()).find(is_usable))
+
+        let in_turn = || from_own.iter().chain(before_own);
+        let is_usable = |slot: &ClaimedSlot<'_>| slot.is_some() || self.health.lock().may_rebuild(now);
+        let free = in_turn().filter_map(|slot| slot.try_lock()).find(is_usable);
+        // The wait is short: only another call can hold a slot, and fuel bounds it.
+        free.or_else(|| in_turn().map(|slot| slot.lock()).find(is_usable))
     }
 }

@@ -1,73 +1,127 @@
-//! Which of a hook's versions rules a fleet or stream.
+//! Which of a hook's versions rules a subject.
 
-use std::fmt;
 use std::sync::Arc;
 
-use evenkeel_policy::poller::Names;
-use evenkeel_policy::throttle::StreamId;
+use super::{LiveVersion, LossySender};
+use crate::{BindingScope, Digest, Exchange, Guards, Stage};
 
-use super::{Routes, Running};
-use crate::{Digest, Scope};
-
-pub(crate) enum Key {
-    /// With no identity.
-    Fleet(Names),
-    Stream(StreamId),
+/// The versions of one hook, with their roles. A change publishes a whole new table.
+#[derive(Clone)]
+pub(crate) struct Routes {
+    /// A number that rises with each table that is published.
+    pub(crate) generation: u64,
+    pub(crate) is_paused: bool,
+    pub(crate) default: Arc<LiveVersion>,
+    /// The other bindings, most specific first.
+    pub(crate) bindings: Vec<LiveBinding>,
+    pub(crate) candidate: Option<LiveCandidate>,
+    pub(crate) recorder: Option<LossySender<LiveDecision>>,
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fleet(Names { namespace, queue, kind, deployment: None, .. }) => {
-                write!(out, "{namespace}/{queue} {kind}")
-            }
-            Self::Fleet(Names { namespace, queue, kind, deployment: Some(version), .. }) => {
-                write!(out, "{namespace}/{queue} {kind} {version}")
-            }
-            Self::Stream(stream) => stream.fmt(out),
-        }
-    }
+#[derive(Clone)]
+pub(crate) struct LiveBinding {
+    pub(crate) scope: BindingScope,
+    pub(crate) live: Arc<LiveVersion>,
 }
 
-impl Key {
-    pub(super) fn is_in(&self, scope: &Scope) -> bool {
-        if let Self::Fleet(names) = self {
-            scope.covers(&names.namespace, &names.queue)
-        } else {
-            scope.is_default()
-        }
-    }
-
-    /// Whether a candidate for this scope would be this one's version once promoted.
-    pub(crate) fn would_follow(&self, scope: &Scope, routes: &Routes) -> bool {
-        self.is_in(scope)
-            && !routes.bindings.iter().any(|(bound, _)| bound.rank() < scope.rank() && self.is_in(bound))
-    }
-
-    /// It is in a canary of more than this percentage, on every host and after any restart.
-    pub(crate) fn percentile(&self) -> f64 {
-        let hash = u64::from_str_radix(&Digest::of(self.to_string().as_bytes()).hex()[..12], 16).unwrap_or(0);
-        (hash % 10_000) as f64 / 100.0
-    }
+#[derive(Clone)]
+pub(crate) struct LiveCandidate {
+    pub(crate) scope: BindingScope,
+    pub(crate) stage: Stage,
+    pub(crate) guards: Guards,
+    pub(crate) live: Arc<LiveVersion>,
 }
 
+/// A decision on its way to a recorder.
+pub(crate) struct LiveDecision {
+    pub(crate) made_by: Arc<LiveVersion>,
+    pub(crate) exchange: Exchange,
+}
+
+/// The role of the version that rules a subject.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Route {
+    /// No version rules it, as during a pause.
     #[default]
     Stock,
     Default,
+    /// The version at this index of [`Routes::bindings`] rules it.
     Binding(usize),
     Canary,
 }
 
 impl Route {
+    pub(super) fn choose(key: &RouteKey, routes: &Routes) -> Self {
+        if routes.is_paused {
+            return Self::Stock;
+        }
+        if let Some(LiveCandidate { stage: Stage::Canary(percent), .. }) = key.candidate(routes)
+            && key.percentile() < *percent
+        {
+            return Self::Canary;
+        }
+        let binding = routes.bindings.iter().position(|binding| key.is_in(&binding.scope));
+        binding.map_or(Self::Default, Self::Binding)
+    }
+
     #[inline]
-    pub(super) fn resolve(self, routes: &Routes) -> Option<&Arc<Running>> {
+    pub(super) fn resolve(self, routes: &Routes) -> Option<&Arc<LiveVersion>> {
         match self {
             Self::Stock => None,
             Self::Default => Some(&routes.default),
-            Self::Binding(index) => Some(&routes.bindings[index].1),
-            Self::Canary => routes.candidate.as_ref().map(|(_, running)| running),
+            Self::Binding(index) => Some(&routes.bindings[index].live),
+            Self::Canary => routes.candidate.as_ref().map(|candidate| &candidate.live),
+        }
+    }
+}
+
+/// What routing knows of a subject.
+pub(crate) struct RouteKey {
+    /// The name that operators see. Canaries select by its hash, so it must not change between releases.
+    pub(crate) name: String,
+    /// The names that a scope's patterns are matched against. Without them, only the default scope fits.
+    queue: Option<QueueName>,
+}
+
+struct QueueName {
+    namespace: String,
+    queue: String,
+}
+
+impl RouteKey {
+    /// The key of a subject that only the default binding covers.
+    pub(crate) fn named(name: String) -> Self {
+        Self { name, queue: None }
+    }
+
+    /// The key of a subject that a version can be bound to.
+    pub(crate) fn on_queue(name: String, namespace: &str, queue: &str) -> Self {
+        Self { name, queue: Some(QueueName { namespace: namespace.into(), queue: queue.into() }) }
+    }
+
+    /// The subject is in any canary of more than this percentage, on every host and after any restart.
+    pub(crate) fn percentile(&self) -> f64 {
+        let digits = Digest::of(self.name.as_bytes()).hex();
+        let hash = u64::from_str_radix(&digits[..12], 16).unwrap_or(0);
+        (hash % 10_000) as f64 / 100.0
+    }
+
+    /// The hook's candidate, if it would rule this subject once it is promoted.
+    pub(super) fn candidate<'a>(&self, routes: &'a Routes) -> Option<&'a LiveCandidate> {
+        routes.candidate.as_ref().filter(|candidate| self.would_follow(&candidate.scope, routes))
+    }
+
+    /// Whether a version that is bound to this scope would rule the subject.
+    pub(super) fn would_follow(&self, scope: &BindingScope, routes: &Routes) -> bool {
+        let outranks =
+            |binding: &LiveBinding| binding.scope.rank() < scope.rank() && self.is_in(&binding.scope);
+        self.is_in(scope) && !routes.bindings.iter().any(outranks)
+    }
+
+    fn is_in(&self, scope: &BindingScope) -> bool {
+        match &self.queue {
+            Some(QueueName { namespace, queue }) => scope.covers(namespace, queue),
+            None => scope.is_default(),
         }
     }
 }

@@ -1,78 +1,131 @@
-//! How one fleet or stream has fared lately.
+//! How one subject has fared lately.
 
 use std::time::{Duration, Instant};
 
-use crate::{Exchange, Vitals};
+use crate::Vitals;
 
 const PERIOD: Duration = Duration::from_secs(10);
 
-/// The sum and the count of each of imbalance, wait and lag, and the faults.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Tally([(f64, f64); 3], u64);
+/// One of the figures in [`Vitals`] that a canary's guard can watch.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Figure {
+    Imbalance,
+    Wait,
+    Lag,
+}
 
-impl Tally {
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self(
-            std::array::from_fn(|index| {
-                (self.0[index].0 + other.0[index].0, self.0[index].1 + other.0[index].1)
-            }),
-            self.1 + other.1,
-        )
+impl Figure {
+    pub(crate) const ALL: [Self; 3] = [Self::Imbalance, Self::Wait, Self::Lag];
+
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Imbalance => "imbalance",
+            Self::Wait => "wait in ms",
+            Self::Lag => "lag in ms",
+        }
     }
 
-    pub(crate) fn vitals(self) -> Vitals {
-        let [imbalance, wait_ms, lag_ms] = self.0.map(|(sum, count)| (count > 0.0).then(|| sum / count));
-        Vitals { faults: self.1, imbalance, wait_ms, lag_ms }
-    }
-
-    fn of(exchange: &Exchange) -> Self {
-        let millis = |duration: Duration| duration.as_secs_f64() * 1000.0;
-        let values = match exchange {
-            Exchange::Poller(question, _) => {
-                let details = question.seen.details();
-                let imbalance = (details.lowest_target > 0)
-                    .then(|| f64::from(details.highest_target) / f64::from(details.lowest_target));
-                [imbalance, details.backlog.map(|backlog| millis(backlog.age)), None]
-            }
-            Exchange::Throttle(question, _) => {
-                let busy = question
-                    .seen
-                    .namespaces
-                    .iter()
-                    .filter(|namespace| namespace.arrivals > 0 || namespace.pending > 0);
-                let mut lags: Vec<_> = busy.map(|namespace| namespace.lag).collect();
-                lags.sort_unstable();
-                [None, None, lags.get(lags.len().saturating_sub(1) / 2).copied().map(millis)]
-            }
-        };
-        Self(values.map(|value| value.map_or((0.0, 0.0), |value| (value, 1.0))), 0)
+    pub(crate) fn value_in(self, vitals: &Vitals) -> Option<f64> {
+        match self {
+            Self::Imbalance => vitals.imbalance,
+            Self::Wait => vitals.wait_ms,
+            Self::Lag => vitals.lag_ms,
+        }
     }
 }
 
-/// This period and the last.
+/// The figures that one question shows.
+#[derive(Default)]
+pub(crate) struct VitalsSample {
+    pub(crate) imbalance: Option<f64>,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) lag: Option<Duration>,
+}
+
+/// The samples of this period and of the last.
 #[derive(Default)]
 pub(super) struct Window {
-    since: Option<Instant>,
+    period_start: Option<Instant>,
     current: Tally,
     previous: Tally,
 }
 
 impl Window {
-    /// Returns the period that this sample ends, if it ends one.
-    pub(super) fn add(&mut self, now: Instant, exchange: &Exchange) -> Option<Tally> {
-        let has_ended = now >= *self.since.get_or_insert(now) + PERIOD;
+    /// Adds a sample, and returns the period that it ends, if it ends one.
+    pub(super) fn add(&mut self, now: Instant, sample: VitalsSample) -> Option<Tally> {
+        let period_start = *self.period_start.get_or_insert(now);
+        let has_ended = now >= period_start + PERIOD;
         if has_ended {
-            *self = Self { since: Some(now), current: Tally::default(), previous: self.current };
+            *self = Self { period_start: Some(now), current: Tally::default(), previous: self.current };
         }
-        self.current = self.current.plus(Tally::of(exchange));
+
+        self.current = self.current.plus(Tally::of(sample));
         has_ended.then_some(self.previous)
     }
 
     pub(super) fn add_fault(&mut self) {
-        self.current.1 += 1;
+        self.current.faults += 1;
     }
 
     pub(super) fn total(&self) -> Tally {
         self.previous.plus(self.current)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    imbalance: Mean,
+    wait_ms: Mean,
+    lag_ms: Mean,
+    faults: u64,
+}
+
+impl Tally {
+    fn of(sample: VitalsSample) -> Self {
+        let millis = |duration: Duration| duration.as_secs_f64() * 1000.0;
+        Self {
+            imbalance: Mean::of(sample.imbalance),
+            wait_ms: Mean::of(sample.wait.map(millis)),
+            lag_ms: Mean::of(sample.lag.map(millis)),
+            faults: 0,
+        }
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            imbalance: self.imbalance.plus(other.imbalance),
+            wait_ms: self.wait_ms.plus(other.wait_ms),
+            lag_ms: self.lag_ms.plus(other.lag_ms),
+            faults: self.faults + other.faults,
+        }
+    }
+
+    pub(super) fn vitals(self) -> Vitals {
+        Vitals {
+            faults: self.faults,
+            imbalance: self.imbalance.value(),
+            wait_ms: self.wait_ms.value(),
+            lag_ms: self.lag_ms.value(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mean {
+    sum: f64,
+    count: u64,
+}
+
+impl Mean {
+    fn of(value: Option<f64>) -> Self {
+        value.map_or(Self::default(), |sum| Self { sum, count: 1 })
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { sum: self.sum + other.sum, count: self.count + other.count }
+    }
+
+    fn value(self) -> Option<f64> {
+        (self.count > 0).then(|| self.sum / self.count as f64)
     }
 }

@@ -1,15 +1,17 @@
+//! What a component holds, and what its trial costs.
+
 use serde::Serialize;
 
-use crate::sandbox::{GuestLog, Instance};
+use crate::sandbox::Instance;
 use crate::{Budgets, Digest, Hook, Policy, Refusal, Upload};
 
 /// What [`Policy::inspect`] found.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// Of the component.
+    /// The digest of the component.
     pub digest: Digest,
-    /// Of the component.
+    /// The size of the component.
     pub size_bytes: usize,
     /// The hooks inspected.
     pub hooks: Vec<InspectedHook>,
@@ -19,7 +21,7 @@ pub struct Inspection {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct InspectedHook {
-    /// Which hook.
+    /// The hook that was inspected.
     pub hook: Hook,
     /// The policy's name for itself.
     pub name: String,
@@ -29,7 +31,7 @@ pub struct InspectedHook {
     pub budgets: Budgets,
     /// The most fuel that a trial call used. `None` if there was no trial.
     pub trial_fuel: Option<u64>,
-    /// The most memory that an instance had in it.
+    /// The most memory that an instance had in the trial.
     pub trial_memory_bytes: Option<u64>,
     /// Why there was no trial: no settings were given, and the policy needs some.
     pub needs_settings: Option<String>,
@@ -38,28 +40,34 @@ pub struct InspectedHook {
 impl Policy {
     /// Puts it through the trial of an upload, with the hook, the settings and the budgets of `terms`.
     pub fn inspect(&self, terms: &Upload) -> Result<Inspection, Refusal> {
-        let Self { program, options, .. } = self;
-        let inspect_hook = |hook| {
-            let (used, needs_settings) = match terms.prepare(program, hook, options) {
-                Ok((_, used)) => (Some(used), None),
-                Err(Refusal::BadSettings { reason, .. }) if terms.settings.is_none() => (None, Some(reason)),
-                Err(refusal) => return Err(refusal),
-            };
-            let budgets = terms.budgets(hook, options)?;
-            let (_, about) =
-                Instance::unconfigured(program, hook, budgets, GuestLog::silent(hook, program.digest))?;
-            let (trial_fuel, trial_memory_bytes) = used.map(|used| (used.fuel, used.memory_bytes)).unzip();
-            Ok(InspectedHook {
-                hook,
-                name: about.name,
-                memory_layout: about.memory_layout,
-                budgets,
-                trial_fuel,
-                trial_memory_bytes,
-                needs_settings,
-            })
-        };
-        let hooks = terms.hooks(program)?.into_iter().map(inspect_hook).collect::<Result<_, _>>()?;
-        Ok(Inspection { digest: program.digest, size_bytes: program.component.len(), hooks })
+        let mut hooks = Vec::new();
+        for hook in terms.hooks(&self.program)? {
+            hooks.push(self.inspect_hook(hook, terms)?);
+        }
+        Ok(Inspection { digest: self.program.digest, size_bytes: self.program.component.len(), hooks })
+    }
+
+    fn inspect_hook(&self, hook: Hook, terms: &Upload) -> Result<InspectedHook, Refusal> {
+        let mut most_used = None;
+        let mut needs_settings = None;
+        match terms.prepare(&self.program, hook, &self.options) {
+            Ok(tried) => most_used = Some(tried.most_used),
+            Err(Refusal::BadSettings { reason, .. }) if terms.settings.is_none() => {
+                needs_settings = Some(reason)
+            }
+            Err(refusal) => return Err(refusal),
+        }
+
+        let budgets = terms.budgets(hook, &self.options)?;
+        let description = Instance::describe(&self.program, hook, budgets)?;
+        Ok(InspectedHook {
+            hook,
+            name: description.name,
+            memory_layout: description.memory_layout,
+            budgets,
+            trial_fuel: most_used.map(|used| used.fuel),
+            trial_memory_bytes: most_used.map(|used| used.memory_bytes),
+            needs_settings,
+        })
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hook, Scope, Vitals};
+use crate::live::Figure;
+use crate::{BindingScope, Hook, Vitals};
 
 /// How a candidate runs beside the active version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,33 +36,38 @@ impl fmt::Display for Stage {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Guards {
-    /// Default 0.
+    /// The number of faults that a candidate may have. The default is 0.
     pub max_faults: u64,
-    /// See [`Vitals::imbalance`].
+    /// The limit on [`Vitals::imbalance`].
     pub max_imbalance: Option<f64>,
-    /// See [`Vitals::wait_ms`].
+    /// The limit on [`Vitals::wait_ms`].
     #[serde(with = "humantime_serde")]
     pub max_wait: Option<Duration>,
-    /// See [`Vitals::lag_ms`].
+    /// The limit on [`Vitals::lag_ms`].
     #[serde(with = "humantime_serde")]
     pub max_lag: Option<Duration>,
 }
 
 impl Guards {
-    /// What they find wrong, if anything.
+    /// The limit on a figure, in the unit that [`Vitals`] has for it.
+    pub(crate) fn limit(&self, figure: Figure) -> Option<f64> {
+        let millis = |limit: Duration| limit.as_secs_f64() * 1000.0;
+        match figure {
+            Figure::Imbalance => self.max_imbalance,
+            Figure::Wait => self.max_wait.map(millis),
+            Figure::Lag => self.max_lag.map(millis),
+        }
+    }
+
+    /// Describes the first figure that is over its limit and worse than before, if there is one.
     pub(crate) fn breach(&self, now: &Vitals, before: &Vitals) -> Option<String> {
-        let millis = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64() * 1000.0);
-        let breach = |(what, limit, now, before): (&str, Option<f64>, Option<f64>, Option<f64>)| {
-            let (limit, now) = limit.zip(now).filter(|&(limit, value)| value > limit && now > before)?;
-            Some(format!("its {what} was {now:.1}, over the guard of {limit}"))
-        };
-        [
-            ("imbalance", self.max_imbalance, now.imbalance, before.imbalance),
-            ("wait in ms", millis(self.max_wait), now.wait_ms, before.wait_ms),
-            ("lag in ms", millis(self.max_lag), now.lag_ms, before.lag_ms),
-        ]
-        .into_iter()
-        .find_map(breach)
+        Figure::ALL.into_iter().find_map(|figure| {
+            let limit = self.limit(figure)?;
+            let value = figure.value_in(now)?;
+            let is_worse = figure.value_in(before).is_none_or(|before| value > before);
+            let is_breach = value > limit && is_worse;
+            is_breach.then(|| format!("its {} was {value:.1}, over the guard of {limit}", figure.label()))
+        })
     }
 }
 
@@ -73,16 +79,30 @@ pub enum Action {
     Promote(Hook),
     /// Gives up the candidate, if the scope is its own or the default. Otherwise returns the scope to its
     /// previous version, with empty memory; a binding that has none ends.
-    RollBack(Hook, Scope),
+    RollBack(Hook, BindingScope),
     /// Ends a binding of the poller hook, with all of its versions.
-    Unbind(Scope),
-    /// Forces stock behaviour on both hooks, whatever their versions.
+    Unbind(BindingScope),
+    /// Forces stock behaviour on every hook, whatever its versions.
     Pause(Pauser),
     /// Lifts this pauser's pause.
     Resume(Pauser),
+    /// Ends a binding of this hook, with all of its versions.
+    #[doc(hidden)]
+    UnbindFrom(Hook, BindingScope),
 }
 
-/// Each has its own pause, and either is enough.
+impl Action {
+    /// The one hook that the action changes. A pause and its end are for all of them.
+    pub(crate) fn hook(&self) -> Option<Hook> {
+        match self {
+            Self::Promote(hook) | Self::RollBack(hook, _) | Self::UnbindFrom(hook, _) => Some(*hook),
+            Self::Unbind(_) => Some(Hook::IMPLIED),
+            Self::Pause(_) | Self::Resume(_) => None,
+        }
+    }
+}
+
+/// Who has paused the policies. Each has a pause of its own, and either is enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -97,7 +117,7 @@ pub enum Pauser {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Origin {
-    /// For the history.
+    /// The name that the history gives for the change.
     pub by: Option<String>,
     /// The [`Status::revision`](crate::Status::revision) that they saw. If the hook has changed since, the
     /// change is refused.
@@ -110,7 +130,7 @@ impl Origin {
         Self { by: Some(name.into()), revision: None }
     }
 
-    /// From somebody who saw this revision.
+    /// Says that whoever asks has seen this revision.
     #[must_use]
     pub fn revision(self, revision: impl Into<Option<u64>>) -> Self {
         Self { revision: revision.into(), ..self }

@@ -1,22 +1,24 @@
+//! The record of what has happened to the hooks.
+
 use std::fmt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hook, Scope, Stage, Version};
+use crate::{BindingScope, Hook, Stage, Version};
 
 /// One change of a hook.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HistoryEntry {
-    /// When, to the wall clock.
+    /// When it happened, by the wall clock.
     #[serde(with = "humantime_serde")]
     pub at: SystemTime,
     /// The hook that changed.
     pub hook: Hook,
     /// The binding that changed.
     #[serde(default)]
-    pub scope: Scope,
+    pub scope: BindingScope,
     /// Who asked, where that is known.
     pub by: Option<String>,
     /// What happened.
@@ -35,9 +37,9 @@ pub enum Change {
     Uploaded,
     /// A version was uploaded as the candidate.
     Staged {
-        /// The version.
+        /// The version that was uploaded.
         candidate: Box<Version>,
-        /// How it runs.
+        /// How the candidate runs.
         stage: Stage,
     },
     /// The candidate became the active version.
@@ -51,12 +53,12 @@ pub enum Change {
     Withdrawn {
         /// The version given up.
         from: u64,
-        /// What it did.
+        /// What the version did wrong.
         reason: String,
     },
     /// An upload took the candidate's place.
     Superseded {
-        /// The candidate.
+        /// The number of the candidate that was dropped.
         from: u64,
     },
     /// A binding ended.

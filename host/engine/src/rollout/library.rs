@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use crate::live::Runnable;
+use crate::live::ConfiguredPolicy;
 use crate::rollout::state::State;
 use crate::sandbox::{Program, Sandbox};
 use crate::{Budgets, Builtin, Digest, Error, Hook, PolicyStore, Settings, Version, signing};
@@ -12,20 +12,20 @@ use crate::{Budgets, Builtin, Digest, Error, Hook, PolicyStore, Settings, Versio
 pub(crate) struct Library {
     sandbox: Arc<Sandbox>,
     store: Box<dyn PolicyStore>,
-    /// The defaults, the candidates, and each scope's active version and the one before it.
+    /// The code of the defaults, the candidates, and each scope's active version and the one before it.
     compiled: HashMap<Digest, Arc<Program>>,
 }
 
 impl Library {
-    pub(crate) fn open(
-        sandbox: Arc<Sandbox>,
-        mut store: Box<dyn PolicyStore>,
-    ) -> Result<(Self, State), Error> {
-        let state = store
-            .load_state()
-            .map_err(Error::Store)?
-            .map_or_else(|| Ok(State::default()), |bytes| State::decode(&bytes))?;
-        Ok((Self { sandbox, store, compiled: HashMap::new() }, state))
+    pub(crate) fn new(sandbox: Arc<Sandbox>, store: Box<dyn PolicyStore>) -> Self {
+        Self { sandbox, store, compiled: HashMap::new() }
+    }
+
+    pub(crate) fn load_state(&mut self) -> Result<State, Error> {
+        match self.store.load_state().map_err(Error::Store)? {
+            Some(bytes) => State::decode(&bytes),
+            None => Ok(State::default()),
+        }
     }
 
     pub(crate) fn compiled(&self, digest: Digest) -> Option<Arc<Program>> {
@@ -38,31 +38,30 @@ impl Library {
         Ok(())
     }
 
-    pub(crate) fn load_default(&mut self, hook: Hook) -> Result<Runnable, Error> {
+    pub(crate) fn load_default(&mut self, hook: Hook) -> Result<ConfiguredPolicy, Error> {
         let component = Builtin::default_for(hook).component();
         let program = self.compile(Digest::of(component), |_| Ok(component.to_vec()))?;
-        Ok(Runnable::start(program, hook, Settings::default(), Budgets::default_for(hook))?)
+        Ok(ConfiguredPolicy::start(program, hook, Settings::default(), Budgets::default_for(hook))?)
     }
 
-    /// It has had its trial.
-    pub(crate) fn load(&mut self, hook: Hook, version: &Version) -> Result<Runnable, Error> {
+    /// Starts a stored version. It gets no trial, as it had one when it was uploaded.
+    pub(crate) fn load(&mut self, hook: Hook, version: &Version) -> Result<ConfiguredPolicy, Error> {
         let program = self.compile(version.digest, |library| library.read(hook, version))?;
-        Ok(Runnable::start(program, hook, version.settings.clone(), version.budgets)?)
+        Ok(ConfiguredPolicy::start(program, hook, version.settings.clone(), version.budgets)?)
     }
 
     fn read(&mut self, hook: Hook, version: &Version) -> Result<Vec<u8>, Error> {
         let Version { number, digest, builtin, .. } = *version;
         let component = self.store.load_component(digest).map_err(Error::Store)?;
         if Digest::of(&component) != digest {
-            return Err(Error::Store(io::Error::new(
-                ErrorKind::InvalidData,
-                format!("the component {digest} has been altered"),
+            let problem = format!("the component {digest} has been altered");
+            return Err(Error::Store(io::Error::new(ErrorKind::InvalidData, problem)));
+        }
+        if !builtin && signing::verify(&component, &self.sandbox.options.trusted_keys).is_err() {
+            return Err(Error::Conflict(format!(
+                "version {number} of the {hook} hook is not signed by a trusted key; \
+                 trust its key, or run without keys once and upload a signed version"
             )));
-        } else if !builtin && signing::verify(&component, &self.sandbox.options.trusted_keys).is_err() {
-            let problem = format!("version {number} of the {hook} hook is not signed by a trusted key");
-            return Err(Error::Conflict(
-                problem + "; trust its key, or run without keys once and upload a signed version",
-            ));
         }
         Ok(component)
     }
@@ -85,13 +84,20 @@ impl Library {
         state.encode().and_then(|bytes| self.store.save_state(&bytes)).map_err(Error::Store)
     }
 
-    /// Keeps whatever a rollback can reach. The state has been saved.
+    /// Drops the components that no rollback can reach. The state must have been saved first.
     pub(crate) fn prune(&mut self, state: &State) {
-        let newest = |count| Hook::ALL.into_iter().flat_map(move |hook| state.hooks[hook].digests(count));
-        let at_hand: HashSet<_> = newest(2).collect();
+        let at_hand: HashSet<_> = newest_digests(state, 2).collect();
         self.compiled.retain(|digest, program| at_hand.contains(digest) || Builtin::is(&program.component));
-        if let Err(error) = self.store.retain_components(&newest(usize::MAX).collect::<Vec<_>>()) {
+
+        let reachable: Vec<_> = newest_digests(state, usize::MAX).collect();
+        if let Err(error) = self.store.retain_components(&reachable) {
             tracing::warn!(%error, "cannot delete an old component");
         }
     }
+}
+
+/// The components of every candidate, and of this many of the newest versions of each scope.
+fn newest_digests(state: &State, count: usize) -> impl Iterator<Item = Digest> {
+    let versions = Hook::ALL.into_iter().flat_map(move |hook| state.hooks[hook].newest_versions(count));
+    versions.map(|version| version.digest)
 }

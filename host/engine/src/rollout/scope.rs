@@ -1,37 +1,43 @@
+//! The namespaces and queues that a version is bound to.
+
 use std::cmp::Reverse;
 use std::fmt;
 
 use evenkeel_policy::Pattern;
 use serde::{Deserialize, Serialize};
 
-/// The fleets that a poller version is bound to. In each pattern, `*` is any text and `?` one character.
+const WILDCARDS: [char; 2] = ['*', '?'];
+
+/// The fleets that a version is bound to. In each pattern, `*` is any text and `?` one character.
 ///
 /// Where several fit, the one with more exact names wins, then the one with more plain characters, then the
 /// one with more of those in its namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Scope {
-    /// Default `*`.
+pub struct BindingScope {
+    /// The pattern for the namespace, by default `*`.
     pub namespace: String,
-    /// Default `*`.
+    /// The pattern for the task queue, by default `*`.
     pub queue: String,
 }
 
-/// Every fleet, and every stream.
-impl Default for Scope {
+/// The default scope covers every fleet and every stream.
+impl Default for BindingScope {
     fn default() -> Self {
         Self { namespace: "*".into(), queue: "*".into() }
     }
 }
 
-impl Scope {
+impl BindingScope {
     pub(crate) const MAX_PATTERN_BYTES: usize = 1000;
 
     /// A pattern that is not given is `*`.
     pub fn new(namespace: Option<String>, queue: Option<String>) -> Self {
-        let [namespace, queue] = [namespace, queue].map(|pattern| pattern.unwrap_or_else(|| "*".into()));
-        Self { namespace, queue }
+        Self {
+            namespace: namespace.unwrap_or_else(|| "*".into()),
+            queue: queue.unwrap_or_else(|| "*".into()),
+        }
     }
 
     /// Whether it is the default binding.
@@ -44,21 +50,36 @@ impl Scope {
             || (Pattern::new(&self.namespace).matches(namespace) && Pattern::new(&self.queue).matches(queue))
     }
 
-    /// The least wins.
-    pub(crate) fn rank(&self) -> impl Ord + use<> {
-        let [namespace, queue] = [&self.namespace, &self.queue].map(|pattern| {
-            let plain = pattern.chars().filter(|character| !"*?".contains(*character)).count();
-            (usize::from(plain == pattern.chars().count()), plain)
-        });
-        (
-            self.is_default(),
-            Reverse((namespace.0 + queue.0, namespace.1 + queue.1, namespace.1)),
-            self.to_string(),
-        )
+    /// Of the scopes that fit a fleet, the one with the least rank wins.
+    pub(crate) fn rank(&self) -> Rank {
+        let exact_names =
+            [&self.namespace, &self.queue].into_iter().filter(|pattern| !pattern.contains(WILDCARDS));
+        let plain_in_namespace = plain_characters(&self.namespace);
+        Rank {
+            is_default: self.is_default(),
+            exact_names: Reverse(exact_names.count()),
+            plain_characters: Reverse(plain_in_namespace + plain_characters(&self.queue)),
+            plain_in_namespace: Reverse(plain_in_namespace),
+            text: self.to_string(),
+        }
     }
 }
 
-impl fmt::Display for Scope {
+/// How specific a scope is. The fields are compared in their order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    is_default: bool,
+    exact_names: Reverse<usize>,
+    plain_characters: Reverse<usize>,
+    plain_in_namespace: Reverse<usize>,
+    text: String,
+}
+
+fn plain_characters(pattern: &str) -> usize {
+    pattern.chars().filter(|character| !WILDCARDS.contains(character)).count()
+}
+
+impl fmt::Display for BindingScope {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}/{}", self.namespace, self.queue)
     }
@@ -73,11 +94,11 @@ mod tests {
         let expected = ["a/b", "shop/orders-*", "shop/*", "*/shop", "long-prefix-*/*", "s*/*", "?*/*", "*/*"];
         let mut scopes = expected.map(|text| {
             text.split_once('/')
-                .map(|(namespace, queue)| Scope::new(Some(namespace.into()), Some(queue.into())))
+                .map(|(namespace, queue)| BindingScope::new(Some(namespace.into()), Some(queue.into())))
                 .unwrap()
         });
         scopes.reverse();
-        scopes.sort_by_key(Scope::rank);
+        scopes.sort_by_key(BindingScope::rank);
         assert_eq!(scopes.map(|scope| scope.to_string()), expected);
     }
 }

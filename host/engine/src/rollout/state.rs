@@ -1,110 +1,81 @@
-//! The rollout's state machine: which version has which role, as plain data. It is stored as JSON.
+//! The rollout's state machine: which version has which role, as plain data.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use serde::{Deserialize, Serialize};
-
+use super::hook_state::{Candidate, HookState, Removed};
+use crate::bounded::push_bounded;
 use crate::{
-    Action, Change, Digest, Error, Guards, HistoryEntry, Hook, Pauser, PerHook, Scope, Settings, Stage,
-    Version,
+    Action, BindingScope, Change, Error, Guards, HistoryEntry, Hook, Pauser, PerHook, Stage, Version, remedy,
 };
 
-const FORMAT: u32 = 1;
-/// How many uploads a rollback can step back through, in each scope.
-const MAX_KEPT_VERSIONS: usize = 16;
 const MAX_HISTORY_ENTRIES: usize = 200;
-const MAX_GIVEN_UP: usize = 200;
-const MAX_BINDINGS: usize = 64;
 
-pub(crate) type Event = (Hook, Scope, Change);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     pub(crate) hooks: PerHook<HookState>,
-    /// Counts changes.
-    #[serde(default)]
+    /// The number of changes so far.
     pub(crate) revision: u64,
-    #[serde(default)]
     pub(crate) paused_by: BTreeSet<Pauser>,
-    /// Oldest first.
+    /// The newest changes, oldest first.
     pub(crate) history: VecDeque<HistoryEntry>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct HookState {
-    last_number: u64,
-    /// The revision of its last change.
-    changed_at: u64,
-    /// Of the default binding. The active version comes last, and below the first lies the built-in.
-    uploads: VecDeque<Version>,
-    /// The most specific first. None is empty.
-    bindings: Vec<(Scope, VecDeque<Version>)>,
-    pub(crate) candidate: Option<Candidate>,
-    /// With the settings, if only those were given up.
-    given_up: VecDeque<(Digest, Option<Settings>)>,
+/// A change of the state that is not yet in its history.
+pub(super) struct Event {
+    pub(super) hook: Hook,
+    pub(super) scope: BindingScope,
+    pub(super) change: Change,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Candidate {
-    pub(crate) version: Version,
-    pub(crate) scope: Scope,
-    pub(crate) stage: Stage,
-    pub(crate) guards: Guards,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    format: u32,
-    #[serde(flatten)]
-    content: T,
+/// What was wrong with a version that is given up.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Blame {
+    /// The version itself was, so nothing may upload it again unasked.
+    Version,
+    /// Only its stored copy was.
+    StoredCopy,
 }
 
 impl State {
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Error> {
-        let damaged = |error: serde_json::Error| Error::DamagedState(error.to_string());
-        match serde_json::from_slice::<Stored<serde::de::IgnoredAny>>(bytes).map_err(damaged)?.format {
-            found if found > FORMAT => Err(Error::NewerFormat { found, supported: FORMAT }),
-            _ => Ok(serde_json::from_slice::<Stored<Self>>(bytes).map_err(damaged)?.content),
-        }
-    }
-
-    pub(crate) fn encode(&self) -> std::io::Result<Vec<u8>> {
-        Ok(serde_json::to_vec_pretty(&Stored { format: FORMAT, content: self })?)
-    }
-
-    pub(crate) fn check_unchanged(&self, hook: Hook, since: Option<u64>) -> Result<(), Error> {
-        if since.is_none_or(|revision| self.hooks[hook].changed_at <= revision) {
+    /// Refuses a change from somebody who has not seen the hook's last one.
+    pub(super) fn check_unchanged(&self, hook: Hook, seen_revision: Option<u64>) -> Result<(), Error> {
+        if seen_revision.is_none_or(|revision| self.hooks[hook].changed_at <= revision) {
             return Ok(());
         }
-        let last = self.history.iter().rfind(|entry| entry.hook == hook);
-        let what = last.map_or("it changed".into(), |last| {
-            let HistoryEntry { by, change, scope, active, .. } = last;
-            format!(
-                "{} {change}, and {scope} runs version {}",
-                by.as_deref().unwrap_or("the host"),
-                active.number
-            )
-        });
+        let what = match self.history.iter().rfind(|entry| entry.hook == hook) {
+            Some(HistoryEntry { by, change, scope, active, .. }) => {
+                let who = by.as_deref().unwrap_or("the host");
+                format!("{who} {change}, and {scope} runs version {}", active.number)
+            }
+            None => "it changed".into(),
+        };
         Err(Error::Conflict(format!(
             "the {hook} hook has changed meanwhile ({what}); look at its status, and try again"
         )))
     }
 
-    pub(crate) fn upload(
+    pub(super) fn upload(
         &mut self,
         hook: Hook,
-        scope: &Scope,
+        scope: &BindingScope,
         version: Version,
         stage: Option<Stage>,
         guards: Guards,
     ) -> Result<Vec<Event>, Error> {
         let state = &mut self.hooks[hook];
         state.last_number = version.number;
-        state.given_up.retain(|given_up| !fits(given_up, version.digest, &version.settings));
+        state.given_up.retain(|given_up| !given_up.covers(version.digest, &version.settings));
+
+        let mut events = Vec::new();
         let superseded = state.candidate.take_if(|candidate| stage.is_some() || candidate.scope == *scope);
-        let superseded =
-            superseded.map(|old| (hook, old.scope, Change::Superseded { from: old.version.number }));
+        if let Some(old) = superseded {
+            events.push(Event {
+                hook,
+                scope: old.scope,
+                change: Change::Superseded { from: old.version.number },
+            });
+        }
+
         let change = if let Some(stage) = stage {
             state.candidate =
                 Some(Candidate { version: version.clone(), scope: scope.clone(), stage, guards });
@@ -113,92 +84,42 @@ impl State {
             state.activate(scope, version)?;
             Change::Uploaded
         };
-        Ok(superseded.into_iter().chain([(hook, scope.clone(), change)]).collect())
+        events.push(Event { hook, scope: scope.clone(), change });
+        Ok(events)
     }
 
-    pub(crate) fn act(&mut self, action: &Action) -> Result<Vec<Event>, Error> {
-        let on_both = |has_changed, change: Change| {
-            Hook::ALL
-                .into_iter()
-                .filter(|_| has_changed)
-                .map(|hook| (hook, Scope::default(), change.clone()))
-                .collect()
-        };
-        Ok(match *action {
-            Action::Promote(hook) => {
-                let no_candidate = || {
-                    Error::Conflict(format!(
-                        "the {hook} hook has no candidate; upload one with --shadow or --canary"
-                    ))
-                };
-                let Candidate { version, scope, .. } =
-                    self.hooks[hook].candidate.take().ok_or_else(no_candidate)?;
-                self.hooks[hook].activate(&scope, version)?;
-                vec![(hook, scope, Change::Promoted)]
+    pub(super) fn act(&mut self, action: &Action) -> Result<Vec<Event>, Error> {
+        match action {
+            Action::Promote(hook) => self.promote(*hook),
+            Action::RollBack(hook, scope) => self.roll_back(*hook, scope),
+            Action::Unbind(scope) => self.unbind(Hook::IMPLIED, scope),
+            Action::UnbindFrom(hook, scope) => self.unbind(*hook, scope),
+            Action::Pause(pauser) => {
+                let has_changed = self.paused_by.insert(*pauser);
+                Ok(if has_changed { on_every_hook(&Change::Paused) } else { Vec::new() })
             }
-            Action::RollBack(hook, ref scope) => {
-                let state = &self.hooks[hook];
-                let candidate = state
-                    .candidate
-                    .as_ref()
-                    .filter(|candidate| scope.is_default() || candidate.scope == *scope);
-                let nothing =
-                    || if scope.is_default() { Error::NothingToRollBack(hook) } else { not_bound(scope) };
-                let from = candidate
-                    .map(|candidate| &candidate.version)
-                    .or(state.active(scope))
-                    .ok_or_else(nothing)?
-                    .number;
-                Vec::from_iter(self.give_up(hook, from, Change::RolledBack { from }, true))
+            Action::Resume(pauser) => {
+                let has_changed = self.paused_by.remove(pauser);
+                Ok(if has_changed { on_every_hook(&Change::Resumed) } else { Vec::new() })
             }
-            Action::Unbind(ref scope) => {
-                let bindings = &mut self.hooks.poller.bindings;
-                bindings.remove(
-                    bindings.iter().position(|(bound, _)| bound == scope).ok_or_else(|| not_bound(scope))?,
-                );
-                vec![(Hook::Poller, scope.clone(), Change::Unbound)]
-            }
-            Action::Pause(pauser) => on_both(self.paused_by.insert(pauser), Change::Paused),
-            Action::Resume(pauser) => on_both(self.paused_by.remove(&pauser), Change::Resumed),
-        })
+        }
     }
 
     /// Ends the role of the candidate or active version with this number. The built-in default has to stay.
-    pub(crate) fn give_up(
-        &mut self,
-        hook: Hook,
-        number: u64,
-        change: Change,
-        is_at_fault: bool,
-    ) -> Option<Event> {
+    pub(super) fn give_up(&mut self, hook: Hook, number: u64, change: Change, blame: Blame) -> Option<Event> {
         let state = &mut self.hooks[hook];
-        let (scope, version) = match state.candidate.take_if(|candidate| candidate.version.number == number) {
-            Some(Candidate { scope, version, .. }) => (scope, version),
-            None => {
-                let bound = state.bindings.iter_mut().map(|(scope, versions)| (scope.clone(), versions));
-                let mut all = bound.chain([(Scope::default(), &mut state.uploads)]);
-                all.find_map(|(scope, versions)| {
-                    Some((scope, versions.pop_back_if(|version| version.number == number)?))
-                })?
+        let Removed { scope, version } = state.remove(number)?;
+
+        if blame == Blame::Version {
+            let given_up = state.remember_given_up(version);
+            if matches!(change, Change::Withdrawn { .. }) {
+                state.forget_earlier_uploads(&given_up);
             }
-        };
-        state.bindings.retain(|(_, versions)| !versions.is_empty());
-        if is_at_fault {
-            let is_component_in_use =
-                version.builtin || state.roles().any(|(_, other)| other.digest == version.digest);
-            push_bounded(
-                &mut state.given_up,
-                (version.digest, is_component_in_use.then_some(version.settings)),
-                MAX_GIVEN_UP,
-            );
         }
-        if is_at_fault && matches!(change, Change::Withdrawn { .. }) {
-            state.forget_earlier_uploads_of_the_last_given_up();
-        }
-        Some((hook, scope, change))
+        Some(Event { hook, scope, change })
     }
 
-    pub(crate) fn record(&mut self, entry: HistoryEntry) {
+    pub(super) fn record(&mut self, entry: HistoryEntry) {
         self.revision += 1;
         // A pause overwrites nobody's work.
         if !matches!(entry.change, Change::Paused | Change::Resumed) {
@@ -206,157 +127,115 @@ impl State {
         }
         push_bounded(&mut self.history, entry, MAX_HISTORY_ENTRIES);
     }
-}
 
-impl HookState {
-    /// Or a later withdrawal would fall back to it.
-    fn forget_earlier_uploads_of_the_last_given_up(&mut self) {
-        let Some(given_up) = self.given_up.back() else { return };
-        for versions in self.bindings.iter_mut().map(|(_, versions)| versions).chain([&mut self.uploads]) {
-            let active = versions.back().map(|version| version.number);
-            versions.retain(|version| {
-                Some(version.number) == active || !fits(given_up, version.digest, &version.settings)
-            });
-        }
-    }
-
-    pub(crate) fn next_number(&self) -> u64 {
-        self.last_number + 1
-    }
-
-    /// `None` for the built-in default, and for a scope that is not bound.
-    pub(crate) fn active(&self, scope: &Scope) -> Option<&Version> {
-        if scope.is_default() {
-            self.uploads.back()
-        } else {
-            self.bindings.iter().find(|(bound, _)| bound == scope)?.1.back()
-        }
-    }
-
-    /// The bindings other than the default, most specific first.
-    pub(crate) fn bindings(&self) -> impl Iterator<Item = (&Scope, &Version)> {
-        self.bindings.iter().filter_map(|(scope, versions)| Some((scope, versions.back()?)))
-    }
-
-    /// Every uploaded version that runs, and its scope.
-    pub(crate) fn roles(&self) -> impl Iterator<Item = (Scope, &Version)> {
-        let candidate = self.candidate.iter().map(|candidate| (&candidate.scope, &candidate.version));
-        let default = self.uploads.back().map(|version| (Scope::default(), version));
-        default
-            .into_iter()
-            .chain(self.bindings().chain(candidate).map(|(scope, version)| (scope.clone(), version)))
-    }
-
-    /// The components of the candidate, and of this many versions of each scope.
-    pub(crate) fn digests(&self, newest: usize) -> impl Iterator<Item = Digest> {
-        let lineages = self.bindings.iter().map(|(_, versions)| versions).chain([&self.uploads]);
-        let kept = lineages.flat_map(move |versions| versions.iter().rev().take(newest));
-        kept.chain(self.candidate.iter().map(|candidate| &candidate.version)).map(|version| version.digest)
-    }
-
-    pub(crate) fn has_given_up(&self, digest: Digest, settings: &Settings) -> bool {
-        self.given_up.iter().any(|given_up| fits(given_up, digest, settings))
-    }
-
-    fn activate(&mut self, scope: &Scope, version: Version) -> Result<(), Error> {
-        if scope.is_default() {
-            push_bounded(&mut self.uploads, version, MAX_KEPT_VERSIONS);
-        } else if let Some((_, versions)) = self.bindings.iter_mut().find(|(bound, _)| bound == scope) {
-            push_bounded(versions, version, MAX_KEPT_VERSIONS);
-        } else if self.bindings.len() < MAX_BINDINGS {
-            self.bindings.push((scope.clone(), [version].into()));
-            self.bindings.sort_by_cached_key(|(scope, _)| scope.rank());
-        } else {
+    fn promote(&mut self, hook: Hook) -> Result<Vec<Event>, Error> {
+        let state = &mut self.hooks[hook];
+        let Some(Candidate { version, scope, .. }) = state.candidate.take() else {
             return Err(Error::Conflict(format!(
-                "there are {MAX_BINDINGS} bindings already; unbind one, or use a wider pattern"
+                "the {hook} hook has no candidate; {}",
+                remedy::NO_CANDIDATE
             )));
-        }
-        Ok(())
+        };
+        state.activate(&scope, version)?;
+        Ok(vec![Event { hook, scope, change: Change::Promoted }])
+    }
+
+    fn roll_back(&mut self, hook: Hook, scope: &BindingScope) -> Result<Vec<Event>, Error> {
+        let state = &self.hooks[hook];
+        let newest = match &state.candidate {
+            Some(candidate) if scope.is_default() || candidate.scope == *scope => Some(&candidate.version),
+            _ => state.active(scope),
+        };
+        let from = match newest {
+            Some(version) => version.number,
+            None if scope.is_default() => return Err(Error::NothingToRollBack(hook)),
+            None => return Err(not_bound(scope)),
+        };
+
+        let event = self.give_up(hook, from, Change::RolledBack { from }, Blame::Version);
+        Ok(Vec::from_iter(event))
+    }
+
+    fn unbind(&mut self, hook: Hook, scope: &BindingScope) -> Result<Vec<Event>, Error> {
+        let bindings = &mut self.hooks[hook].bindings;
+        let index =
+            bindings.iter().position(|binding| binding.scope == *scope).ok_or_else(|| not_bound(scope))?;
+        bindings.remove(index);
+        Ok(vec![Event { hook, scope: scope.clone(), change: Change::Unbound }])
     }
 }
 
-fn fits((given_up, only_with): &(Digest, Option<Settings>), digest: Digest, settings: &Settings) -> bool {
-    *given_up == digest && only_with.as_ref().is_none_or(|only_with| only_with == settings)
+fn on_every_hook(change: &Change) -> Vec<Event> {
+    Hook::ALL.map(|hook| Event { hook, scope: BindingScope::default(), change: change.clone() }).into()
 }
 
-fn not_bound(scope: &Scope) -> Error {
-    Error::Conflict(format!(
-        "no version is bound to {scope}; give the patterns as `policy status` shows them"
-    ))
-}
-
-pub(crate) fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, limit: usize) {
-    queue.drain(..(queue.len() + 1).saturating_sub(limit));
-    queue.push_back(item);
+fn not_bound(scope: &BindingScope) -> Error {
+    Error::Conflict(format!("no version is bound to {scope}; {}", remedy::NOT_BOUND))
 }
 
 #[cfg(test)]
 mod tests {
     use std::time::SystemTime;
 
+    use fastrand::Rng;
+
     use super::*;
-    use crate::Budgets;
+    use crate::rollout::hook_state::{MAX_BINDINGS, MAX_GIVEN_UP, MAX_KEPT_VERSIONS};
+    use crate::{Budgets, Digest};
 
     const HOOK: Hook = Hook::Poller;
 
-    fn version(state: &State) -> Version {
-        let (number, settings) =
-            (state.hooks.poller.next_number(), "x = 0.1\ny = 18446744073709".parse().unwrap());
-        let digest = Digest::of(&number.to_le_bytes());
+    fn next_version(state: &State) -> Version {
+        let number = state.hooks.poller.next_number();
         Version {
             number,
             name: "a".into(),
-            digest,
-            settings,
+            digest: Digest::of(&number.to_le_bytes()),
+            settings: "x = 0.1\ny = 18446744073709".parse().unwrap(),
             budgets: Budgets::default_for(HOOK),
             source: None,
             builtin: false,
         }
     }
 
+    /// Returns the state after a random change, unless that is refused.
+    fn after_random_change(state: &State, rng: &mut Rng, namespaces: u8) -> Option<State> {
+        let namespace = rng.bool().then(|| rng.u8(..namespaces).to_string());
+        let scope = BindingScope::new(namespace, None);
+        let version = next_version(state);
+        let stage = [None, None, Some(Stage::Shadow), Some(Stage::Canary(12.5))][rng.usize(..4)];
+
+        let mut next = state.clone();
+        let events = match rng.u8(..12) {
+            0 => next.act(&Action::Promote(HOOK)),
+            1 | 2 => next.act(&Action::RollBack(HOOK, scope)),
+            3 => next.act(&Action::Unbind(scope)),
+            4 if rng.bool() => next.act(&Action::Pause(Pauser::File)),
+            4 => next.act(&Action::Resume(Pauser::File)),
+            _ => next.upload(HOOK, &scope, version.clone(), stage, Guards::default()),
+        };
+        for Event { hook, scope, change } in events.ok()? {
+            let active = version.clone();
+            next.record(HistoryEntry { at: SystemTime::now(), hook, scope, by: None, change, active });
+        }
+        Some(next)
+    }
+
     #[test]
     fn under_any_sequence_no_version_has_two_roles_all_is_bounded_and_a_restart_changes_nothing() {
-        let (mut rng, mut state) = (fastrand::Rng::with_seed(7), State::default());
+        let mut rng = Rng::with_seed(7);
+        let mut state = State::default();
         for step in 0..3000 {
-            let scope =
-                Scope::new(rng.bool().then(|| rng.u8(..if step < 1500 { 3 } else { 200 }).to_string()), None);
-            let (active, mut next) = (version(&state), state.clone());
-            let stage = [None, None, Some(Stage::Shadow), Some(Stage::Canary(12.5))][rng.usize(..4)];
-            let events = match rng.u8(..12) {
-                0 => next.act(&Action::Promote(HOOK)),
-                1 | 2 => next.act(&Action::RollBack(HOOK, scope)),
-                3 => next.act(&Action::Unbind(scope)),
-                4 => next.act(&if rng.bool() {
-                    Action::Pause(Pauser::File)
-                } else {
-                    Action::Resume(Pauser::File)
-                }),
-                _ => next.upload(HOOK, &scope, active.clone(), stage, Guards::default()),
-            };
-            let Ok(events) = events else { continue };
-            for (hook, scope, change) in events {
-                next.record(HistoryEntry {
-                    at: SystemTime::now(),
-                    hook,
-                    scope,
-                    by: None,
-                    change,
-                    active: active.clone(),
-                });
-            }
-            let poller = &next.hooks.poller;
-            assert_eq!(
-                BTreeSet::from_iter(poller.roles().map(|(_, version)| version.number)).len(),
-                poller.roles().count()
-            );
-            assert!(
-                poller.roles().all(|(_, version)| !poller.has_given_up(version.digest, &version.settings))
-            );
-            assert!(
-                poller.bindings.is_sorted_by_key(|(scope, _)| scope.rank())
-                    && poller.bindings.len() <= MAX_BINDINGS
-            );
+            let namespaces = if step < 1500 { 3 } else { 200 };
+            let Some(next) = after_random_change(&state, &mut rng, namespaces) else { continue };
             state = next;
+
+            let poller = &state.hooks.poller;
+            let numbers = BTreeSet::from_iter(poller.running().map(|version| version.number));
+            assert_eq!(numbers.len(), poller.running().count());
+            assert!(poller.running().all(|version| !poller.has_given_up(version.digest, &version.settings)));
+            assert!(poller.bindings.is_sorted_by_key(|binding| binding.scope.rank()));
+            assert!(poller.bindings.len() <= MAX_BINDINGS);
             if step % 200 == 0 {
                 assert_eq!(State::decode(&state.encode().unwrap()).unwrap(), state);
             }
@@ -367,11 +246,14 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_or_damaged_file_is_refused() {
-        assert!(matches!(
-            State::decode(br#"{"format": 2, "x": 1}"#),
-            Err(Error::NewerFormat { found: 2, .. })
-        ));
-        assert!(matches!(State::decode(br#"{"format": 1"#), Err(Error::DamagedState(_))));
+    fn a_binding_ends_on_the_named_hook_only() {
+        let scope = BindingScope::new(Some("shop".into()), None);
+        let mut state = State::default();
+        state.upload(HOOK, &scope, next_version(&state), None, Guards::default()).unwrap();
+
+        assert!(state.act(&Action::UnbindFrom(Hook::Throttle, scope.clone())).is_err());
+        assert!(state.hooks[HOOK].active(&scope).is_some());
+        state.act(&Action::UnbindFrom(HOOK, scope.clone())).unwrap();
+        assert!(state.hooks[HOOK].active(&scope).is_none());
     }
 }

@@ -6,13 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use crate::live::{LiveHook, Routes, Running, Subject};
-use crate::rollout::state::Candidate;
-use crate::{Guards, Hook, Pauser, Scope, Stage, Version};
+use crate::live::{BoundHook, LiveBinding, LiveCandidate, LiveHook, Routes};
+use crate::{BindingScope, Guards, Hook, Pauser, PerHook, Stage, Version};
 
 const MAX_SUBJECTS_NAMED: usize = 100;
 
-/// The state of both hooks.
+/// The state of every hook.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
@@ -20,17 +19,27 @@ pub struct Status {
     pub poller: HookStatus,
     /// The throttle hook.
     pub throttle: HookStatus,
-    /// While there is any, both hooks behave as stock Temporal does.
+    /// Who has paused the policies. While anybody has, every hook behaves as stock Temporal does.
     pub paused_by: Vec<Pauser>,
-    /// Counts changes. See [`Origin::revision`](crate::Origin::revision).
+    /// The number of changes so far. See [`Origin::revision`](crate::Origin::revision).
     pub revision: u64,
+}
+
+impl Status {
+    pub(crate) fn new(hooks: PerHook<HookStatus>, paused_by: Vec<Pauser>, revision: u64) -> Self {
+        let PerHook { poller, throttle } = hooks;
+        Self { poller, throttle, paused_by, revision }
+    }
 }
 
 impl Index<Hook> for Status {
     type Output = HookStatus;
 
     fn index(&self, hook: Hook) -> &HookStatus {
-        if hook == Hook::Poller { &self.poller } else { &self.throttle }
+        match hook {
+            Hook::Poller => &self.poller,
+            Hook::Throttle => &self.throttle,
+        }
     }
 }
 
@@ -56,13 +65,13 @@ pub struct HookStatus {
     pub last_fault: Option<String>,
 }
 
-/// A poller version that rules some fleets only.
+/// A version that rules some fleets only.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Binding {
-    /// Which.
-    pub scope: Scope,
-    /// The version.
+    /// The fleets that this binding rules.
+    pub scope: BindingScope,
+    /// The version that rules them.
     pub active: Version,
 }
 
@@ -70,26 +79,26 @@ pub struct Binding {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CandidateStatus {
-    /// The version.
+    /// The candidate's version.
     #[serde(flatten)]
     pub version: Version,
     /// The binding that a promotion gives it.
-    pub scope: Scope,
-    /// How it runs.
+    pub scope: BindingScope,
+    /// How the candidate runs.
     pub stage: Stage,
-    /// When it is withdrawn.
+    /// The limits past which it is withdrawn.
     pub guards: Guards,
-    /// Its calls.
+    /// The number of calls that it has had.
     pub decisions: u64,
-    /// Those that trapped or went past a budget.
+    /// The calls that trapped or went past a budget.
     pub faults: u64,
-    /// Of a call.
+    /// The mean fuel of a call.
     pub mean_fuel: u64,
-    /// Of a call.
+    /// The most fuel that a call has used.
     pub most_fuel: u64,
-    /// For a shadow.
+    /// How its answers compare, if it is a shadow.
     pub shadow: Option<ShadowStatus>,
-    /// For a canary.
+    /// How what it rules has fared, if it is a canary.
     pub canary: Option<CanaryStatus>,
 }
 
@@ -97,11 +106,11 @@ pub struct CandidateStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ShadowStatus {
-    /// Answers with the same effect.
+    /// The number of answers that had the same effect.
     pub agreements: u64,
-    /// The others, by what the shadow would have done.
+    /// The other answers, counted by what the shadow would have done.
     pub disagreements: BTreeMap<String, u64>,
-    /// The newest of them.
+    /// The newest disagreements, in words.
     pub samples: Vec<String>,
     /// Observations that it was too slow to take.
     pub dropped: u64,
@@ -111,13 +120,13 @@ pub struct ShadowStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CanaryStatus {
-    /// The first hundred that it rules, by name.
+    /// The first hundred fleets or streams that the canary rules, by name.
     pub selected: Vec<CanarySubject>,
     /// How many it rules.
     pub selected_count: usize,
-    /// The others in its scope, together.
+    /// The vitals of the others in its scope, taken together.
     pub rest: Vitals,
-    /// How many those are.
+    /// The number of those others.
     pub rest_count: usize,
 }
 
@@ -125,11 +134,11 @@ pub struct CanaryStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CanarySubject {
-    /// Which.
+    /// The name of the fleet or stream.
     pub name: String,
-    /// Just before the canary.
+    /// Its vitals just before the canary.
     pub before: Vitals,
-    /// Under it.
+    /// Its vitals under the canary.
     pub now: Vitals,
 }
 
@@ -137,7 +146,7 @@ pub struct CanarySubject {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Vitals {
-    /// In that time.
+    /// The number of faults in that time.
     pub faults: u64,
     /// A fleet's highest target over its lowest.
     pub imbalance: Option<f64>,
@@ -150,17 +159,17 @@ pub struct Vitals {
 impl HookStatus {
     pub(crate) fn of(hook: &LiveHook, memory_discards: u64) -> Self {
         let routes = hook.routes.load();
+        let binding = |LiveBinding { scope, live }: &LiveBinding| Binding {
+            scope: scope.clone(),
+            active: live.version.clone(),
+        };
         Self {
             active: routes.default.version.clone(),
-            bindings: routes
-                .bindings
-                .iter()
-                .map(|(scope, running)| Binding { scope: scope.clone(), active: running.version.clone() })
-                .collect(),
+            bindings: routes.bindings.iter().map(binding).collect(),
             candidate: routes
                 .candidate
                 .as_ref()
-                .map(|(candidate, running)| CandidateStatus::of(hook, &routes, candidate.clone(), running)),
+                .map(|candidate| CandidateStatus::of(hook, &routes, candidate)),
             decisions: hook.decisions(),
             faults: hook.faults.load(Relaxed),
             fallbacks: hook.fallbacks.load(Relaxed),
@@ -170,7 +179,7 @@ impl HookStatus {
     }
 
     /// The version that is bound to exactly this scope, or else the default one.
-    pub fn active_in(&self, scope: &Scope) -> &Version {
+    pub fn active_in(&self, scope: &BindingScope) -> &Version {
         self.bindings
             .iter()
             .find(|binding| binding.scope == *scope)
@@ -179,51 +188,47 @@ impl HookStatus {
 }
 
 impl CandidateStatus {
-    fn of(
-        hook: &LiveHook,
-        routes: &Routes,
-        Candidate { version, scope, stage, guards }: Candidate,
-        running: &Running,
-    ) -> Self {
-        let canary = if let Stage::Canary(percent) = stage {
-            let in_scope =
-                hook.subjects().into_iter().filter(|subject| subject.key.would_follow(&scope, routes));
-            let (mut selected, rest): (Vec<_>, Vec<_>) =
-                in_scope.partition(|subject| subject.key.percentile() < percent);
-            selected.sort_by_cached_key(|subject| subject.key.to_string());
-            let named = selected.iter().take(MAX_SUBJECTS_NAMED).map(|subject| {
-                let (before, now) = subject.vitals_around(version.number);
-                CanarySubject { name: subject.key.to_string(), before, now }
-            });
-            Some(CanaryStatus {
-                selected: named.collect(),
-                selected_count: selected.len(),
-                rest: Subject::combined_vitals(rest.iter()),
-                rest_count: rest.len(),
-            })
-        } else {
-            None
+    fn of(hook: &LiveHook, routes: &Routes, candidate: &LiveCandidate) -> Self {
+        let canary = match candidate.stage {
+            Stage::Canary(percent) => Some(CanaryStatus::of(hook, routes, candidate, percent)),
+            Stage::Shadow => None,
         };
-        let record = running.record.lock();
-        let shadow = (stage == Stage::Shadow).then(|| ShadowStatus {
+
+        let record = candidate.live.record.lock();
+        let shadow = (candidate.stage == Stage::Shadow).then(|| ShadowStatus {
             agreements: record.agreements,
             disagreements: record.disagreements.iter().map(|(&kind, &count)| (kind.into(), count)).collect(),
             samples: record.samples.iter().cloned().collect(),
             dropped: record.dropped,
         });
-        let (decisions, mean_fuel, most_fuel) =
-            (record.decisions, record.total_fuel / record.decisions.max(1), record.most_fuel);
         Self {
-            version,
-            scope,
-            stage,
-            guards,
-            decisions,
-            faults: running.faults.load(Relaxed),
-            mean_fuel,
-            most_fuel,
+            version: candidate.live.version.clone(),
+            scope: candidate.scope.clone(),
+            stage: candidate.stage,
+            guards: candidate.guards,
+            decisions: record.decisions,
+            faults: candidate.live.faults.load(Relaxed),
+            mean_fuel: record.total_fuel / record.decisions.max(1),
+            most_fuel: record.most_fuel,
             shadow,
             canary,
+        }
+    }
+}
+
+impl CanaryStatus {
+    fn of(hook: &LiveHook, routes: &Routes, canary: &LiveCandidate, percent: f64) -> Self {
+        let in_scope = hook.would_follow(&canary.scope, routes).into_iter();
+        let (mut selected, rest): (Vec<_>, Vec<_>) =
+            in_scope.partition(|bound| bound.key.percentile() < percent);
+        selected.sort_by(|one, other| one.key.name.cmp(&other.key.name));
+
+        let named = selected.iter().take(MAX_SUBJECTS_NAMED);
+        Self {
+            selected: named.map(|bound| bound.under_canary(canary.live.version.number)).collect(),
+            selected_count: selected.len(),
+            rest: BoundHook::combined_vitals(&rest),
+            rest_count: rest.len(),
         }
     }
 }

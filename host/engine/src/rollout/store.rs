@@ -44,17 +44,24 @@ impl DirectoryStore {
         self.directory.join(digest.hex()).with_extension("wasm")
     }
 
+    /// Writes a file atomically and durably.
     fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let partial = self.directory.join(Self::PARTIAL);
-        let mut file = File::create(&partial)?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(partial, path)?;
+        // The partial file has a fixed name, so that crashes leave at most one behind.
+        let _ = fs::remove_file(self.directory.join(Self::PARTIAL));
+        let mut partial = tempfile::Builder::new()
+            .prefix(Self::PARTIAL)
+            .rand_bytes(0)
+            .make_in(&self.directory, |path| File::create_new(path))?;
+        partial.write_all(content)?;
+        partial.as_file().sync_all()?;
+        partial.persist(path)?;
+
         // The rename is durable once the directory is. Windows cannot open one, and need not.
         if cfg!(unix) { File::open(&self.directory)?.sync_all() } else { Ok(()) }
     }
 }
 
+/// Adds the path to an error's message.
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

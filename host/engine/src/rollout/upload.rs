@@ -1,9 +1,14 @@
+//! A request to run a policy, and the checks that it must pass.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::live::Runnable;
+use crate::hook::wording::cannot_be_bound;
+use crate::live::{ConfiguredPolicy, Figure};
 use crate::sandbox::Program;
-use crate::{Budgets, Fault, Guards, Hook, Options, Origin, Refusal, Scope, Settings, Stage};
+use crate::{
+    BindingScope, Budgets, Fault, Guards, Hook, Options, Origin, Refusal, Settings, Stage, Version, remedy,
+};
 
 /// A policy that is over its budgets is tried again under these, or the operator's limits, to say what it needs.
 const MEASURING: Budgets = Budgets { fuel: 1_000_000_000, memory_bytes: 512 << 20 };
@@ -13,178 +18,226 @@ const MAX_SOURCE_CHARS: usize = 500;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Upload {
-    /// `None` is that of the scope's active version.
+    /// With `None`, the upload reuses the component of the scope's active version.
     pub(crate) component: Option<Cow<'static, [u8]>>,
     pub(crate) hook: Option<Hook>,
     pub(crate) settings: Option<Settings>,
     pub(crate) fuel: Option<u64>,
     pub(crate) memory_bytes: Option<u64>,
-    pub(crate) scope: Scope,
+    pub(crate) scope: BindingScope,
     pub(crate) stage: Option<Stage>,
     pub(crate) guards: Guards,
     pub(crate) source: Option<String>,
     pub(crate) origin: Origin,
 }
 
+/// A policy that has passed its trial.
+pub(crate) struct TriedPolicy {
+    pub(crate) policy: ConfiguredPolicy,
+    /// The most that a trial call used.
+    pub(crate) most_used: Budgets,
+}
+
 impl Upload {
-    /// To be the default version of every hook that the component exports, with no settings and the usual budgets.
+    /// Makes the component the default version of every hook that it exports, with no settings and the usual budgets.
     pub fn new(component: impl Into<Cow<'static, [u8]>>) -> Self {
         Self { component: Some(component.into()), ..Self::default() }
     }
 
-    /// The component that this hook runs already, which is not compiled again. Its settings and budgets stay
+    /// Reuses the component that this hook runs already, with no new compile. Its settings and budgets stay
     /// unless they are given.
     pub fn of_active(hook: Hook) -> Self {
         Self::default().hook(hook)
     }
 
-    /// For this hook only.
+    /// Limits the upload to this hook.
     pub fn hook(self, hook: impl Into<Option<Hook>>) -> Self {
         Self { hook: hook.into(), ..self }
     }
 
-    /// With these settings, which the policy checks.
+    /// Gives the settings, which the policy checks.
     pub fn settings(self, settings: impl Into<Option<Settings>>) -> Self {
         Self { settings: settings.into(), ..self }
     }
 
-    /// With this fuel for each call, up to [`Options::max_fuel`].
+    /// Sets the fuel for each call, up to [`Options::max_fuel`].
     pub fn fuel(self, fuel: impl Into<Option<u64>>) -> Self {
         Self { fuel: fuel.into(), ..self }
     }
 
-    /// With this memory for each instance, up to [`Options::max_memory_bytes`].
+    /// Sets the memory for each instance, up to [`Options::max_memory_bytes`].
     pub fn memory_bytes(self, memory_bytes: impl Into<Option<u64>>) -> Self {
         Self { memory_bytes: memory_bytes.into(), ..self }
     }
 
-    /// For these fleets only, and so for the poller hook.
-    pub fn scope(self, scope: Scope) -> Self {
+    /// Binds the version to these fleets only, and so limits the upload to hooks that can be bound.
+    pub fn scope(self, scope: BindingScope) -> Self {
         Self { scope, ..self }
     }
 
-    /// As the hook's candidate, in place of any other.
+    /// Makes the version the hook's candidate, in place of any other.
     pub fn stage(self, stage: impl Into<Option<Stage>>) -> Self {
         Self { stage: stage.into(), ..self }
     }
 
-    /// For a candidate.
+    /// Sets the limits past which a candidate is withdrawn.
     pub fn guards(self, guards: Guards) -> Self {
         Self { guards, ..self }
     }
 
-    /// With a note of where it came from, such as an OCI reference.
+    /// Notes where the component came from, such as an OCI reference.
     pub fn source(self, source: impl Into<Option<String>>) -> Self {
-        Self { source: source.into().map(|source| source.chars().take(MAX_SOURCE_CHARS).collect()), ..self }
+        let source = source.into().map(|source| source.chars().take(MAX_SOURCE_CHARS).collect());
+        Self { source, ..self }
     }
 
-    /// From this operator.
+    /// Says who asks for the upload, and what they knew.
     pub fn origin(self, origin: Origin) -> Self {
         Self { origin, ..self }
     }
 
-    /// Refuses a guard that none of these hooks has a figure for.
-    pub(crate) fn check_guards(&self, hooks: &[Hook]) -> Result<(), Refusal> {
-        let Guards { max_imbalance, max_wait, max_lag, .. } = self.guards;
-        match hooks {
-            [Hook::Poller] if max_lag.is_some() => {
-                Err(Refusal::BadRollout("a fleet has no lag; guard its imbalance or its wait"))
-            }
-            [Hook::Throttle] if max_imbalance.is_some() || max_wait.is_some() => {
-                Err(Refusal::BadRollout("a stream has no imbalance and no wait; guard its lag"))
-            }
-            _ => Ok(()),
-        }
+    /// Takes a version's source, and its settings and budgets where the upload gives none.
+    pub(crate) fn inherit_from(&mut self, version: &Version) {
+        self.fuel.get_or_insert(version.budgets.fuel);
+        self.memory_bytes.get_or_insert(version.budgets.memory_bytes);
+        self.settings.get_or_insert_with(|| version.settings.clone());
+        self.source = version.source.clone();
     }
 
-    /// What can be refused before a compile.
+    /// Makes the checks that need no compile.
     pub(crate) fn check(&self) -> Result<(), Refusal> {
-        let require = |holds, problem| if holds { Ok(()) } else { Err(Refusal::BadRollout(problem)) };
-        let (Guards { max_imbalance, max_wait, max_lag, .. }, Scope { namespace, queue }) =
-            (self.guards, &self.scope);
-        let percent = if let Some(Stage::Canary(percent)) = self.stage { Some(percent) } else { None };
+        self.check_stage()?;
+        self.check_scope()
+    }
+
+    fn check_stage(&self) -> Result<(), Refusal> {
+        match self.stage {
+            Some(Stage::Canary(percent)) => require(
+                percent > 0.0 && percent <= 100.0,
+                "a canary's share is above 0 and at most 100 %; correct it",
+            )?,
+            Some(Stage::Shadow) => {
+                require(self.guarded_figures().next().is_none(), remedy::GUARDS_ON_SHADOW)?
+            }
+            None => require(self.guards == Guards::default(), remedy::GUARDS_WITHOUT_STAGE)?,
+        }
         require(
-            percent.is_none_or(|percent| percent > 0.0 && percent <= 100.0),
-            "a canary's share is above 0 and at most 100 %; correct it",
-        )?;
-        require(
-            self.stage.is_some() || self.guards == Guards::default(),
-            "guards watch a candidate; add --canary",
-        )?;
-        require(
-            percent.is_some() || (max_imbalance, max_wait, max_lag) == (None, None, None),
-            "a shadow changes no figure but its faults; use --canary",
-        )?;
-        require(
-            max_imbalance.is_none_or(|limit| (1.0..f64::INFINITY).contains(&limit)),
+            self.guards.max_imbalance.is_none_or(|limit| (1.0..f64::INFINITY).contains(&limit)),
             "imbalance is the largest pool over the smallest; give a number from 1",
-        )?;
+        )
+    }
+
+    fn check_scope(&self) -> Result<(), Refusal> {
+        require(self.scope.is_default() || self.hook.is_none_or(Hook::can_be_bound), cannot_be_bound())?;
+
+        let fits = |pattern: &str| (1..=BindingScope::MAX_PATTERN_BYTES).contains(&pattern.len());
         require(
-            self.scope.is_default() || self.hook != Some(Hook::Throttle),
-            "only a poller version can be bound; leave out the namespace and the queue",
-        )?;
-        require(
-            [namespace, queue].iter().all(|pattern| (1..=Scope::MAX_PATTERN_BYTES).contains(&pattern.len())),
+            fits(&self.scope.namespace) && fits(&self.scope.queue),
             "a pattern is 1 to 1000 bytes long; use `*` for any name",
         )
     }
 
-    pub(crate) fn hooks(&self, program: &Program) -> Result<Vec<Hook>, Refusal> {
-        match self.hook.or((!self.scope.is_default()).then_some(Hook::Poller)) {
-            Some(hook) if program.hooks.contains(&hook) => Ok(vec![hook]),
-            Some(hook) => Err(Refusal::HookNotExported(hook)),
-            None => Ok(program.hooks.clone()),
-        }
+    /// Refuses a guard that none of these hooks has a figure for.
+    pub(crate) fn check_guards(&self, hooks: &[Hook]) -> Result<(), Refusal> {
+        let Some(first) = hooks.first() else { return Ok(()) };
+        let is_observed = |figure| hooks.iter().any(|hook| hook.facts().figures.contains(&figure));
+        require(self.guarded_figures().all(is_observed), first.facts().wrong_guard)
     }
 
-    pub(crate) fn budgets(&self, hook: Hook, options: &Options) -> Result<Budgets, Refusal> {
-        let within = |what, setting, asked: Option<u64>, usual: u64, limit| match asked {
-            Some(asked) if asked > limit => Err(Refusal::BudgetTooLarge { what, asked, limit, setting }),
-            _ => Ok(asked.unwrap_or(usual.min(limit))),
+    fn guarded_figures(&self) -> impl Iterator<Item = Figure> {
+        Figure::ALL.into_iter().filter(|&figure| self.guards.limit(figure).is_some())
+    }
+
+    /// The hooks that the upload is for: the one that it names, or else all that are exported and take its scope.
+    pub(crate) fn hooks(&self, program: &Program) -> Result<Vec<Hook>, Refusal> {
+        let is_meant = |hook: &Hook| match self.hook {
+            Some(named) => *hook == named,
+            None => self.scope.is_default() || hook.can_be_bound(),
         };
+        let hooks: Vec<_> = program.hooks.iter().copied().filter(is_meant).collect();
+        if hooks.is_empty() {
+            return Err(Refusal::HookNotExported(self.hook.unwrap_or(Hook::IMPLIED)));
+        }
+        Ok(hooks)
+    }
+
+    /// The budgets that the upload asks for, or else the usual ones, within the operator's limits.
+    pub(crate) fn budgets(&self, hook: Hook, options: &Options) -> Result<Budgets, Refusal> {
         let usual = Budgets::default_for(hook);
-        let fuel_setting =
-            if hook == Hook::Poller { "policies.max_poller_fuel" } else { "policies.max_throttle_fuel" };
+        let fuel_limit = BudgetLimit {
+            what: "fuel",
+            setting: hook.facts().max_fuel_setting,
+            limit: options.max_fuel[hook],
+        };
+        let memory_limit = BudgetLimit {
+            what: "bytes of memory",
+            setting: "policies.max_memory_mib",
+            limit: options.max_memory_bytes,
+        };
         Ok(Budgets {
-            fuel: within("fuel", fuel_setting, self.fuel, usual.fuel, options.max_fuel[hook])?,
-            memory_bytes: within(
-                "bytes of memory",
-                "policies.max_memory_mib",
-                self.memory_bytes,
-                usual.memory_bytes,
-                options.max_memory_bytes,
-            )?,
+            fuel: fuel_limit.grant(self.fuel, usual.fuel)?,
+            memory_bytes: memory_limit.grant(self.memory_bytes, usual.memory_bytes)?,
         })
     }
 
-    /// Starts the policy and puts it through its trial. Returns what that used.
+    /// Starts the policy and puts it through its trial.
     pub(crate) fn prepare(
         &self,
         program: &Arc<Program>,
         hook: Hook,
         options: &Options,
-    ) -> Result<(Runnable, Budgets), Refusal> {
-        let attempt = |budgets| {
-            let policy =
-                Runnable::start(program.clone(), hook, self.settings.clone().unwrap_or_default(), budgets)?;
-            policy.trial().map(|used| (policy, used))
+    ) -> Result<TriedPolicy, Refusal> {
+        let refusal = match self.try_under(program, hook, self.budgets(hook, options)?) {
+            Ok(tried) => return Ok(tried),
+            Err(refusal) => refusal,
         };
-        attempt(self.budgets(hook, options)?).map_err(|refusal| {
-            let Refusal::Faulted {
-                fault: fault @ (Fault::OutOfFuel { .. } | Fault::OutOfMemory { .. }), ..
-            } = &refusal
-            else {
-                return refusal;
-            };
-            let generous = Budgets {
-                fuel: MEASURING.fuel.max(options.max_fuel[hook]),
-                memory_bytes: MEASURING.memory_bytes.max(options.max_memory_bytes),
-            };
-            attempt(generous).map_or(refusal.clone(), |(_, needs)| Refusal::OverBudget {
-                hook,
-                fault: fault.clone(),
-                needs,
-            })
-        })
+        let Refusal::Faulted { fault: fault @ (Fault::OutOfFuel { .. } | Fault::OutOfMemory { .. }), .. } =
+            &refusal
+        else {
+            return Err(refusal);
+        };
+
+        let generous = Budgets {
+            fuel: MEASURING.fuel.max(options.max_fuel[hook]),
+            memory_bytes: MEASURING.memory_bytes.max(options.max_memory_bytes),
+        };
+        match self.try_under(program, hook, generous) {
+            Ok(tried) => Err(Refusal::OverBudget { hook, fault: fault.clone(), needs: tried.most_used }),
+            Err(_) => Err(refusal),
+        }
     }
+
+    fn try_under(
+        &self,
+        program: &Arc<Program>,
+        hook: Hook,
+        budgets: Budgets,
+    ) -> Result<TriedPolicy, Refusal> {
+        let settings = self.settings.clone().unwrap_or_default();
+        let policy = ConfiguredPolicy::start(program.clone(), hook, settings, budgets)?;
+        let most_used = policy.trial()?;
+        Ok(TriedPolicy { policy, most_used })
+    }
+}
+
+/// An operator's limit on one budget, with the words for a refusal.
+struct BudgetLimit {
+    what: &'static str,
+    setting: &'static str,
+    limit: u64,
+}
+
+impl BudgetLimit {
+    fn grant(self, asked: Option<u64>, usual: u64) -> Result<u64, Refusal> {
+        let Self { what, setting, limit } = self;
+        match asked {
+            Some(asked) if asked > limit => Err(Refusal::BudgetTooLarge { what, asked, limit, setting }),
+            Some(asked) => Ok(asked),
+            None => Ok(usual.min(limit)),
+        }
+    }
+}
+
+fn require(holds: bool, problem: &'static str) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Refusal::BadRollout(problem)) }
 }

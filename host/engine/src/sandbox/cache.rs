@@ -2,20 +2,26 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use crate::Digest;
 
-/// The least recently used go first.
+/// Beyond this many files, the least recently used are deleted.
 const MAX_FILES: usize = 32;
 const EXTENSION: &str = "code";
 
 pub(super) struct Cache {
     directory: PathBuf,
-    /// Of wasmtime's version, its settings and the processor.
+    /// A hash of wasmtime's version, its settings and the processor.
     compatibility: u64,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct CachedFile {
+    last_used: SystemTime,
+    path: PathBuf,
 }
 
 impl Cache {
@@ -26,11 +32,15 @@ impl Cache {
     }
 
     pub(super) fn get(&self, digest: Digest) -> Option<Vec<u8>> {
-        let (path, mut code) = self
-            .is_private()
-            .then(|| self.path(digest))
-            .and_then(|path| Some((path.clone(), fs::read(path).ok()?)))?;
-        let checksum = code.split_off(code.len().checked_sub(size_of::<u32>())?);
+        if !self.is_private() {
+            return None;
+        }
+        let path = self.path(digest);
+        let mut code = fs::read(&path).ok()?;
+        let code_length = code.len().checked_sub(size_of::<u32>())?;
+        let checksum = code.split_off(code_length);
+
+        // Eviction goes by the time of the last change, so a file that is used counts as changed.
         let _ = File::options().append(true).open(path).and_then(|file| file.set_modified(SystemTime::now()));
         (checksum == crc32fast::hash(&code).to_le_bytes()).then_some(code)
     }
@@ -49,20 +59,32 @@ impl Cache {
         if !self.is_private() {
             return Err(io::Error::other("others can write there; make it private"));
         }
-        // One that a crash leaves behind is evicted like any other.
-        let partial = self.directory.join(format!("partial-{}.{EXTENSION}", fastrand::u64(..)));
-        fs::write(&partial, [code, &crc32fast::hash(code).to_le_bytes()].concat())?;
-        fs::rename(partial, self.path(digest))
+
+        // With this extension, a partial file that a crash leaves behind is evicted like any other.
+        let suffix = format!(".{EXTENSION}");
+        let mut partial = tempfile::Builder::new()
+            .prefix("partial-")
+            .suffix(&suffix)
+            .make_in(&self.directory, |path| File::create_new(path))?;
+        partial.write_all(code)?;
+        partial.write_all(&crc32fast::hash(code).to_le_bytes())?;
+        partial.persist(self.path(digest))?;
+        Ok(())
     }
 
     fn evict(&self) -> io::Result<()> {
-        let ours = fs::read_dir(&self.directory)?
-            .flatten()
-            .filter(|entry| entry.path().extension() == Some(EXTENSION.as_ref()));
-        let mut files: Vec<_> =
-            ours.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.directory)?.flatten() {
+            let path = entry.path();
+            if path.extension() == Some(EXTENSION.as_ref())
+                && let Ok(last_used) = entry.metadata().and_then(|metadata| metadata.modified())
+            {
+                files.push(CachedFile { last_used, path });
+            }
+        }
+
         files.sort();
-        files.iter().rev().skip(MAX_FILES).try_for_each(|(_, path)| fs::remove_file(path))
+        files.iter().rev().skip(MAX_FILES).try_for_each(|file| fs::remove_file(&file.path))
     }
 
     fn is_private(&self) -> bool {
@@ -85,9 +107,11 @@ mod tests {
     #[test]
     fn it_is_bounded_and_never_returns_damaged_code() {
         let directory = tempfile::tempdir().unwrap();
-        let (cache, digest) =
-            (Cache { directory: directory.path().join("cache"), compatibility: 1 }, Digest::of(b""));
-        (0..50).for_each(|byte| cache.put(Digest::of(&[byte]), b"other"));
+        let cache = Cache { directory: directory.path().join("cache"), compatibility: 1 };
+        let digest = Digest::of(b"");
+        for byte in 0..50 {
+            cache.put(Digest::of(&[byte]), b"other");
+        }
         assert_eq!(fs::read_dir(&cache.directory).unwrap().count(), MAX_FILES);
         cache.write(digest, b"code").unwrap();
         assert_eq!(cache.get(digest).unwrap(), b"code");

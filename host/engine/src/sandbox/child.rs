@@ -1,9 +1,10 @@
 //! Compiling in another process. Nothing bounds a compile's time or memory, and a process can be killed.
 
 use std::io::{self, Read, Write};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use super::{printable, summary, wasmtime_engine};
 use crate::{Compiler, Error, Refusal};
@@ -16,17 +17,27 @@ const INVALID: u8 = 3;
 /// The whole work of a [`Compiler`]: reads a component from standard input, and writes its code to standard
 /// output. It limits the resources of the process that calls it.
 pub fn run_compiler() -> ExitCode {
-    let run = || -> wasmtime::Result<ExitCode> {
-        limit_resources()?;
-        let mut component = Vec::new();
-        io::stdin().read_to_end(&mut component)?;
-        let (output, status) = match wasmtime_engine()?.precompile_component(&component) {
-            Ok(code) => (code, ExitCode::SUCCESS),
-            Err(error) => (summary(&error).into(), INVALID.into()),
-        };
-        Ok(io::stdout().write_all(&output).and_then(|()| io::stdout().flush()).map(|()| status)?)
+    compile_standard_input().unwrap_or(ExitCode::FAILURE)
+}
+
+fn compile_standard_input() -> wasmtime::Result<ExitCode> {
+    limit_resources()?;
+    let mut component = Vec::new();
+    io::stdin().read_to_end(&mut component)?;
+
+    let mut output = io::stdout();
+    let status = match wasmtime_engine()?.precompile_component(&component) {
+        Ok(code) => {
+            output.write_all(&code)?;
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output.write_all(summary(&error).as_bytes())?;
+            ExitCode::from(INVALID)
+        }
     };
-    run().unwrap_or(ExitCode::FAILURE)
+    output.flush()?;
+    Ok(status)
 }
 
 fn limit_resources() -> io::Result<()> {
@@ -40,7 +51,8 @@ fn limit_resources() -> io::Result<()> {
             (Resource::CPU, asked(SECONDS_VARIABLE)),
             (Resource::CORE, Some(0)),
         ] {
-            let limit = limit.unwrap_or(u64::MAX).min(resource.get()?.1);
+            let (_, hard_limit) = resource.get()?;
+            let limit = limit.unwrap_or(u64::MAX).min(hard_limit);
             resource.set(limit, limit)?;
         }
     }
@@ -50,39 +62,58 @@ fn limit_resources() -> io::Result<()> {
 pub(super) fn compile(compiler: &Compiler, component: &[u8]) -> Result<Vec<u8>, Error> {
     let Compiler { program, arguments, timeout, memory_bytes } = compiler;
     let failed = |error: io::Error| Error::Sandbox(format!("the compiler {}: {error}", program.display()));
-    let mut command = Command::new(program);
-    command
+    let mut child = Command::new(program)
         .args(arguments)
         .env_clear()
         .env(MEMORY_VARIABLE, memory_bytes.to_string())
-        .env(SECONDS_VARIABLE, timeout.as_secs().saturating_add(5).to_string());
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().map_err(failed)?;
-    let (mut input, mut output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        .env(SECONDS_VARIABLE, timeout.as_secs().saturating_add(5).to_string())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .map_err(failed)?;
 
-    let (done, finished) = mpsc::channel();
-    let written = thread::scope(|scope| {
+    let output = feed_and_read(&mut child, component, *timeout);
+    let status = child.wait().map_err(failed)?;
+    let Some(output) = output else {
+        return Err(Refusal::TooCostly(format!("took over {timeout:?}")).into());
+    };
+    let output = output.map_err(failed)?;
+
+    let refusal = match status.code() {
+        Some(0) => return Ok(output),
+        Some(code) if code == i32::from(INVALID) => {
+            Refusal::Invalid(printable(&String::from_utf8_lossy(&output)))
+        }
+        _ => {
+            let mib = memory_bytes >> 20;
+            Refusal::TooCostly(format!("failed ({status}), most likely as it needed over {mib} MiB"))
+        }
+    };
+    Err(refusal.into())
+}
+
+/// Gives the compiler its input, and returns its output. If that takes too long, it kills it and returns `None`.
+fn feed_and_read(child: &mut Child, component: &[u8], timeout: Duration) -> Option<io::Result<Vec<u8>>> {
+    let mut stdin = child.stdin.take().expect("it is piped");
+    let mut stdout = child.stdout.take().expect("it is piped");
+    let (sender, receiver) = mpsc::channel();
+
+    thread::scope(|scope| {
         scope.spawn(move || {
             // A compiler that has died shows in its status.
-            let _ = input.write_all(component);
-            drop(input);
-            let mut written = Vec::new();
-            let _ = done.send(output.read_to_end(&mut written).map(|_| written));
+            let _ = stdin.write_all(component);
+            drop(stdin);
+
+            let mut output = Vec::new();
+            let read = stdout.read_to_end(&mut output);
+            let _ = sender.send(read.map(|_| output));
         });
-        finished.recv_timeout(*timeout).inspect_err(|_| drop(child.kill()))
-    });
-    let status = child.wait().map_err(failed)?;
-    let written =
-        written.map_err(|_| Refusal::TooCostly(format!("took over {timeout:?}")))?.map_err(failed)?;
-    match status.code() {
-        Some(0) => Ok(written),
-        Some(code) if code == i32::from(INVALID) => {
-            Err(Refusal::Invalid(printable(&String::from_utf8_lossy(&written))).into())
+
+        let output = receiver.recv_timeout(timeout).ok();
+        if output.is_none() {
+            let _ = child.kill();
         }
-        _ => Err(Refusal::TooCostly(format!(
-            "failed ({status}), most likely as it needed over {} MiB",
-            memory_bytes >> 20
-        ))
-        .into()),
-    }
+        output
+    })
 }

@@ -2,29 +2,26 @@
 
 use std::sync::Arc;
 
-use evenkeel_policy::hook::{PollerAnswer, PollerQuestion, ThrottleAnswer, ThrottleQuestion};
 use wasmtime::{Store, Trap};
 
-use super::bindings::exports::evenkeel::policy as exports;
-use super::{Guest, GuestLog, Program, poller, printable, summary, throttle};
+use super::bindings::{Bindings, Exports};
+use super::host_state::HostState;
+use super::{GuestLog, Program, printable, summary};
+use crate::hook::{HookKind, with_kind};
 use crate::{Budgets, Fault, Hook, Refusal};
 
-/// For instantiating, describing and configuring. Interpreted guests start slowly.
+/// The fuel for instantiating, describing and configuring. Interpreted guests start slowly.
 const START_UP_FUEL: u64 = 1_000_000_000;
-/// The most that crosses from the policy to the host at once: a log line or an error.
-const MAX_TEXT_BYTES: usize = 16 << 10;
+/// The most text that crosses from the policy to the host at once, as a log line or an error.
+pub(super) const MAX_TEXT_BYTES: usize = 16 << 10;
 const MAX_DESCRIPTION_BYTES: usize = 64;
 
 /// After any fault the store refuses further calls, and the instance must be dropped.
 pub(crate) struct Instance {
-    store: Store<Guest>,
+    store: Store<HostState>,
     exports: Exports,
-    fuel: u64,
-}
-
-enum Exports {
-    Poller(exports::poller::Guest),
-    Throttle(exports::throttle::Guest),
+    fuel_budget: u64,
+    description: Description,
 }
 
 /// How a policy introduces itself.
@@ -41,122 +38,103 @@ impl Instance {
         settings: &str,
         budgets: Budgets,
         log: Arc<GuestLog>,
-    ) -> Result<(Self, Description), Refusal> {
-        let (mut instance, description) = Self::unconfigured(program, hook, budgets, log)?;
-        let configured = match &instance.exports {
-            Exports::Poller(guest) => guest.call_configure(&mut instance.store, settings),
-            Exports::Throttle(guest) => guest.call_configure(&mut instance.store, settings),
-        };
-        configured.map_err(|error| start_up_fault(hook, &mut instance.store, &error))?.map_err(|reason| {
-            Refusal::BadSettings { policy: description.name.clone(), reason: printable(&reason) }
-        })?;
-        if hook == Hook::Throttle {
-            instance.store.set_hostcall_fuel(throttle::MAX_ANSWER_BYTES);
-        }
-        Ok((instance, description))
+    ) -> Result<Self, Refusal> {
+        with_kind!(hook, |Kind| Self::instantiate::<Kind>(program, budgets, log)?.configure::<Kind>(settings))
     }
 
-    pub(crate) fn unconfigured(
-        program: &Program,
-        hook: Hook,
-        budgets: Budgets,
-        log: Arc<GuestLog>,
-    ) -> Result<(Self, Description), Refusal> {
-        let wrong_types = |error| Refusal::WrongTypes(summary(&error));
-        let mut store = Store::new(program.linked.engine(), Guest::new(budgets.memory_bytes, log));
-        store.limiter(|guest| guest);
-        store.set_hostcall_fuel(MAX_TEXT_BYTES);
-        // The contract has no resources.
-        store.set_max_component_handles(0);
-        let started = store.set_fuel(START_UP_FUEL).and_then(|()| program.linked.instantiate(&mut store));
-        let started = started.map_err(|error| start_up_fault(hook, &mut store, &error))?;
-
-        let exports = match hook {
-            Hook::Poller => exports::poller::GuestIndices::new(&program.linked)
-                .and_then(|indices| indices.load(&mut store, &started))
-                .map(Exports::Poller),
-            Hook::Throttle => exports::throttle::GuestIndices::new(&program.linked)
-                .and_then(|indices| indices.load(&mut store, &started))
-                .map(Exports::Throttle),
-        }
-        .map_err(wrong_types)?;
-        let described = match &exports {
-            Exports::Poller(guest) => guest.call_describe(&mut store),
-            Exports::Throttle(guest) => guest.call_describe(&mut store),
-        }
-        .map_err(|error| start_up_fault(hook, &mut store, &error))?;
-        let description = Description {
-            name: checked_label(described.name, "name")?,
-            memory_layout: checked_label(described.memory_layout, "memory layout")?,
-        };
-        Ok((Self { store, exports, fuel: budgets.fuel }, description))
+    /// Asks a policy to introduce itself, which needs no settings.
+    pub(crate) fn describe(program: &Program, hook: Hook, budgets: Budgets) -> Result<Description, Refusal> {
+        let log = GuestLog::silent(hook, program.digest);
+        let instance = with_kind!(hook, |Kind| Self::instantiate::<Kind>(program, budgets, log))?;
+        Ok(instance.description)
     }
 
+    /// Makes one decision within the budgets. `K` is the hook that the instance was started for.
     #[inline(always)]
-    pub(crate) fn decide_poller(&mut self, question: PollerQuestion) -> Result<PollerAnswer, Fault> {
-        let Exports::Poller(guest) = &self.exports else {
-            unreachable!("a hook holds instances of its own kind")
-        };
-        let (seen, memory) = poller::lower(&question);
-        self.store.data_mut().question = Some(question);
-        metered(&mut self.store, self.fuel, |store| guest.call_decide(store, seen, memory)).map(poller::lift)
+    pub(crate) fn decide<K: Bindings>(&mut self, question: K::Question) -> Result<K::Answer, Fault> {
+        self.store.data_mut().begin_call();
+        let refuelled = self.store.set_fuel(self.fuel_budget);
+        let answer = refuelled.and_then(|()| K::decide(&self.exports, &mut self.store, question));
+        answer.map_err(|error| classify(&mut self.store, &error, self.fuel_budget))
     }
 
-    pub(crate) fn decide_throttle(&mut self, question: &ThrottleQuestion) -> Result<ThrottleAnswer, Fault> {
-        let Exports::Throttle(guest) = &self.exports else {
-            unreachable!("a hook holds instances of its own kind")
-        };
-        let (seen, memory) = throttle::lower(question);
-        metered(&mut self.store, self.fuel, |store| guest.call_decide(store, &seen, &memory))
-            .and_then(throttle::lift)
+    /// The question of the last decision, which the caller may take.
+    #[inline(always)]
+    pub(crate) fn last_question<K: Bindings>(&mut self) -> &mut Option<K::Question> {
+        K::last_question(&mut self.store.data_mut().questions)
     }
 
-    #[inline]
-    pub(crate) fn last_poller_question(&self) -> Option<&PollerQuestion> {
-        self.store.data().question.as_ref()
+    pub(crate) fn description(&self) -> &Description {
+        &self.description
     }
 
     pub(crate) fn memory_used(&self) -> u64 {
         self.store.data().memory_used
     }
 
-    /// By the last decision.
+    /// The fuel that the last decision used.
     pub(crate) fn fuel_used(&self) -> u64 {
-        self.fuel - self.store.get_fuel().unwrap_or(0)
+        self.fuel_budget - self.store.get_fuel().unwrap_or(0)
+    }
+
+    fn instantiate<K: HookKind>(
+        program: &Program,
+        budgets: Budgets,
+        log: Arc<GuestLog>,
+    ) -> Result<Self, Refusal> {
+        let mut store = Store::new(program.linked.engine(), HostState::new(budgets.memory_bytes, log));
+        store.limiter(|state| state);
+        store.set_hostcall_fuel(MAX_TEXT_BYTES);
+        // The contract has no resources.
+        store.set_max_component_handles(0);
+
+        let started = store.set_fuel(START_UP_FUEL).and_then(|()| program.linked.instantiate(&mut store));
+        let started = started.map_err(|error| start_up_fault(K::HOOK, &mut store, &error))?;
+        let exports = K::load(&program.linked, &mut store, &started)
+            .map_err(|error| Refusal::WrongTypes(summary(&error)))?;
+
+        let description =
+            K::describe(&exports, &mut store).map_err(|error| start_up_fault(K::HOOK, &mut store, &error))?;
+        check_label(&description.name, "name")?;
+        check_label(&description.memory_layout, "memory layout")?;
+        Ok(Self { store, exports, fuel_budget: budgets.fuel, description })
+    }
+
+    fn configure<K: HookKind>(mut self, settings: &str) -> Result<Self, Refusal> {
+        match K::configure(&self.exports, &mut self.store, settings) {
+            Ok(Ok(())) => {
+                self.store.set_hostcall_fuel(K::MAX_ANSWER_BYTES);
+                Ok(self)
+            }
+            Ok(Err(reason)) => {
+                Err(Refusal::BadSettings { policy: self.description.name, reason: printable(&reason) })
+            }
+            Err(error) => Err(start_up_fault(K::HOOK, &mut self.store, &error)),
+        }
     }
 }
 
-#[inline(always)]
-fn metered<T>(
-    store: &mut Store<Guest>,
-    fuel: u64,
-    call: impl FnOnce(&mut Store<Guest>) -> wasmtime::Result<T>,
-) -> Result<T, Fault> {
-    store.data_mut().begin_call();
-    store.set_fuel(fuel).and_then(|()| call(store)).map_err(|error| classify(store, &error, fuel))
-}
-
 #[cold]
-fn classify(store: &mut Store<Guest>, error: &wasmtime::Error, fuel: u64) -> Fault {
+fn classify(store: &mut Store<HostState>, error: &wasmtime::Error, fuel_budget: u64) -> Fault {
     if let Some(fault) = error.downcast_ref::<Fault>() {
         return fault.clone();
     }
     match error.downcast_ref::<Trap>() {
-        Some(Trap::OutOfFuel) => Fault::OutOfFuel { budget: fuel },
+        Some(Trap::OutOfFuel) => Fault::OutOfFuel { budget: fuel_budget },
         Some(Trap::StackOverflow) => Fault::StackOverflow,
-        Some(trap) => Fault::Trap(match store.data_mut().last_line.take() {
-            Some(line) => format!("{trap}; last log line: {line}"),
-            None => trap.to_string(),
-        }),
+        Some(trap) => match store.data_mut().last_log_line.take() {
+            Some(line) => Fault::Trap(format!("{trap}; last log line: {line}")),
+            None => Fault::Trap(trap.to_string()),
+        },
         None => Fault::Contract(summary(error)),
     }
 }
 
-fn start_up_fault(hook: Hook, store: &mut Store<Guest>, error: &wasmtime::Error) -> Refusal {
+fn start_up_fault(hook: Hook, store: &mut Store<HostState>, error: &wasmtime::Error) -> Refusal {
     Refusal::Faulted { hook, stage: "to start", fault: classify(store, error, START_UP_FUEL) }
 }
 
-fn checked_label(text: String, what: &'static str) -> Result<String, Refusal> {
+fn check_label(text: &str, what: &'static str) -> Result<(), Refusal> {
     let is_fit = (1..=MAX_DESCRIPTION_BYTES).contains(&text.len()) && !text.contains(char::is_control);
-    if is_fit { Ok(text) } else { Err(Refusal::BadDescription(what)) }
+    if is_fit { Ok(()) } else { Err(Refusal::BadDescription(what)) }
 }

@@ -14,8 +14,14 @@ pub(super) fn check_header(bytes: &[u8], limit: usize) -> Result<(), Refusal> {
 
 pub(super) fn exported_hooks<'a>(exports: impl Iterator<Item = &'a str>) -> Result<Vec<Hook>, Refusal> {
     let exports: Vec<_> = exports.collect();
-    let ours = exports.iter().map(|name| our_interface(name)).collect::<Result<Vec<_>, _>>()?;
-    let hooks: Vec<_> = Hook::ALL.into_iter().filter(|hook| ours.contains(&Some(hook.as_str()))).collect();
+    let mut ours = Vec::new();
+    for name in &exports {
+        ours.extend(our_interface(name)?);
+    }
+
+    let is_exported =
+        |hook: &Hook| ours.contains(&Interface { package: hook.wit_package(), name: hook.as_str() });
+    let hooks: Vec<_> = Hook::ALL.into_iter().filter(is_exported).collect();
     if hooks.is_empty() {
         let exports = if exports.is_empty() { "nothing".into() } else { printable(&exports.join(", ")) };
         return Err(Refusal::WrongWorld { exports });
@@ -23,21 +29,32 @@ pub(super) fn exported_hooks<'a>(exports: impl Iterator<Item = &'a str>) -> Resu
     Ok(hooks)
 }
 
-pub(super) fn check_imports<'a>(mut imports: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
-    imports.try_for_each(|name| match our_interface(name)? {
-        Some("host" | "types") => Ok(()),
-        _ => Err(Refusal::ForbiddenImport(printable(name))),
-    })
+pub(super) fn check_imports<'a>(imports: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+    for import in imports {
+        if !matches!(our_interface(import)?, Some(Interface { name: "host" | "types", .. })) {
+            return Err(Refusal::ForbiddenImport(printable(import)));
+        }
+    }
+    Ok(())
 }
 
-/// The interface that `name` refers to, if it is in our package.
-fn our_interface(name: &str) -> Result<Option<&str>, Refusal> {
-    let Some(rest) = name.strip_prefix("evenkeel:policy/") else { return Ok(None) };
+#[derive(PartialEq)]
+struct Interface<'a> {
+    package: &'a str,
+    name: &'a str,
+}
+
+/// Takes apart a name such as `evenkeel:policy/host@1.0.0`, if it is in the WIT package of a hook.
+fn our_interface(full_name: &str) -> Result<Option<Interface<'_>>, Refusal> {
+    let Some((package, rest)) = full_name.split_once('/') else { return Ok(None) };
+    if !Hook::ALL.iter().any(|hook| hook.wit_package() == package) {
+        return Ok(None);
+    }
     match rest.split_once('@') {
         // A pre-release is compatible with nothing.
-        Some((interface, version)) if version.starts_with("1.") && !version.contains('-') => {
-            Ok(Some(interface))
+        Some((name, version)) if version.starts_with("1.") && !version.contains('-') => {
+            Ok(Some(Interface { package, name }))
         }
-        _ => Err(Refusal::WrongVersion { found: printable(name) }),
+        _ => Err(Refusal::WrongVersion { found: printable(full_name) }),
     }
 }

@@ -1,19 +1,20 @@
-//! Everything that names wasmtime.
+//! Compiles, caches, instantiates and calls policies. Nothing outside this folder names wasmtime.
 
 mod bindings;
 mod cache;
 mod child;
-mod guest;
+mod guest_log;
+mod host_state;
 mod instance;
 mod interface;
 
-use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
+use wasmtime::component::{Component, InstancePre, Linker};
 
-use bindings::{poller, throttle};
+pub(crate) use bindings::Bindings;
 use cache::Cache;
 pub use child::run_compiler;
-use guest::Guest;
-pub(crate) use guest::GuestLog;
+pub(crate) use guest_log::GuestLog;
+use host_state::HostState;
 pub(crate) use instance::{Description, Instance};
 
 use crate::{Builtin, Digest, Error, Hook, Options, Refusal};
@@ -24,7 +25,7 @@ pub const MAX_COMPONENT_BYTES: usize = 32 << 20;
 /// The compiler, and the imports that a policy gets.
 pub(crate) struct Sandbox {
     pub(crate) options: Options,
-    linker: Linker<Guest>,
+    linker: Linker<HostState>,
     cache: Option<Cache>,
 }
 
@@ -33,7 +34,73 @@ pub(crate) struct Program {
     pub(crate) digest: Digest,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) component: Box<[u8]>,
-    linked: InstancePre<Guest>,
+    linked: InstancePre<HostState>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(options: Options) -> Result<Self, Error> {
+        let linker = new_linker().map_err(|error| Error::Sandbox(format!("{error:#}")))?;
+        let cache = options.cache.clone().map(|directory| Cache::new(directory, linker.engine()));
+        Ok(Self { options, linker, cache })
+    }
+
+    /// Checks a new component's size, header and signature, before any work is spent on it.
+    pub(crate) fn admit(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        if Builtin::is(bytes) {
+            return Ok(());
+        }
+        interface::check_header(bytes, self.options.max_component_bytes.min(MAX_COMPONENT_BYTES))?;
+        crate::signing::verify(bytes, &self.options.trusted_keys)
+    }
+
+    /// A compile takes from milliseconds to many seconds, so it never runs on a request's path.
+    pub(crate) fn compile(&self, bytes: &[u8], digest: Digest) -> Result<Program, Error> {
+        let component = match self.load_cached(digest) {
+            Some(cached) => cached,
+            None => self.compile_afresh(bytes, digest)?,
+        };
+
+        let engine = self.linker.engine();
+        let component_type = component.component_type();
+        let hooks = interface::exported_hooks(component_type.exports(engine).map(|(name, _)| name))?;
+        interface::check_imports(component_type.imports(engine).map(|(name, _)| name))?;
+
+        let linked =
+            self.linker.instantiate_pre(&component).map_err(|error| Refusal::WrongTypes(summary(&error)))?;
+        Ok(Program { digest, hooks, component: bytes.into(), linked })
+    }
+
+    fn load_cached(&self, digest: Digest) -> Option<Component> {
+        let code = self.cache.as_ref()?.get(digest)?;
+        self.load(&code).ok()
+    }
+
+    fn compile_afresh(&self, bytes: &[u8], digest: Digest) -> Result<Component, Error> {
+        let code = match &self.options.compiler {
+            Some(compiler) if !Builtin::is(bytes) => child::compile(compiler, bytes)?,
+            _ => {
+                let compiled = self.linker.engine().precompile_component(bytes);
+                compiled.map_err(|error| Refusal::Invalid(summary(&error)))?
+            }
+        };
+        if let Some(cache) = &self.cache {
+            cache.put(digest, &code);
+        }
+        self.load(&code).map_err(|error| Error::Sandbox(summary(&error)))
+    }
+
+    #[allow(unsafe_code)]
+    fn load(&self, code: &[u8]) -> wasmtime::Result<Component> {
+        // SAFETY: the code is wasmtime's own output: from this process, from the compiler that the embedder
+        // named, or from the cache, which is private and has a checksum. An upload never gets here as code.
+        unsafe { Component::deserialize(self.linker.engine(), code) }
+    }
+}
+
+fn new_linker() -> wasmtime::Result<Linker<HostState>> {
+    let mut linker = Linker::new(&wasmtime_engine()?);
+    bindings::add_host_functions(&mut linker)?;
+    Ok(linker)
 }
 
 fn wasmtime_engine() -> wasmtime::Result<wasmtime::Engine> {
@@ -47,61 +114,6 @@ fn wasmtime_engine() -> wasmtime::Result<wasmtime::Engine> {
         .concurrency_support(false)
         .wasm_backtrace_max_frames(None);
     wasmtime::Engine::new(&config)
-}
-
-impl Sandbox {
-    pub(crate) fn new(options: Options) -> Result<Self, Error> {
-        let build = || {
-            let mut linker = Linker::new(&wasmtime_engine()?);
-            bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest).map(|()| linker)
-        };
-        let linker = build().map_err(|error| Error::Sandbox(format!("{error:#}")))?;
-        Ok(Self {
-            cache: options.cache.clone().map(|directory| Cache::new(directory, linker.engine())),
-            options,
-            linker,
-        })
-    }
-
-    /// What is checked of a new component before any work is spent on it.
-    pub(crate) fn admit(&self, bytes: &[u8]) -> Result<(), Refusal> {
-        if Builtin::is(bytes) {
-            return Ok(());
-        }
-        interface::check_header(bytes, self.options.max_component_bytes.min(MAX_COMPONENT_BYTES))?;
-        crate::signing::verify(bytes, &self.options.trusted_keys)
-    }
-
-    /// Takes from milliseconds to many seconds, so it never runs on a request's path.
-    pub(crate) fn compile(&self, bytes: &[u8], digest: Digest) -> Result<Program, Error> {
-        let engine = self.linker.engine();
-        let component = match self.cache.as_ref().and_then(|cache| self.load(&cache.get(digest)?).ok()) {
-            Some(cached) => cached,
-            None => {
-                let code = match self.options.compiler.as_ref().filter(|_| !Builtin::is(bytes)) {
-                    Some(compiler) => child::compile(compiler, bytes)?,
-                    None => engine
-                        .precompile_component(bytes)
-                        .map_err(|error| Refusal::Invalid(summary(&error)))?,
-                };
-                self.cache.iter().for_each(|cache| cache.put(digest, &code));
-                self.load(&code).map_err(|error| Error::Sandbox(summary(&error)))?
-            }
-        };
-        let ty = component.component_type();
-        let hooks = interface::exported_hooks(ty.exports(engine).map(|(name, _)| name))?;
-        interface::check_imports(ty.imports(engine).map(|(name, _)| name))?;
-        let linked =
-            self.linker.instantiate_pre(&component).map_err(|error| Refusal::WrongTypes(summary(&error)))?;
-        Ok(Program { digest, hooks, component: bytes.into(), linked })
-    }
-
-    #[allow(unsafe_code)]
-    fn load(&self, code: &[u8]) -> wasmtime::Result<Component> {
-        // SAFETY: the code is wasmtime's own output: from this process, from the compiler that the embedder
-        // named, or from the cache, which is private and has a checksum. An upload never gets here as code.
-        unsafe { Component::deserialize(self.linker.engine(), code) }
-    }
 }
 
 /// An error's chain of causes on one line. It may quote names from the component.

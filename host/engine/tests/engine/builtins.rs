@@ -21,10 +21,12 @@ fn engine_with(builtin: Builtin, settings: &str) -> Engine {
 
 /// Returns how many answers were not a plain forward.
 fn compare_poller<P: poller::Policy>(builtin: Builtin, settings: &str) -> usize {
-    let (engine, native, mut acted) =
-        (engine_with(builtin, settings), Native::<P>::poller(settings).unwrap(), 0);
+    let engine = engine_with(builtin, settings);
+    let native = Native::<P>::poller(settings).unwrap();
+    let mut acted = 0;
     for seed in 0..SEEDS {
-        let (mut rng, mut memory) = (Rng::with_seed(seed), PollerMemory::default());
+        let mut rng = Rng::with_seed(seed);
+        let mut memory = PollerMemory::default();
         for call in 0..CALLS {
             let question = PollerQuestion { seen: trial::poller_observation(&mut rng, call), memory };
             let ask = |hook: &dyn PollerHook| hook.decide(Instant::now(), &mut |_| question.clone()).unwrap();
@@ -39,10 +41,12 @@ fn compare_poller<P: poller::Policy>(builtin: Builtin, settings: &str) -> usize 
 
 /// Returns how many namespaces were listed.
 fn compare_throttle<P: throttle::Policy>(builtin: Builtin, settings: &str) -> usize {
-    let (engine, native, mut listed) =
-        (engine_with(builtin, settings), Native::<P>::throttle(settings).unwrap(), 0);
+    let engine = engine_with(builtin, settings);
+    let native = Native::<P>::throttle(settings).unwrap();
+    let mut listed = 0;
     for seed in 0..SEEDS {
-        let (mut rng, mut memory) = (Rng::with_seed(seed), ThrottleMemory::default());
+        let mut rng = Rng::with_seed(seed);
+        let mut memory = ThrottleMemory::default();
         for call in 0..CALLS {
             let question = ThrottleQuestion { seen: trial::throttle_observation(&mut rng, call), memory };
             let ask =

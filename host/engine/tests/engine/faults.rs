@@ -1,3 +1,5 @@
+//! What a fault costs, and when a version is withdrawn.
+
 use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -28,7 +30,8 @@ fn a_misdeed_costs_one_answer_and_is_named() {
     for (hook, misdeed, expected) in cases {
         let guest = if hook == Hook::Poller { Guest::poller("bad") } else { Guest::throttle("bad") };
         upload(&engine, &guest.when_triggered(misdeed));
-        let (now, faults) = (Instant::now(), engine.status()[hook].faults);
+        let now = Instant::now();
+        let faults = engine.status()[hook].faults;
         assert_eq!(call(&engine, hook, now, true), None, "{misdeed}");
         assert!(call(&engine, hook, now + SECOND, false).is_some(), "{misdeed}");
 
@@ -40,7 +43,8 @@ fn a_misdeed_costs_one_answer_and_is_named() {
 
 #[test]
 fn instances_are_rebuilt_only_after_a_backoff() {
-    let (engine, now) = (Engine::in_memory().unwrap(), Instant::now());
+    let engine = Engine::in_memory().unwrap();
+    let now = Instant::now();
     let hook = engine.poller_hook();
     upload(&engine, &Guest::poller("bad").when_triggered(misdeed::PANIC));
     let mut seen = Observation::new(Names::default(), Details::default());
@@ -49,7 +53,8 @@ fn instances_are_rebuilt_only_after_a_backoff() {
     // Through the hook alone, at one instant: once every instance is spent, nothing is asked.
     for _ in 0..100 {
         hook.decide(now, &mut |_| {
-            (calls += 1, PollerQuestion { seen: seen.clone(), memory: PollerMemory::default() }).1
+            calls += 1;
+            PollerQuestion { seen: seen.clone(), memory: PollerMemory::default() }
         });
     }
     let status = engine.status().poller;
@@ -80,7 +85,7 @@ fn a_version_that_keeps_failing_gives_way_to_the_previous_and_at_last_to_the_bui
         assert_eq!(active(&engine), expected);
         let change = engine.history().pop().unwrap().change;
         assert!(
-            matches!(&change, Change::Withdrawn { from: f, reason } if *f == from && reason.contains(cause)),
+            matches!(&change, Change::Withdrawn { from: number, reason } if *number == from && reason.contains(cause)),
             "{change:?}"
         );
     }
@@ -100,7 +105,10 @@ fn a_withdrawn_component_does_not_come_back_as_an_earlier_version() {
 }
 
 /// Signals each save, and fails all after the first.
-struct FailingStore(mpsc::Sender<()>, bool);
+struct FailingStore {
+    saves: mpsc::Sender<()>,
+    is_full: bool,
+}
 
 impl PolicyStore for FailingStore {
     fn load_state(&mut self) -> std::io::Result<Option<Vec<u8>>> {
@@ -108,12 +116,12 @@ impl PolicyStore for FailingStore {
     }
 
     fn save_state(&mut self, _: &[u8]) -> std::io::Result<()> {
-        self.0.send(()).unwrap();
-        if std::mem::replace(&mut self.1, true) {
-            Err(std::io::ErrorKind::StorageFull.into())
-        } else {
-            Ok(())
+        self.saves.send(()).unwrap();
+        if self.is_full {
+            return Err(std::io::ErrorKind::StorageFull.into());
         }
+        self.is_full = true;
+        Ok(())
     }
 
     fn load_component(&mut self, _: Digest) -> std::io::Result<Vec<u8>> {
@@ -132,7 +140,7 @@ impl PolicyStore for FailingStore {
 #[test]
 fn a_full_disk_stops_an_operators_change_but_not_an_unattended_withdrawal() {
     let (saved, saves) = mpsc::channel();
-    let engine = Engine::open(FailingStore(saved, false), Default::default()).unwrap();
+    let engine = Engine::open(FailingStore { saves: saved, is_full: false }, Default::default()).unwrap();
     upload(&engine, &Guest::poller("bad").when_triggered(misdeed::PANIC));
     assert!(engine.upload(Upload::new(Guest::poller("unsaved").build())).is_err());
     assert!(engine.rollback(Hook::Poller).is_err());
@@ -174,8 +182,8 @@ fn swaps_faults_and_rollbacks_are_logged_with_hook_and_digest() {
     let writer = log.clone();
     // Global, as the supervisor logs from its own thread. Other tests' lines have other digests.
     tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone()).init();
-    let (engine, guest) =
-        (Engine::in_memory().unwrap(), Guest::poller("logged").when_triggered(misdeed::PANIC));
+    let engine = Engine::in_memory().unwrap();
+    let guest = Guest::poller("logged").when_triggered(misdeed::PANIC);
     upload(&engine, &guest);
     upload(&engine, &Guest::poller("next"));
     engine.rollback(Hook::Poller).unwrap();

@@ -1,3 +1,5 @@
+//! Recording live decisions, and reading them back.
+
 use std::time::Duration;
 
 use evenkeel_engine::Policy;
@@ -7,12 +9,17 @@ use super::*;
 use crate::rollout::Site;
 
 fn record(decisions: u32) -> Vec<u8> {
-    let (site, mut file) = (Site::new(), Vec::new());
+    let site = Site::new();
     let recorder = site.engine.record(Hook::Poller).unwrap();
     assert!(site.engine.record(Hook::Poller).is_err());
-    (0..decisions).for_each(|round| {
-        _ = site.offer(0, ["a", "b"][round as usize % 2], 1 + round % 2 * 20, (round % 3 == 0).into())
-    });
+    for round in 0..decisions {
+        let worker = ["a", "b"][round as usize % 2];
+        let target = 1 + round % 2 * 20;
+        let proposed = i32::from(round % 3 == 0);
+        site.offer(0, worker, target, proposed);
+    }
+
+    let mut file = Vec::new();
     recorder.write(&mut file, Duration::ZERO).unwrap();
     site.engine.record(Hook::Poller).unwrap();
     file

@@ -1,4 +1,6 @@
-use evenkeel_engine::{Builtin, MAX_COMPONENT_BYTES, Options, Policy};
+//! What an upload is refused for.
+
+use evenkeel_engine::{BindingScope, Builtin, Guards, MAX_COMPONENT_BYTES, Options, Policy, Stage};
 use evenkeel_test_guests::misdeed;
 
 use super::*;
@@ -60,15 +62,10 @@ fn each_refusal_gives_the_cause_and_the_remedy_and_the_running_policy_stays() {
 
 #[test]
 fn a_later_minor_version_of_the_package_loads() {
-    assert_eq!(
-        Policy::compile(&Guest::poller("later").version("1.4.0").build(), Default::default())
-            .unwrap()
-            .inspect(&Upload::default())
-            .unwrap()
-            .hooks[0]
-            .name,
-        "later"
-    );
+    let component = Guest::poller("later").version("1.4.0").build();
+    let policy = Policy::compile(&component, Options::default()).unwrap();
+    let inspection = policy.inspect(&Upload::default()).unwrap();
+    assert_eq!(inspection.hooks[0].name, "later");
 }
 
 #[test]
@@ -80,4 +77,30 @@ fn inspect_tries_every_exported_hook() {
         hooks.iter().map(|hook| (hook.hook, hook.trial_fuel > Some(0))).collect::<Vec<_>>(),
         Hook::ALL.map(|hook| (hook, true))
     );
+}
+
+#[test]
+fn a_guard_or_a_scope_must_fit_the_hook_and_the_stage() {
+    let poller = || Upload::new(Builtin::FairShare.component());
+    let throttle = || Upload::new(Builtin::NoisyNeighbor.component());
+    let canary = Stage::Canary(50.0);
+    let shop = || BindingScope::new(Some("shop".into()), None);
+    let mut on_lag = Guards::default();
+    on_lag.max_lag = Some(std::time::Duration::from_secs(1));
+    let mut on_imbalance = Guards::default();
+    on_imbalance.max_imbalance = Some(2.0);
+
+    let cases = [
+        (poller().stage(canary).guards(on_lag), "a fleet has no lag"),
+        (throttle().stage(canary).guards(on_imbalance), "a stream has no imbalance"),
+        (poller().guards(on_imbalance), "guards watch a candidate"),
+        (poller().stage(Stage::Shadow).guards(on_imbalance), "a shadow changes no figure"),
+        (throttle().hook(Hook::Throttle).scope(shop()), "can be bound; leave out the namespace"),
+        (throttle().scope(shop()), "has no poller hook"),
+    ];
+    let engine = Engine::in_memory().unwrap();
+    for (upload, expected) in cases {
+        let message = engine.upload(upload).unwrap_err().to_string();
+        assert!(message.contains(expected) && !message.contains("--"), "{expected}: {message}");
+    }
 }

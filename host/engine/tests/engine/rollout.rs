@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_engine::{
-    Action, Builtin, CandidateStatus, Change, DirectoryStore, Error, Guards, Origin, Pauser, Scope, Stage,
+    Action, BindingScope, Builtin, CandidateStatus, Change, Error, Guards, Origin, Pauser, Stage,
 };
 use evenkeel_fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel_policy::Pattern;
@@ -47,7 +47,7 @@ impl Site {
         self.engine.act(action, &Origin::default()).unwrap();
     }
 
-    /// Waits for the shadow's thread.
+    /// Waits until the shadow's thread has compared this many decisions.
     fn candidate_after(&self, hook: Hook, decisions: u64) -> CandidateStatus {
         let compared = |status: &CandidateStatus| {
             status
@@ -73,8 +73,8 @@ fn replacing(delta: i32) -> Upload {
     Upload::new(Guest::poller("replacing").replacing(delta).build())
 }
 
-fn queues(pattern: &str) -> Scope {
-    Scope::new(None, Some(pattern.into()))
+fn queues(pattern: &str) -> BindingScope {
+    BindingScope::new(None, Some(pattern.into()))
 }
 
 #[test]
@@ -107,12 +107,10 @@ fn a_shadow_of_the_active_policy_agrees_with_it() {
     let site = Site::new();
     site.engine.upload(Upload::of_active(Hook::Poller).stage(Stage::Shadow)).unwrap();
     for round in 0..300 {
-        site.offer(
-            99,
-            ["big", "small", "capped"][round % 3],
-            [30, 5 + round as u32 / 30, 2][round % 3],
-            (round % 4 == 0).into(),
-        );
+        let worker = ["big", "small", "capped"][round % 3];
+        let target = [30, 5 + round as u32 / 30, 2][round % 3];
+        let proposed = i32::from(round % 4 == 0);
+        site.offer(99, worker, target, proposed);
     }
     assert_eq!(site.candidate_after(Hook::Poller, 300).shadow.unwrap().agreements, 300);
 }
@@ -120,14 +118,13 @@ fn a_shadow_of_the_active_policy_agrees_with_it() {
 #[test]
 fn a_canary_rules_whole_fleets_and_the_same_ones_after_a_restart() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || {
-        Site::on(Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap())
-    };
+    let open = || Site::on(open_in(&directory));
     let site = open();
     let refusal = site.engine.upload(replacing(2).stage(Stage::Canary(0.001))).unwrap_err().to_string();
     assert!(refusal.contains("selects no fleet; the least that selects one is"), "{refusal}");
     let ruled = [30.0, 60.0].map(|percent| {
-        (site.engine.upload(replacing(2).stage(Stage::Canary(percent))).unwrap(), site.deltas()).1
+        site.engine.upload(replacing(2).stage(Stage::Canary(percent))).unwrap();
+        site.deltas()
     });
     assert!(
         ruled[0].contains(&2)
@@ -144,7 +141,7 @@ fn a_canary_rules_whole_fleets_and_the_same_ones_after_a_restart() {
     drop(site);
     let site = open();
     assert_eq!(site.deltas(), ruled[1]);
-    site.act(Action::RollBack(Hook::Poller, Scope::default()));
+    site.act(Action::RollBack(Hook::Poller, BindingScope::default()));
     assert_eq!((site.deltas(), site.last_change()), (vec![1; 20], "rolled back from version 2".into()));
 }
 
@@ -220,9 +217,7 @@ fn listed(stream: &Arc<dyn ThrottleHook>) -> usize {
 #[test]
 fn a_pause_beats_everything_on_both_hooks_and_outlasts_a_restart() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || {
-        Site::on(Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap())
-    };
+    let open = || Site::on(open_in(&directory));
     let site = open();
     site.engine.upload(Upload::new(Guest::throttle("harsh").listing_everybody().build())).unwrap();
     site.engine.upload(replacing(2).scope(queues("queue-0"))).unwrap();
@@ -269,7 +264,7 @@ fn a_change_that_did_not_see_the_last_one_is_a_conflict() {
     engine.upload(replacing(2).origin(seen("ana"))).unwrap();
     for late in [
         engine.upload(replacing(3).origin(seen("bo"))),
-        engine.act(Action::RollBack(Hook::Poller, Scope::default()), &seen("bo")),
+        engine.act(Action::RollBack(Hook::Poller, BindingScope::default()), &seen("bo")),
     ] {
         assert!(matches!(late, Err(Error::Conflict(message)) if message.contains("ana uploaded")));
     }
@@ -278,7 +273,8 @@ fn a_change_that_did_not_see_the_last_one_is_a_conflict() {
 
 #[test]
 fn new_settings_are_a_version_and_what_was_rolled_back_is_remembered() {
-    let (engine, settings) = (Engine::in_memory().unwrap(), "withhold_only = true".parse().unwrap());
+    let engine = Engine::in_memory().unwrap();
+    let settings = "withhold_only = true".parse().unwrap();
     let version =
         engine.upload(Upload::of_active(Hook::Poller).settings(Some(settings))).unwrap().remove(0).active;
     assert_eq!((version.number, &version.name[..]), (1, "fair-share"));

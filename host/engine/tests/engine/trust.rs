@@ -1,3 +1,5 @@
+//! What a host with trusted keys lets in.
+
 use evenkeel_engine::signing::{PublicKey, SecretKey};
 use evenkeel_engine::{Builtin, DirectoryStore, Error, Options, Refusal};
 
@@ -5,16 +7,17 @@ use super::*;
 
 #[test]
 fn with_keys_only_a_built_in_or_a_signed_and_unaltered_component_gets_in_by_upload_rollback_or_restart() {
-    let (directory, (secret, public), (stranger, _)) =
-        (tempfile::tempdir().unwrap(), SecretKey::generate(), SecretKey::generate());
+    let directory = tempfile::tempdir().unwrap();
+    let (secret, public) = SecretKey::generate();
+    let (stranger, _) = SecretKey::generate();
     let open = |keys: &[PublicKey]| {
         let mut options = Options::default();
         options.trusted_keys = keys.into();
         Engine::open(DirectoryStore::open(directory.path()).unwrap(), options)
     };
     let from_notepad = format!("\u{feff}{}", public.to_pem().replace('\n', "\r\n"));
-    let (trusted, unsigned) =
-        ([PublicKey::parse(from_notepad.as_bytes()).unwrap()], Guest::poller("signed").build());
+    let trusted = [PublicKey::parse(from_notepad.as_bytes()).unwrap()];
+    let unsigned = Guest::poller("signed").build();
     let signed = SecretKey::parse(secret.to_pem().as_bytes()).unwrap().sign(&unsigned).unwrap();
 
     upload(&open(&[]).unwrap(), &Guest::poller("from before"));
@@ -23,8 +26,8 @@ fn with_keys_only_a_built_in_or_a_signed_and_unaltered_component_gets_in_by_uplo
     let engine = open(&trusted).unwrap();
     assert!(engine.rollback(Hook::Poller).is_err() && active(&engine) == (2, "signed".into()));
 
-    let (mut altered, last) = (signed.clone(), signed.len() - 1);
-    altered[last] ^= 1;
+    let mut altered = signed.clone();
+    *altered.last_mut().unwrap() ^= 1;
     let claims_4_gib = [&signed[..8], &[0, 0xff, 0xff, 0xff, 0xff, 0x0f]].concat();
     for component in [
         stranger.sign(&unsigned).unwrap(),

@@ -1,3 +1,5 @@
+//! Versions across uploads, rollbacks and restarts.
+
 use std::fs;
 
 use evenkeel_engine::{Builtin, Change, DirectoryStore, Error};
@@ -8,8 +10,13 @@ use super::*;
 fn memory_passes_only_to_an_upload_with_the_same_layout() {
     let engine = Engine::in_memory().unwrap();
     let epoch = || call(&engine, Hook::Poller, Instant::now(), false).unwrap();
-    let epoch_after = |name, layout| (upload(&engine, &Guest::poller(name).layout(layout)), epoch()).1;
-    let [first, same, other] = [epoch_after("a", "v1"), epoch_after("b", "v1"), epoch_after("c", "v2")];
+    let epoch_after = |name, layout| {
+        upload(&engine, &Guest::poller(name).layout(layout));
+        epoch()
+    };
+    let first = epoch_after("a", "v1");
+    let same = epoch_after("b", "v1");
+    let other = epoch_after("c", "v2");
     assert!(first == same && same != other);
 
     let same = epoch_after("d", "v2");
@@ -29,7 +36,7 @@ fn a_component_goes_to_every_hook_that_it_exports_and_rolls_back_on_one() {
 #[test]
 fn a_restart_resumes_the_active_version_with_its_settings_and_can_roll_back() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap();
+    let open = || open_in(&directory);
     let engine = open();
     upload(&engine, &Guest::poller("first"));
     engine
@@ -58,7 +65,7 @@ fn a_restart_resumes_the_active_version_with_its_settings_and_can_roll_back() {
 #[test]
 fn an_unreadable_component_stops_a_restart_and_an_altered_one_is_withdrawn() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || Engine::open(DirectoryStore::open(directory.path()).unwrap(), Default::default()).unwrap();
+    let open = || open_in(&directory);
     let engine = open();
     upload(&engine, &Guest::poller("good"));
     upload(&engine, &Guest::poller("altered"));

@@ -1,5 +1,6 @@
 //! Prints results as text or JSON, and keeps users' text as text.
 
+mod hints;
 mod page;
 mod suggestion;
 mod table;
@@ -49,7 +50,7 @@ impl Output {
 
     /// Prints an error and its causes on standard error, and with `--json` on standard output too.
     pub(crate) fn error(self, error: &anyhow::Error) {
-        let message = with_suggestion(format!("{error:#}"));
+        let message = with_suggestion(hints::with_hints(format!("{error:#}")));
         let lines: Vec<_> = message.lines().map(|line| printable(&shortened(line))).collect();
 
         // There is nowhere left to report a failure to report.
