@@ -7,7 +7,7 @@ use crate::Moment;
 
 /// The ledger holds at most this fraction of the fleet's total, so the total stays within 10 %.
 const LIMIT_DIVISOR: u32 = 12;
-/// A small fleet still needs room to move anything.
+/// The least that the ledger may hold, as a small fleet still needs room to move anything.
 const MIN_LIMIT: u32 = 2;
 /// The most pollers added to or taken from a pool with one task.
 const MAX_STEP: i32 = 4;
@@ -19,23 +19,29 @@ const LARGE_POOL_MS: u32 = 3000;
 /// A pool's place in its fleet.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Standing {
-    /// Target minus share.
+    /// The pool's target minus its share.
     gap: f32,
+    /// The pool counts as level while its gap is smaller than this.
     tolerance: f32,
+    /// The most pollers that the fleet's ledger may hold, either way.
     ledger_limit: i32,
 }
 
 impl Standing {
-    /// Where the pool stands at `weight`, even if it is outside the figures now. `None` if it has no
-    /// share or no peer.
+    /// Returns where the pool stands at `weight`, even if it is outside the fleet's figures now, or `None` if
+    /// it has no share or no peer.
     pub(crate) fn of(seen: &Observation, weight: f32) -> Option<Self> {
         let Observation { pool, fleet, .. } = seen;
-        let counted = pool.weight > 0.0;
-        if weight == 0.0 || fleet.size <= u32::from(counted) {
+        let is_counted = pool.weight > 0.0;
+        let has_peer = fleet.size > u32::from(is_counted);
+        if weight == 0.0 || !has_peer {
             return None;
         }
-        let total = fleet.total_target.saturating_add(if counted { 0 } else { pool.target() });
-        let share = total as f32 * weight / (fleet.total_weight - pool.weight + weight);
+
+        let uncounted_target = if is_counted { 0 } else { pool.target() };
+        let total = fleet.total_target.saturating_add(uncounted_target);
+        let total_weight = fleet.total_weight - pool.weight + weight;
+        let share = total as f32 * weight / total_weight;
         Some(Self {
             gap: pool.target() as f32 - share,
             tolerance: (share * TOLERANCE).max(1.0),
@@ -92,12 +98,13 @@ impl Ledger {
     }
 
     /// Settles the ledger with this pool, on top of `delta`, and returns the sum.
-    /// Nothing is handed to a `doubted` pool, where it would probably be lost.
-    pub(crate) fn settle(&mut self, mut delta: i32, pool: &Standing, now: Moment, doubted: bool) -> i32 {
+    /// Nothing is handed to a pool that is doubted, where it would probably be lost.
+    pub(crate) fn settle(&mut self, delta: i32, pool: &Standing, now: Moment, is_doubted: bool) -> i32 {
         let is_large = pool.gap >= pool.tolerance;
         // While a large pool is about, it pays. Otherwise a borrower would pay itself back.
         let may_pay = is_large || (!pool.is_below() && !self.has_large_pool(now));
-        let moved = if self.surplus < 0 && delta >= 0 && !pool.is_above() && !doubted {
+        let may_receive = !pool.is_above() && !is_doubted;
+        let moved = if self.surplus < 0 && delta >= 0 && may_receive {
             self.surplus.saturating_neg().min(pool.step())
         } else if self.surplus > 0 && delta <= 0 && may_pay {
             -self.surplus.min(pool.step())
@@ -105,12 +112,13 @@ impl Ledger {
             0
         };
         self.surplus += moved;
-        delta = delta.saturating_add(moved);
+        let settled = delta.saturating_add(moved);
 
         if is_large {
-            self.large_pool_seen = (pool.gap + delta as f32 >= pool.tolerance).then_some(now);
+            let stays_large = pool.gap + settled as f32 >= pool.tolerance;
+            self.large_pool_seen = stays_large.then_some(now);
         }
-        delta
+        settled
     }
 
     /// How many pollers to lend a pool on top of `delta`. They are booked once it has taken them.
@@ -118,11 +126,12 @@ impl Ledger {
         let after = Standing { gap: pool.gap + delta as f32, ..*pool };
         // One large pool among many leaves each of the others only just below its share.
         let is_needy = after.is_far_below() || (after.is_below() && self.has_large_pool(now));
-        if is_needy && delta >= 0 {
-            after.step().min(pool.ledger_limit.saturating_sub(self.surplus)).max(0)
-        } else {
-            0
+        if !is_needy || delta < 0 {
+            return 0;
         }
+
+        let room = pool.ledger_limit.saturating_sub(self.surplus);
+        after.step().min(room).max(0)
     }
 
     fn has_large_pool(&self, now: Moment) -> bool {

@@ -1,3 +1,5 @@
+//! The operator's settings, and the weights that they give to workers.
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use evenkeel_policy::Pattern;
@@ -12,8 +14,8 @@ const MAX_RULES: usize = 64;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Only ever remove suggestions. This slows a scale-up, and a worker that joins a quiet queue
-    /// stays small.
+    /// Whether the policy only ever removes suggestions. This slows a scale-up, and a worker that joins a
+    /// quiet queue stays small.
     pub withhold_only: bool,
     /// The first rule that fits a worker's identity gives its weight. Others have weight 1.
     pub weights: Vec<WeightRule>,
@@ -25,7 +27,7 @@ pub struct Settings {
 pub struct WeightRule {
     /// The workers that the rule is for.
     pub identity: Pattern,
-    /// 2 is a double share. 0 leaves the workers alone.
+    /// Their weight, where 2 is a double share and 0 leaves them alone.
     pub weight: f32,
 }
 
@@ -36,8 +38,10 @@ impl Settings {
                 "`weights` may have {MAX_RULES} rules; use `*` to cover several workers with one"
             ));
         }
-        match self.weights.iter().position(|rule| !(0.0..=MAX_WEIGHT).contains(&rule.weight)) {
-            Some(rule) => Err(format!("`weights[{rule}].weight` must be from 0 to {}", MAX_WEIGHT as u32)),
+
+        let is_out_of_range = |rule: &WeightRule| !(0.0..=MAX_WEIGHT).contains(&rule.weight);
+        match self.weights.iter().position(is_out_of_range) {
+            Some(index) => Err(format!("`weights[{index}].weight` must be from 0 to {}", MAX_WEIGHT as u32)),
             None => Ok(()),
         }
     }
@@ -46,11 +50,12 @@ impl Settings {
         self.weights.iter().find(|rule| rule.identity.matches(identity)).map_or(1.0, |rule| rule.weight)
     }
 
-    /// Never 0, which is what empty memory holds.
+    /// Returns a hash of the rules. It is never 0, which is what empty memory holds.
     pub(crate) fn weights_fingerprint(&self) -> u32 {
         let mut hasher = DefaultHasher::new();
         for rule in &self.weights {
-            (rule.identity.to_string(), rule.weight.to_bits()).hash(&mut hasher);
+            rule.identity.to_string().hash(&mut hasher);
+            rule.weight.to_bits().hash(&mut hasher);
         }
         hasher.finish() as u32 | 1
     }

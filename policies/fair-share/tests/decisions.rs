@@ -125,7 +125,8 @@ fn extreme_figures_neither_overflow_nor_outgrow_the_memory() {
     for proposed in [i32::MAX, i32::MIN, 1, -1, 0] {
         fleet.offer_to_all(3, proposed);
     }
-    (fleet.pools[0].target, fleet.pools[1].target) = (30, 2);
+    fleet.pools[0].target = 30;
+    fleet.pools[1].target = 2;
     assert!(fleet.offer(1, 1) >= 1);
 }
 

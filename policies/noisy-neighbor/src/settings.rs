@@ -1,3 +1,5 @@
+//! The operator's settings, with their defaults and bounds.
+
 use std::time::Duration;
 
 use evenkeel_policy::Pattern;
@@ -17,10 +19,10 @@ pub struct Settings {
     pub first: Vec<Pattern>,
     /// The fewest waiting tasks that make a flood. Default 100.
     pub min_backlog: u32,
-    /// How long its oldest task must have waited. Default 250 ms.
+    /// How long a flood's oldest task must have waited. Default 250 ms.
     #[serde(with = "humantime_serde")]
     pub min_wait: Duration,
-    /// How many times the mean backlog of the smaller tenants it must hold. Default 4.
+    /// How many times the mean backlog of the smaller tenants a flood must hold. Default 4.
     pub outsized_ratio: f64,
     /// How long a drained namespace stays listed. Default 5 s.
     #[serde(with = "humantime_serde")]

@@ -16,7 +16,8 @@ fn stream(settings: &str) -> TestStream<NoisyNeighbor> {
 fn tenant(id: &str, pending: u32) -> Namespace {
     let mut namespace = Namespace::new(id);
     namespace.name = Some(format!("{id}-name"));
-    (namespace.pending, namespace.arrivals) = (pending, 10);
+    namespace.pending = pending;
+    namespace.arrivals = 10;
     namespace.oldest_pending_age = Duration::from_secs(pending.min(1).into());
     namespace.lag = namespace.oldest_pending_age;
     namespace
@@ -66,7 +67,8 @@ fn a_flood_is_listed_only_if_another_tenant_was_seen_lately() {
 #[test]
 fn a_queue_at_the_source_counts_though_nothing_is_pending() {
     let mut flood = tenant("flood", 0);
-    (flood.arrivals, flood.lag) = (100, Duration::from_secs(20));
+    flood.arrivals = 100;
+    flood.lag = Duration::from_secs(20);
     assert_eq!(stream("{}").tick(&with_quiet(&[flood])), ["flood"]);
 }
 
@@ -93,7 +95,8 @@ fn a_starved_lane_is_not_mistaken_for_calm() {
     let mut stream = stream("{}");
     stream.tick(&with_quiet(&[tenant("a", 5000)]));
     let mut starved = Namespace::new("a");
-    (starved.isolated, starved.lag) = (true, Duration::from_secs(60));
+    starved.isolated = true;
+    starved.lag = Duration::from_secs(60);
     assert_eq!(ticks_until_release(&mut stream, &starved), None);
 }
 

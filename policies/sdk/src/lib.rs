@@ -94,7 +94,7 @@ macro_rules! export_hook {
     ($hook:ident, $policy:ty) => {
         #[allow(unexpected_cfgs, unsafe_code)]
         const _: fn() = || {
-            // Checked natively too, so that a wrong type fails `cargo test` and not only the Wasm build.
+            // The type is checked natively too, so that a wrong type fails `cargo test` and not only the Wasm build.
             fn is_policy<P: $crate::$hook::Policy>() {}
             is_policy::<$policy>();
 

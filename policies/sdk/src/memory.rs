@@ -1,4 +1,4 @@
-//! A policy's own types to and from the bytes that the host keeps.
+//! Converts a policy's own types to and from the bytes that the host keeps.
 
 use std::any::type_name;
 
@@ -13,16 +13,19 @@ pub trait Memory: Serialize + DeserializeOwned + Default {}
 
 impl<T: Serialize + DeserializeOwned + Default> Memory for T {}
 
-/// Sets `discarded` if the bytes are not a `T`.
+/// Reads a value, or the default from empty memory. Bytes that are not a `T` give the default too, and set `discarded`.
 pub(crate) fn decode<T: Memory>(bytes: Option<&[u8]>, discarded: &mut bool) -> T {
-    bytes.map_or_else(T::default, |bytes| {
-        postcard::from_bytes(bytes).unwrap_or_else(|_| {
+    match bytes.map(postcard::from_bytes) {
+        Some(Ok(value)) => value,
+        None => T::default(),
+        Some(Err(_)) => {
             *discarded = true;
             T::default()
-        })
-    })
+        }
+    }
 }
 
+/// Writes a value into `room`, and returns the part that it used. Panics if it does not fit.
 pub(crate) fn encode<'a, T: Memory>(value: &T, room: &'a mut [u8]) -> &'a [u8] {
     let limit = room.len();
     match postcard::to_slice(value, room) {

@@ -18,22 +18,22 @@ pub const MAX_WEIGHT: f32 = 1000.0;
 
 /// Decides on the suggestion that rides on each task handed to an autoscaling pool.
 pub trait Policy: Sized + Send + Sync + 'static {
-    /// Shown in status, history and logs. At most 64 bytes.
+    /// The name shown in status, history and logs. It may have 64 bytes.
     const NAME: &str;
     /// Memory and weights pass to the next upload when this is equal. Change it with the memory types.
     const MEMORY_LAYOUT: &str = Self::NAME;
 
-    /// Read from the operator's TOML or JSON. An unknown key is an error.
+    /// The settings, read from the operator's TOML or JSON. An unknown key is an error.
     type Settings: DeserializeOwned;
-    /// Kept for each fleet, in [`MEMORY_BYTES`].
+    /// What the host keeps for each fleet. It must fit in [`MEMORY_BYTES`].
     type FleetMemory: Memory;
-    /// Kept for each pool, in [`MEMORY_BYTES`].
+    /// What the host keeps for each pool. It must fit in [`MEMORY_BYTES`].
     type PoolMemory: Memory;
 
     /// Checks the settings. The error is shown to the operator, and the upload is refused.
     fn new(settings: Self::Settings) -> Result<Self, String>;
 
-    /// Decisions of one fleet are made one at a time.
+    /// Decides on one suggestion. The decisions of one fleet are made one at a time.
     fn decide(
         &self,
         seen: &Observation,
@@ -51,18 +51,24 @@ pub struct Observation {
     pub pool: Pool,
     /// The pool's fleet.
     pub fleet: Fleet,
-    /// Monotonic, from an arbitrary origin.
+    /// The time on a monotonic clock with an arbitrary origin.
     pub now: Duration,
-    /// `None` in the sandbox, where the rest is fetched on demand.
-    #[serde(rename = "names_and_details")]
-    pub(crate) rest: Option<(Arc<Names>, Details)>,
+    /// This is `None` in the sandbox, where both are fetched on demand. It is a pair because recordings and
+    /// exported tests store it as one.
+    pub(crate) names_and_details: Option<(Arc<Names>, Details)>,
 }
 
 impl Observation {
     /// An observation with these names and details, and every other figure at its default.
     pub fn new(names: impl Into<Arc<Names>>, details: Details) -> Self {
-        let rest = Some((names.into(), details));
-        Self { proposed: 0, pool: Pool::default(), fleet: Fleet::default(), now: Duration::ZERO, rest }
+        let names_and_details = Some((names.into(), details));
+        Self {
+            proposed: 0,
+            pool: Pool::default(),
+            fleet: Fleet::default(),
+            now: Duration::ZERO,
+            names_and_details,
+        }
     }
 
     /// The fleet's names and the worker's identity.
@@ -71,19 +77,19 @@ impl Observation {
     /// names in the pool's memory.
     pub fn names(&self) -> Arc<Names> {
         #[cfg(target_arch = "wasm32")]
-        if self.rest.is_none() {
+        if self.names_and_details.is_none() {
             return Arc::new(crate::guest::poller::current_names());
         }
-        self.rest.as_ref().map(|(names, _)| names.clone()).unwrap_or_default()
+        self.names_and_details.as_ref().map(|(names, _)| names.clone()).unwrap_or_default()
     }
 
     /// The figures that few decisions need. In the sandbox this is a call to the host.
     pub fn details(&self) -> Details {
         #[cfg(target_arch = "wasm32")]
-        if self.rest.is_none() {
+        if self.names_and_details.is_none() {
             return crate::guest::poller::current_details();
         }
-        self.rest.as_ref().map(|&(_, details)| details).unwrap_or_default()
+        self.names_and_details.as_ref().map(|&(_, details)| details).unwrap_or_default()
     }
 }
 
@@ -94,7 +100,7 @@ pub struct Pool {
     pub reported_target: u32,
     /// The sum of the deltas sent to the pool since that poll.
     pub sent_since_report: i32,
-    /// As last set by the policy; 1 at first.
+    /// The weight that the policy last set. It is 1 at first.
     pub weight: f32,
 }
 
@@ -123,12 +129,12 @@ pub struct Fleet {
     pub total_target: u32,
 }
 
-/// See [`Observation::details`].
+/// The figures that few decisions need, from [`Observation::details`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Details {
     /// The time since the pool's newest poll.
     pub report_age: Duration,
-    /// The pool's, not counting the one being answered.
+    /// The pool's open polls, not counting the one being answered.
     pub open_polls: u32,
     /// How many tasks the worker can run at once, once a heartbeat has said so.
     pub slots: Option<u32>,
@@ -138,16 +144,16 @@ pub struct Details {
     pub highest_target: u32,
     /// How long the poll waited for this task.
     pub poll_wait: Duration,
-    /// The tasks still waiting. Unknown to a gateway.
+    /// The tasks still waiting. A gateway does not know them.
     pub backlog: Option<Backlog>,
 }
 
 /// The tasks waiting in a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
-    /// How many.
+    /// The number of tasks.
     pub size: u32,
-    /// The age of the oldest.
+    /// The age of the oldest task.
     pub age: Duration,
 }
 
@@ -209,7 +215,7 @@ pub enum Verdict {
     Forward,
     /// Send none.
     Withhold,
-    /// Send this delta, also when the server proposed none. Clamped to [`MAX_DELTA`]; 0 withholds.
+    /// Send this delta, also when the server proposed none. It is clamped to [`MAX_DELTA`], and 0 withholds.
     Replace(i32),
 }
 
@@ -229,8 +235,8 @@ impl Verdict {
 pub struct Decision {
     /// What becomes of the suggestion.
     pub verdict: Verdict,
-    /// 2 is a double share. 0 leaves the pool out of the fleet's figures; the policy is still asked
-    /// about it. `None` keeps the current weight.
+    /// The pool's new weight, where 2 is a double share. 0 leaves the pool out of the fleet's figures; the
+    /// policy is still asked about it. `None` keeps the current weight.
     pub weight: Option<f32>,
 }
 

@@ -15,7 +15,7 @@ pub struct NoSettings {}
 pub struct Pattern(WildMatch);
 
 impl Pattern {
-    /// Every text is a valid pattern.
+    /// Makes a pattern. Every text is a valid one.
     pub fn new(pattern: &str) -> Self {
         Self(WildMatch::new(pattern))
     }
@@ -38,28 +38,31 @@ impl<'de> Deserialize<'de> for Pattern {
     }
 }
 
-/// Unknown keys are refused here, so that no author has to remember `deny_unknown_fields`.
+/// Parses settings. Unknown keys are refused here, so that no author has to remember `deny_unknown_fields`.
 pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     let mut unknown = None;
     let mut note_unknown = |path: serde_ignored::Path<'_>| {
         unknown.get_or_insert_with(|| path.to_string());
     };
-    let mut json = serde_json::Deserializer::from_str(json);
-    let parsed =
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut json, &mut note_unknown));
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    let noting_deserializer = serde_ignored::Deserializer::new(&mut deserializer, &mut note_unknown);
+    let parsed = serde_path_to_error::deserialize(noting_deserializer);
+
     // A misspelt key is the likely cause of any "missing field" too.
     if let Some(key) = unknown {
         return Err(format!("unknown key `{key}`"));
     }
-    parsed.map_err(|error| {
-        // The position is in the host's JSON, which the operator never saw.
-        let cause = error.inner().to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-        match error.path().iter().next() {
-            Some(_) => format!("`{}`: {cause}", error.path()),
-            None => cause.to_owned(),
-        }
-    })
+    parsed.map_err(|error| describe(&error))
+}
+
+/// Words an error for the operator, with the key at fault if there is one.
+fn describe(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    // The position is left out, as it is in the host's JSON, which the operator never saw.
+    let message = error.inner().to_string();
+    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+
+    let names_a_key = error.path().iter().next().is_some();
+    if names_a_key { format!("`{}`: {cause}", error.path()) } else { cause.to_owned() }
 }
 
 #[cfg(test)]

@@ -13,19 +13,24 @@ use crate::hook::{
 use crate::poller::{self, Details, Fleet, Names, Pool};
 use crate::throttle::{self, Namespace};
 
+/// How far a [`TestFleet`]'s clock moves with each decision.
+const DECISION_TIME: Duration = Duration::from_millis(10);
+
 /// Puts a recorded question to a poller policy, as a test from `evenkeel replay --export` does. Both are JSON.
 pub fn replay_poller<P: poller::Policy>(settings: &str, question: &str) -> Result<PollerAnswer, String> {
     let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
-    Ok(call_poller(&Native::<P>::poller(settings)?.0, &question, &mut false))
+    let Native(policy) = Native::<P>::poller(settings)?;
+    Ok(call_poller(&policy, &question, &mut false))
 }
 
-/// The same for a throttle policy.
+/// Puts a recorded question to a throttle policy, as [`replay_poller`] does to a poller policy.
 pub fn replay_throttle<P: throttle::Policy>(
     settings: &str,
     question: &str,
 ) -> Result<ThrottleAnswer, String> {
     let question = serde_json::from_str(question).map_err(|error| error.to_string())?;
-    Ok(call_throttle(&Native::<P>::throttle(settings)?.0, &question, &mut false))
+    let Native(policy) = Native::<P>::throttle(settings)?;
+    Ok(call_throttle(&policy, &question, &mut false))
 }
 
 /// A fleet of obedient workers under a poller policy.
@@ -54,7 +59,7 @@ pub struct TestPool {
     pub maximum: u32,
     /// The slots that the host knows of.
     pub slots: Option<u32>,
-    /// As last set by the policy.
+    /// The weight that the policy last set.
     pub weight: f32,
     memory: Words,
 }
@@ -75,8 +80,10 @@ impl TestPool {
 impl<P: poller::Policy> TestFleet<P> {
     /// A fleet of `worker-0`, `worker-1` and so on, with these targets. `settings` is JSON.
     pub fn new(settings: &str, targets: &[u32]) -> Result<Self, String> {
-        let pools =
-            targets.iter().enumerate().map(|(i, &target)| TestPool::new(&format!("worker-{i}"), target));
+        let pools = targets
+            .iter()
+            .enumerate()
+            .map(|(index, &target)| TestPool::new(&format!("worker-{index}"), target));
         Ok(Self {
             pools: pools.collect(),
             details: Details::default(),
@@ -88,7 +95,8 @@ impl<P: poller::Policy> TestFleet<P> {
 
     /// Replaces the settings and keeps the memory, as an upload of the same policy does.
     pub fn configure(&mut self, settings: &str) -> Result<(), String> {
-        Native::poller(settings).map(|policy| self.policy = policy)
+        self.policy = Native::poller(settings)?;
+        Ok(())
     }
 
     /// Hands a task with the server's `proposed` delta to a pool, and returns the delta that it gets.
@@ -102,8 +110,10 @@ impl<P: poller::Policy> TestFleet<P> {
 
         let delta = answer.verdict.delta(proposed);
         pool.target = pool.target.saturating_add_signed(delta).clamp(pool.minimum, pool.maximum);
-        (pool.weight, pool.memory, self.memory) = (answer.weight, answer.memory.pool, answer.memory.fleet);
-        self.now += Duration::from_millis(10);
+        pool.weight = answer.weight;
+        pool.memory = answer.memory.pool;
+        self.memory = answer.memory.fleet;
+        self.now += DECISION_TIME;
         delta
     }
 
@@ -191,7 +201,8 @@ impl<P: throttle::Policy> TestStream<P> {
 
         self.namespace_memory =
             namespaces.iter().map(|seen| seen.id.clone()).zip(answer.memory.namespaces).collect();
-        (self.listed, self.memory) = (answer.listed, answer.memory.stream);
+        self.memory = answer.memory.stream;
+        self.listed = answer.listed;
         self.listed.clone()
     }
 }

@@ -19,16 +19,16 @@ pub const MAX_NAME_BYTES: usize = 255;
 
 /// Picks, once a tick for each stream, the namespaces to move into lanes of their own.
 pub trait Policy: Sized + Send + Sync + 'static {
-    /// Shown in status, history and logs. At most 64 bytes.
+    /// The name shown in status, history and logs. It may have 64 bytes.
     const NAME: &str;
     /// Memory passes to the next upload when this is equal. Change it with the memory types.
     const MEMORY_LAYOUT: &str = Self::NAME;
 
-    /// Read from the operator's TOML or JSON. An unknown key is an error.
+    /// The settings, read from the operator's TOML or JSON. An unknown key is an error.
     type Settings: DeserializeOwned;
-    /// Kept for each stream, in [`STREAM_MEMORY_BYTES`].
+    /// What the host keeps for each stream. It must fit in [`STREAM_MEMORY_BYTES`].
     type StreamMemory: Memory;
-    /// Kept for each namespace of a stream, in [`NAMESPACE_MEMORY_BYTES`].
+    /// What the host keeps for each namespace of a stream. It must fit in [`NAMESPACE_MEMORY_BYTES`].
     type NamespaceMemory: Memory;
 
     /// Checks the settings. The error is shown to the operator, and the upload is refused.
@@ -47,15 +47,15 @@ pub trait Policy: Sized + Send + Sync + 'static {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Observation {
-    /// The stream.
+    /// The stream that was observed.
     pub stream: StreamId,
-    /// The list is cut to this length.
+    /// The host cuts the policy's list to this length.
     pub max_lanes: u32,
-    /// Monotonic, from an arbitrary origin.
+    /// The time on a monotonic clock with an arbitrary origin.
     pub now: Duration,
     /// The time since the previous observation of this stream.
     pub interval: Duration,
-    /// Those seen in the last ten minutes, at most [`MAX_NAMESPACES`].
+    /// The namespaces seen in the last ten minutes, at most [`MAX_NAMESPACES`].
     pub namespaces: Vec<Namespace>,
 }
 
@@ -83,9 +83,9 @@ impl fmt::Display for StreamId {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Namespace {
-    /// As on the wire.
+    /// The namespace's id, as the sender gives it.
     pub id: String,
-    /// Where the host can resolve the id.
+    /// The namespace's name, if the host can resolve the id.
     pub name: Option<String>,
     /// Tasks received, repeats included.
     pub arrivals: u32,
@@ -118,8 +118,7 @@ impl Namespace {
 
     /// Whether its id or its name fits one of the patterns.
     pub fn matches_any(&self, patterns: &[Pattern]) -> bool {
-        patterns.iter().any(|pattern| {
-            pattern.matches(&self.id) || self.name.as_ref().is_some_and(|name| pattern.matches(name))
-        })
+        let matches_name = |pattern: &Pattern| self.name.as_ref().is_some_and(|name| pattern.matches(name));
+        patterns.iter().any(|pattern| pattern.matches(&self.id) || matches_name(pattern))
     }
 }

@@ -1,5 +1,5 @@
 //! The glue between a typed policy and the component ABI. Only the export macros use it.
-#![allow(missing_docs, unsafe_code)] // Generated bindings.
+#![allow(missing_docs, unsafe_code)] // The generated bindings need both.
 
 pub mod poller;
 pub mod throttle;
@@ -14,15 +14,20 @@ use poller::bindings::evenkeel::policy::host;
 /// Carries the generated `Guest` traits for the policy that `E` names.
 pub struct Component<E>(PhantomData<E>);
 
+/// Builds the policy and keeps it in `slot`, once for each instance.
 fn configure<P>(slot: &OnceLock<P>, build: impl FnOnce() -> Result<P, String>) -> Result<(), String> {
     // A panic is a bare trap in Wasm, so its text has to leave first.
     std::panic::set_hook(Box::new(|panic| log(&panic.to_string())));
-    slot.set(build()?).map_err(|_| "configured twice".to_owned())
+
+    let policy = build()?;
+    slot.set(policy).map_err(|_| "configured twice".to_owned())
 }
 
+/// Calls the configured policy, and tells the host if memory had to be discarded.
 fn decide<P, A>(slot: &OnceLock<P>, call: impl FnOnce(&P, &mut bool) -> A) -> A {
+    let policy = slot.get().expect("the host configures before it asks");
     let mut discarded = false;
-    let answer = call(slot.get().expect("the host configures before it asks"), &mut discarded);
+    let answer = call(policy, &mut discarded);
     if discarded {
         host::memory_discarded();
     }

@@ -1,3 +1,5 @@
+//! Converts between the WIT types of the poller hook and the SDK's own.
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ pub mod bindings {
     wit_bindgen::generate!({ world: "poller-policy", pub_export_macro: true });
 }
 
+/// Names the exported policy and the static that holds it. The export macro implements this.
 pub trait Export {
     type Policy: Policy;
     fn configured() -> &'static OnceLock<Self::Policy>;
@@ -30,6 +33,7 @@ impl<E: Export> wit::Guest for Component<E> {
         let question = PollerQuestion { seen: observation(seen), memory };
         let answer =
             super::decide(E::configured(), |policy, discarded| call_poller(policy, &question, discarded));
+
         wit::Answer {
             verdict: match answer.verdict {
                 Verdict::Forward => wit::Verdict::Forward,
@@ -50,7 +54,7 @@ fn observation(wit::Observation { proposed, pool, fleet, now_ms }: wit::Observat
         pool: Pool { reported_target, sent_since_report, weight },
         fleet: Fleet { size, total_weight, total_target },
         now: Duration::from_millis(now_ms),
-        rest: None,
+        names_and_details: None,
     }
 }
 

@@ -1,3 +1,5 @@
+//! Converts between the WIT types of the throttle hook and the SDK's own.
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ pub mod bindings {
     wit_bindgen::generate!({ world: "throttle-policy", pub_export_macro: true });
 }
 
+/// Names the exported policy and the static that holds it. The export macro implements this.
 pub trait Export {
     type Policy: Policy;
     fn configured() -> &'static OnceLock<Self::Policy>;
@@ -30,6 +33,7 @@ impl<E: Export> wit::Guest for Component<E> {
         let question = ThrottleQuestion { seen: observation(seen), memory };
         let answer =
             super::decide(E::configured(), |policy, discarded| call_throttle(policy, &question, discarded));
+
         wit::Answer {
             listed: answer.listed,
             memory: wit::Memory { shared: answer.memory.stream, namespaces: answer.memory.namespaces },

@@ -22,7 +22,7 @@ pub use {poller::call as call_poller, throttle::call as call_throttle};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryEpoch(pub u64);
 
-/// A Rust policy as a hook, with no sandbox: a panic or an endless loop is the caller's.
+/// A Rust policy as a hook, with no sandbox: nothing contains a panic or an endless loop.
 #[derive(Debug)]
 pub struct Native<P>(pub P);
 

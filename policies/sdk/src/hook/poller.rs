@@ -1,3 +1,5 @@
+//! The poller hook as a host calls it.
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -28,7 +30,7 @@ pub trait PollerHook: Send + Sync {
 /// A poller policy's input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PollerQuestion {
-    /// The observation.
+    /// What the host knows as the task goes out.
     pub seen: Observation,
     /// What the last answers for this fleet and pool left.
     pub memory: PollerMemory,
@@ -37,9 +39,9 @@ pub struct PollerQuestion {
 /// A poller policy's memory, in which all zeros is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PollerMemory {
-    /// Shared by the fleet's pools.
+    /// The memory that the fleet's pools share.
     pub fleet: Words,
-    /// The pool's own.
+    /// The pool's own memory.
     pub pool: Words,
 }
 
@@ -57,13 +59,15 @@ pub struct PollerAnswer {
 impl<P: Policy> Native<P> {
     /// Builds a poller policy from settings in JSON.
     pub fn poller(settings: &str) -> Result<Self, String> {
-        P::new(settings::parse(settings)?).map(Self)
+        let settings = settings::parse(settings)?;
+        P::new(settings).map(Self)
     }
 }
 
 impl<P: Policy> PollerHook for Native<P> {
     fn decide(&self, _: Instant, ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion) -> Option<PollerAnswer> {
-        Some(call(&self.0, &ask(MemoryEpoch::default()), &mut false))
+        let question = ask(MemoryEpoch::default());
+        Some(call(&self.0, &question, &mut false))
     }
 }
 
@@ -85,7 +89,8 @@ const MASK: u64 = 0x9e37_79b9_7f4a_7c15;
 
 fn read<T: Memory>(words: Words, discarded: &mut bool) -> T {
     let bytes = words.map(|word| (word ^ MASK).to_le_bytes());
-    memory::decode(words.iter().any(|&word| word != 0).then_some(bytes.as_flattened()), discarded)
+    let is_stored = words.iter().any(|&word| word != 0);
+    memory::decode(is_stored.then_some(bytes.as_flattened()), discarded)
 }
 
 fn write<T: Memory>(value: &T) -> Words {

@@ -1,3 +1,5 @@
+//! The throttle hook as a host calls it.
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -30,16 +32,16 @@ pub trait ThrottleHook: Send + Sync {
 /// A throttle policy's input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ThrottleQuestion {
-    /// The observation.
+    /// What the receiver knows about the stream.
     pub seen: Observation,
     /// What the last answer for this stream left.
     pub memory: ThrottleMemory,
 }
 
-/// A throttle policy's memory, in which no bytes is empty.
+/// A throttle policy's memory, in which a value without bytes is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThrottleMemory {
-    /// The stream's own.
+    /// The stream's own memory.
     pub stream: Vec<u8>,
     /// One entry for each observed namespace, in order. Missing entries are empty.
     pub namespaces: Vec<Vec<u8>>,
@@ -57,7 +59,8 @@ pub struct ThrottleAnswer {
 impl<P: Policy> Native<P> {
     /// Builds a throttle policy from settings in JSON.
     pub fn throttle(settings: &str) -> Result<Self, String> {
-        P::new(settings::parse(settings)?).map(Self)
+        let settings = settings::parse(settings)?;
+        P::new(settings).map(Self)
     }
 }
 
@@ -67,7 +70,8 @@ impl<P: Policy> ThrottleHook for Native<P> {
         _: Instant,
         ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
     ) -> Option<ThrottleAnswer> {
-        Some(call(&self.0, &ask(MemoryEpoch::default()), &mut false))
+        let question = ask(MemoryEpoch::default());
+        Some(call(&self.0, &question, &mut false))
     }
 }
 
@@ -76,7 +80,7 @@ pub fn call<P: Policy>(policy: &P, question: &ThrottleQuestion, discarded: &mut 
     let ThrottleQuestion { seen, memory: kept } = question;
     let mut stream = read(Some(&kept.stream), discarded);
     let mut namespaces: Vec<_> =
-        (0..seen.namespaces.len()).map(|i| read(kept.namespaces.get(i), discarded)).collect();
+        (0..seen.namespaces.len()).map(|index| read(kept.namespaces.get(index), discarded)).collect();
     let listed = policy.decide(seen, &mut stream, &mut namespaces);
 
     let mut room = [0; STREAM_MEMORY_BYTES];
