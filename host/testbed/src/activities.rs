@@ -10,12 +10,12 @@ use tonic::transport::Channel;
 /// The typed client.
 pub type Client = WorkflowServiceClient<Channel>;
 
-/// On a connection of its own.
+/// Returns a client on a connection of its own.
 pub async fn connect(address: impl std::fmt::Display) -> Client {
     Client::new(channel(address).await)
 }
 
-/// Without TLS.
+/// Opens a connection without TLS.
 pub async fn channel(address: impl std::fmt::Display) -> Channel {
     Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap()
 }
@@ -24,7 +24,7 @@ fn queue() -> Option<TaskQueue> {
     Some(TaskQueue { name: "queue".into(), ..TaskQueue::default() })
 }
 
-/// For an activity on the one queue.
+/// Returns a request that starts an activity on `default`/`queue`.
 pub fn start_request(id: &str) -> StartRequest {
     StartRequest {
         namespace: "default".into(),
@@ -36,7 +36,7 @@ pub fn start_request(id: &str) -> StartRequest {
     }
 }
 
-/// From the worker with this instance key.
+/// Returns a poll of that queue from the worker with this instance key.
 pub fn poll_request(worker: &str, target_pollers: i32, deadline_seconds: u64) -> Request<PollRequest> {
     let mut request = Request::new(PollRequest {
         namespace: "default".into(),

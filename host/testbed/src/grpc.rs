@@ -1,6 +1,8 @@
 //! A gRPC client and server at the level of HTTP/2, so that a test sees and sets every byte.
 
 use std::future::{pending, poll_fn};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use h2::client::{ResponseFuture, SendRequest};
@@ -12,10 +14,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-/// The start of the path of each of its methods.
+/// The start of the path of each method of Temporal's workflow service.
 pub const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
 const MAX_STREAMS: usize = 20_000;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+/// How long a test waits for something that should come at once.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A message with gRPC's prefix.
 pub fn frame(compressed: bool, message: &[u8]) -> Bytes {
@@ -62,27 +66,25 @@ pub struct Incoming {
 }
 
 impl Stub {
-    /// On a free port.
+    /// Starts a stub on a free port.
     pub async fn start() -> Self {
         Self::start_at("127.0.0.1:0", MAX_STREAMS as u32).await
     }
 
-    /// With this many streams for each connection.
+    /// Starts a stub at this address, which allows this many streams on each connection.
     pub async fn start_at(address: &str, max_streams: u32) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
-        let (address, mut server) = (listener.local_addr().unwrap().to_string(), JoinSet::new());
-        let ((arrived, calls), go_away) = (mpsc::channel(MAX_STREAMS), watch::Sender::new(()));
+        let address = listener.local_addr().unwrap().to_string();
+        let (arrived, calls) = mpsc::channel(MAX_STREAMS);
+        let go_away = watch::Sender::new(());
+
         let signal = go_away.clone();
+        let mut server = JoinSet::new();
         server.spawn(async move {
             let mut connections = JoinSet::new();
             for number in 0.. {
-                connections.spawn(serve(
-                    listener.accept().await.unwrap().0,
-                    number,
-                    max_streams,
-                    arrived.clone(),
-                    signal.subscribe(),
-                ));
+                let (socket, _) = listener.accept().await.unwrap();
+                connections.spawn(serve(socket, number, max_streams, arrived.clone(), signal.subscribe()));
             }
         });
         Self { address, calls, go_away, server }
@@ -90,10 +92,7 @@ impl Stub {
 
     /// Waits for a call.
     pub async fn next(&mut self) -> Incoming {
-        tokio::time::timeout(std::time::Duration::from_secs(30), self.calls.recv())
-            .await
-            .expect("no call came")
-            .unwrap()
+        tokio::time::timeout(PATIENCE, self.calls.recv()).await.expect("no call came").unwrap()
     }
 
     /// Sends GOAWAY on every connection, as Temporal does when they are five minutes old.
@@ -101,7 +100,7 @@ impl Stub {
         self.go_away.send_replace(());
     }
 
-    /// Returns once the port is free again.
+    /// Stops the stub, and returns once its port is free again.
     pub async fn stop(mut self) {
         self.server.shutdown().await;
     }
@@ -157,20 +156,18 @@ impl Incoming {
     /// Waits for the caller to cancel.
     pub async fn cancelled(mut self) {
         let reset = poll_fn(|context| self.respond.poll_reset(context));
-        let reason = tokio::time::timeout(std::time::Duration::from_secs(30), reset)
-            .await
-            .expect("the call was not cancelled");
+        let reason = tokio::time::timeout(PATIENCE, reset).await.expect("the call was not cancelled");
         assert_eq!(reason.unwrap(), h2::Reason::CANCEL);
     }
 
     fn send_headers(
         &mut self,
         headers: &[(&str, &str)],
-        is_all: bool,
+        ends_response: bool,
     ) -> Result<SendStream<Bytes>, h2::Error> {
         let mut response = Response::new(());
         *response.headers_mut() = with_content_type(headers);
-        self.respond.send_response(response, is_all)
+        self.respond.send_response(response, ends_response)
     }
 }
 
@@ -192,25 +189,27 @@ pub struct Call {
 /// A whole response.
 #[derive(Debug)]
 pub struct Reply {
-    /// With the status, if the response has nothing else.
+    /// The headers, which hold the status if the response has nothing else.
     pub headers: HeaderMap,
-    /// With gRPC's prefixes.
+    /// The messages, each with gRPC's prefix.
     pub body: Bytes,
-    /// `None` if the headers were all.
+    /// The trailers, or `None` if the response was only headers.
     pub trailers: Option<HeaderMap>,
 }
 
 impl Peer {
-    /// Without TLS.
+    /// Connects without TLS.
     pub async fn connect(address: impl ToString) -> Self {
         let socket = TcpStream::connect(address.to_string()).await.unwrap();
         socket.set_nodelay(true).unwrap();
         let handshake = h2::client::Builder::new()
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .handshake(socket);
-        let ((sender, mut connection), freeze, mut driver) =
-            (handshake.await.unwrap(), CancellationToken::new(), JoinSet::new());
+        let (sender, mut connection) = handshake.await.unwrap();
+
+        let freeze = CancellationToken::new();
         let frozen = freeze.clone();
+        let mut driver = JoinSet::new();
         driver.spawn(async move {
             if frozen.run_until_cancelled(&mut connection).await.is_none() {
                 pending::<()>().await;
@@ -226,9 +225,8 @@ impl Peer {
 
     /// Whether the server has closed the connection or sent GOAWAY.
     pub fn is_going_away(&self) -> bool {
-        let ready =
-            self.sender.clone().poll_ready(&mut std::task::Context::from_waker(std::task::Waker::noop()));
-        matches!(ready, std::task::Poll::Ready(Err(_)))
+        let ready = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        matches!(ready, Poll::Ready(Err(_)))
     }
 
     /// Sends a call's headers.
@@ -262,6 +260,7 @@ impl Call {
 impl Reply {
     /// The gRPC status code.
     pub fn status(&self) -> u8 {
-        self.trailers.as_ref().unwrap_or(&self.headers)["grpc-status"].to_str().unwrap().parse().unwrap()
+        let with_status = self.trailers.as_ref().unwrap_or(&self.headers);
+        with_status["grpc-status"].to_str().unwrap().parse().unwrap()
     }
 }

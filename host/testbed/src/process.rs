@@ -38,7 +38,7 @@ impl Drop for Process {
 
 /// `evenkeel serve` on free ports.
 pub struct Server {
-    /// The process.
+    /// The running binary.
     pub process: Process,
     /// Where workers connect.
     pub listen: String,
@@ -50,19 +50,21 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the ports are open.
+    /// Starts a server on a new data directory, and returns once its ports are open.
     pub fn start(binary: &Path, flags: &[&str]) -> Self {
         Self::start_with(evenkeel(binary), tempfile::tempdir().unwrap(), flags)
     }
 
-    /// From a command that the caller has prepared.
+    /// Starts a server from a command that the caller has prepared.
     pub fn start_with(mut command: Command, data: TempDir, flags: &[&str]) -> Self {
         command.args(["serve", "--json", "--admin=127.0.0.1:0", "--data-dir"]).arg(data.path()).args(flags);
         if !flags.contains(&"--listen") {
             command.arg("--listen=127.0.0.1:0");
         }
+
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
-        let line = BufReader::new(process.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let stdout = process.0.stdout.as_mut().unwrap();
+        let line = BufReader::new(stdout).lines().next().unwrap().unwrap();
         let places: Value = serde_json::from_str(&line).unwrap();
         let address = |key: &str| places[key].as_str().unwrap_or_else(|| panic!("{line}")).to_owned();
         Self {
@@ -74,13 +76,13 @@ impl Server {
         }
     }
 
-    /// On the same data directory.
+    /// Sends SIGKILL, and starts a server on the same data directory.
     pub fn kill_and_restart(self, flags: &[&str]) -> Self {
         drop(self.process);
         Self::start_with(evenkeel(&self.binary), self.data, flags)
     }
 
-    /// After SIGTERM, on the same data directory and the same port for workers.
+    /// Sends SIGTERM, and starts a server on the same data directory and the same port for workers.
     pub fn restart(mut self) -> Self {
         self.process.terminate();
         assert!(self.process.0.wait().unwrap().success());
@@ -99,20 +101,15 @@ impl Server {
         command
     }
 
-    /// The result of such a command.
+    /// Runs a command against this server with `--json`, and returns its result.
     pub fn json(&self, args: &[&str]) -> Value {
         serde_json::from_str(&succeed(self.command(args).arg("--json"))).unwrap()
     }
 
     /// The samples of `/metrics`, without the comments, whose text can look like one.
     pub fn metrics(&self) -> String {
-        let text = http()
-            .get(format!("http://{}/metrics", self.admin))
-            .call()
-            .unwrap()
-            .body_mut()
-            .read_to_string()
-            .unwrap();
+        let mut response = http().get(format!("http://{}/metrics", self.admin)).call().unwrap();
+        let text = response.body_mut().read_to_string().unwrap();
         text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect()
     }
 }
@@ -122,7 +119,7 @@ pub fn http() -> ureq::Agent {
     ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
 }
 
-/// Returns standard output.
+/// Runs a command that must succeed, and returns its standard output.
 pub fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } =
         command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));

@@ -21,7 +21,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Starts one, and logs in.
+    /// Starts a registry, and logs in.
     pub fn start() -> Self {
         let mut registry =
             Self { address: free_address(), directory: tempfile::tempdir().unwrap(), process: None };
@@ -35,21 +35,18 @@ impl Registry {
         fs::write(path("registry.yml"), config.to_string()).unwrap();
         fs::write(path("htpasswd"), HTPASSWD).unwrap();
         registry.resume();
-        succeed(registry.oras("login").args([
-            "--username=publisher",
-            "--password",
-            PASSWORD,
-            &registry.address.to_string(),
-        ]));
+
+        let address = registry.address.to_string();
+        succeed(registry.oras("login").args(["--username=publisher", "--password", PASSWORD, &address]));
         registry
     }
 
-    /// An outage.
+    /// Kills the registry, as in an outage.
     pub fn stop(&mut self) {
         self.process = None;
     }
 
-    /// Returns once the port is open.
+    /// Starts the registry's process, and returns once its port is open.
     pub fn resume(&mut self) {
         let mut command = tool("EVENKEEL_REGISTRY");
         command.arg("serve").arg(self.directory.path().join("registry.yml"));
@@ -61,7 +58,7 @@ impl Registry {
         assert!((0..600).any(is_up), "the registry did not start");
     }
 
-    /// For `DOCKER_CONFIG`: it has the credentials.
+    /// Returns the folder with the credentials, for `DOCKER_CONFIG`.
     pub fn docker_config(&self) -> &Path {
         self.directory.path()
     }

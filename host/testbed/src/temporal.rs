@@ -17,7 +17,7 @@ pub fn tool(variable: &str) -> Command {
     command
 }
 
-/// A script, by its path in the repository.
+/// Returns a command that runs the script at this path in the repository.
 pub fn python(script: &str) -> Command {
     let mut command = tool("EVENKEEL_PYTHON");
     command.arg(script);
@@ -26,9 +26,9 @@ pub fn python(script: &str) -> Command {
 
 /// A dev server, by default with its state in memory.
 pub struct Temporal {
-    /// Its frontend.
+    /// The address of its frontend.
     pub address: String,
-    /// The server.
+    /// The running server.
     pub process: Process,
 }
 
@@ -37,20 +37,22 @@ impl Temporal {
     pub const ONE_PARTITION: [&str; 2] =
         ["matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"];
 
-    /// Each setting is `KEY=VALUE` in Temporal's dynamic configuration.
+    /// Starts a server. Each setting is `KEY=VALUE` in Temporal's dynamic configuration.
     pub fn start(settings: &[&str]) -> Self {
         Self::start_on(None, settings)
     }
 
-    /// With its state in this SQLite file.
+    /// Starts a server with its state in this SQLite file, if one is given.
     pub fn start_on(database: Option<&Path>, settings: &[&str]) -> Self {
-        let (address, mut command) = (free_address(), tool("EVENKEEL_TEMPORAL"));
+        let address = free_address();
+        let mut command = tool("EVENKEEL_TEMPORAL");
         command
             .args(["server", "start-dev", "--headless", "--log-level=error", "--ip=127.0.0.1"])
             .arg(format!("--port={}", address.port()));
         command.args(database.map(|path| format!("--db-filename={}", path.display())));
         command.args(settings.iter().map(|setting| format!("--dynamic-config-value={setting}")));
         let process = Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+
         let address = address.to_string();
         let is_up = |_| {
             std::thread::sleep(Duration::from_millis(200));
@@ -60,13 +62,13 @@ impl Temporal {
         Self { address, process }
     }
 
-    /// Returns once it has closed its database.
+    /// Stops the server, and returns once it has closed its database.
     pub fn stop(mut self) {
         self.process.terminate();
         self.process.0.wait().unwrap();
     }
 
-    /// With one partition for each queue.
+    /// Starts a server with one partition for each queue.
     pub fn with_one_partition(settings: &[&str]) -> Self {
         Self::start(&[&Self::ONE_PARTITION, settings].concat())
     }
@@ -85,15 +87,15 @@ pub struct FleetRun {
     pub pollers_by_second: Vec<Vec<f64>>,
     /// The most open polls over the fewest, in the final window.
     pub max_over_min: f64,
-    /// In the final window.
+    /// The open polls of all workers, in the final window.
     pub total_pollers: f64,
-    /// Over the whole run.
+    /// The tasks that workers started, over the whole run.
     pub tasks_started: f64,
-    /// Over the whole run.
+    /// The tasks that were submitted, over the whole run.
     pub tasks_submitted: f64,
     /// The warnings and errors that the workers' SDK logged.
     pub worker_log_lines: f64,
-    /// In the final window.
+    /// The rate of tasks, in the final window.
     pub tasks_per_second: f64,
 }
 
@@ -119,7 +121,7 @@ impl FleetRun {
         }
     }
 
-    /// The load under which pollers are the bottleneck and the third worker cannot grow, behind a
+    /// Runs a load under which pollers are the bottleneck and the third worker cannot grow, behind a
     /// relay that delays responses by half a second.
     pub fn with_a_capped_worker(address: &str) -> Self {
         let relay = crate::DelayRelay::start(address, Duration::from_millis(500));

@@ -9,20 +9,32 @@ use serde_json::Value;
 
 use crate::support::{connect, evenkeel, eventually, start_server, write};
 
-fn call(server: &Server, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
-    let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let mut response =
-        http().run(request.header("content-type", "application/json").body(body).unwrap()).unwrap();
-    (response.status().as_u16(), String::from_utf8_lossy(&response.body_mut().read_to_vec().unwrap()).into())
+struct Answer {
+    status: u16,
+    body: String,
+}
+
+fn call(server: &Server, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Answer {
+    let mut request =
+        ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", server.admin));
+    for (name, value) in headers {
+        request = request.header(*name, *value);
+    }
+    let request = request.header("content-type", "application/json").body(body).unwrap();
+
+    let mut response = http().run(request).unwrap();
+    let body = response.body_mut().read_to_vec().unwrap();
+    Answer { status: response.status().as_u16(), body: String::from_utf8_lossy(&body).into() }
 }
 
 /// A unit test holds the OpenAPI document to the routes that are served.
 #[test]
 fn every_route_needs_a_token_and_every_change_one_that_may_write() {
     let server = start_server(&[]);
-    let (admin, read) = (server.token("admin"), server.token("read"));
-    let document: Value = serde_json::from_str(&call(&server, "GET", "/openapi.json", &[], "").1).unwrap();
+    let admin = server.token("admin");
+    let read = server.token("read");
+    let document: Value = serde_json::from_str(&call(&server, "GET", "/openapi.json", &[], "").body).unwrap();
+
     let mut changes = 0;
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in
@@ -30,15 +42,16 @@ fn every_route_needs_a_token_and_every_change_one_that_may_write() {
         {
             let path = path.replace("{hook}", "poller").replace("{digest}", "none");
             let status = |token: &str| {
-                call(&server, method, &path, &[("authorization", &format!("Bearer {token}"))], "{").0
+                call(&server, method, &path, &[("authorization", &format!("Bearer {token}"))], "{").status
             };
-            let strangers = [call(&server, method, &path, &[], "").0, status(""), status(&admin[..63])];
+            let strangers = [call(&server, method, &path, &[], "").status, status(""), status(&admin[..63])];
             assert_eq!(strangers, [if path.starts_with("/v1/") { 401 } else { 200 }; 3], "{method} {path}");
             assert_eq!(status(&read) == 403, method == "POST", "{method} {path}");
             assert!(![401, 403, 405, 500].contains(&status(&admin)), "{method} {path}");
             changes += usize::from(method == "POST");
         }
     }
+
     let audit = server.json(&["policy", "audit"]);
     let by = |token| audit.as_array().unwrap().iter().filter(|entry| entry["token"] == token).count();
     assert!(changes > 10 && [by("admin"), by("read")] == [changes; 2], "{audit}");
@@ -66,10 +79,10 @@ fn each_kind_of_bad_request_has_its_status() {
         ("/v1/policies", r#"{"builtin": "pass-through", "revision": 0}"#, 200),
         ("/v1/policies", r#"{"builtin": "fair-share", "revision": 0}"#, 409),
     ] {
-        let (status, answer) = call(&server, "POST", path, &[("authorization", &bearer)], body);
-        assert_eq!(status, expected, "{path} {body}: {answer}");
+        let answer = call(&server, "POST", path, &[("authorization", &bearer)], body);
+        assert_eq!(answer.status, expected, "{path} {body}: {}", answer.body);
     }
-    assert_eq!(call(&server, "GET", "/nope", &[], "").0, 404);
+    assert_eq!(call(&server, "GET", "/nope", &[], "").status, 404);
 }
 
 #[test]
@@ -90,7 +103,7 @@ fn an_upload_past_the_cap_is_refused_while_it_streams() {
 async fn a_fifth_upload_at_once_is_refused_and_a_pause_is_not() {
     let server = start_server(&[]);
     let bearer = format!("Bearer {}", server.token("admin"));
-    let post = |path| call(&server, "POST", path, &[("authorization", &bearer)], "{}").0;
+    let post = |path| call(&server, "POST", path, &[("authorization", &bearer)], "{}").status;
     let stall = || {
         let mut upload = TcpStream::connect(&server.admin).unwrap();
         write!(upload, "POST /v1/policies HTTP/1.1\r\nhost: localhost\r\nauthorization: {bearer}\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n").unwrap();
@@ -107,23 +120,28 @@ async fn a_fifth_upload_at_once_is_refused_and_a_pause_is_not() {
 #[test]
 fn a_page_of_another_origin_can_do_nothing_even_with_a_token() {
     let server = start_server(&[]);
-    let (bearer, own) = (format!("Bearer {}", server.token("admin")), format!("http://{}", server.admin));
+    let bearer = format!("Bearer {}", server.token("admin"));
+    let own_origin = format!("http://{}", server.admin);
     let pause = |origin| {
-        call(&server, "POST", "/v1/policies/pause", &[("authorization", &bearer), ("origin", origin)], "").0
+        call(&server, "POST", "/v1/policies/pause", &[("authorization", &bearer), ("origin", origin)], "")
+            .status
     };
     assert_eq!(["http://elsewhere.test", "http://127.0.0.1:1", "null"].map(pause), [403; 3]);
     assert_eq!(server.json(&["policy", "status"])["paused_by"], serde_json::json!([]));
-    assert_eq!(call(&server, "GET", "/metrics", &[("host", "elsewhere.test")], "").0, 403);
-    assert_eq!(pause(&own), 200);
+    assert_eq!(call(&server, "GET", "/metrics", &[("host", "elsewhere.test")], "").status, 403);
+    assert_eq!(pause(&own_origin), 200);
 }
 
 #[test]
 fn the_port_speaks_tls_and_is_not_public_without_it_unless_told() {
-    let (files, made) =
-        (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
-    let cert = write(&files, "cert.pem", made.cert.pem());
-    let tls = [("cert", &cert), ("key", &write(&files, "key.pem", made.signing_key.serialize_pem()))]
-        .map(|(key, path)| format!("--set=access.tls.{key}={}", path.display()));
+    let files = tempfile::tempdir().unwrap();
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let cert = write(&files, "cert.pem", identity.cert.pem());
+    let key = write(&files, "key.pem", identity.signing_key.serialize_pem());
+    let tls = [
+        format!("--set=access.tls.cert={}", cert.display()),
+        format!("--set=access.tls.key={}", key.display()),
+    ];
     let server = start_server(&[&tls[0], &tls[1]]);
     let status = || server.command(&["policy", "status", "--admin", &format!("https://{}", server.admin)]);
     assert!(succeed(status().arg("--admin-ca").arg(&cert)).contains("fair-share"));

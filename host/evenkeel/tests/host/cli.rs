@@ -102,6 +102,7 @@ fn the_token_is_private_and_sigterm_is_a_clean_exit() {
 fn the_demo_levels_its_workers() {
     let report: Value = serde_json::from_str(&succeed(evenkeel().args(["demo", "--json"]))).unwrap();
     println!("{report}");
+    crate::compatibility::assert_demo_keeps_its_keys(&report);
 
     let spread = |phase: &str| {
         let shares: Vec<f64> = serde_json::from_value(report[phase]["poller_shares"].clone()).unwrap();

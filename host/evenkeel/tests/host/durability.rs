@@ -14,18 +14,21 @@ use tonic::{Code, Status};
 
 use crate::support::{Client, connect, evenkeel, poll_request, start_request, start_server};
 
+/// What the server has promised its clients, to compare with what it holds after a crash.
 #[derive(Default)]
 struct Ledger {
-    numbers: AtomicU64,
+    next_number: AtomicU64,
+    /// The activities whose start the server has confirmed.
     accepted: Mutex<BTreeSet<String>>,
+    /// The activities whose result the server has confirmed.
     acknowledged: Mutex<BTreeSet<String>>,
 }
 
 impl Ledger {
     async fn start_one(&self, client: &mut Client, padding: usize) -> Result<(), Status> {
-        let number = self.numbers.fetch_add(1, SeqCst);
+        let number = self.next_number.fetch_add(1, SeqCst);
         let request = StartRequest {
-            // So that an attempt whose worker never got it is soon retried.
+            // These are short, so that an attempt whose worker never got it is soon retried.
             start_to_close_timeout: Duration::from_secs(2).try_into().ok(),
             retry_policy: Some(RetryPolicy {
                 maximum_interval: Duration::from_secs(1).try_into().ok(),
@@ -59,6 +62,15 @@ impl Ledger {
         Ok(())
     }
 
+    async fn keep_starting(&self, client: &Client, starters: usize) {
+        let start = |mut client: Client| async move {
+            loop {
+                self.start_one(&mut client, 0).await.unwrap();
+            }
+        };
+        join_all(vec![client.clone(); starters].into_iter().map(start)).await;
+    }
+
     async fn keep_working(&self, client: &Client, workers: usize) {
         let work = |mut client: Client| async move {
             loop {
@@ -87,8 +99,9 @@ impl Ledger {
                 );
             }
         };
-        let [acknowledged, accepted] =
-            [&self.acknowledged, &self.accepted].map(|ids| ids.lock().unwrap().clone());
+
+        let acknowledged = self.acknowledged.lock().unwrap().clone();
+        let accepted = self.accepted.lock().unwrap().clone();
         println!("{} accepted, {} with an acknowledged result", accepted.len(), acknowledged.len());
         let open = &accepted - &acknowledged;
         check_results(acknowledged).await;
@@ -99,43 +112,34 @@ impl Ledger {
     }
 }
 
-/// `EVENKEEL_KILLS` asks for more.
+fn is_migrating(server: &Server) -> bool {
+    server.metrics().lines().any(|line| line.contains("draining\"") && !line.ends_with(" 0"))
+}
+
+/// Set `EVENKEEL_KILLS` for more than eight kills.
 #[tokio::test]
 async fn sigkills_under_load_and_during_migrations_lose_no_task_and_no_result() {
     let kills = std::env::var("EVENKEEL_KILLS").map_or(8, |count| count.parse().unwrap());
-    let (ledger, mut rng, mut server) = (Ledger::default(), fastrand::Rng::with_seed(4), start_server(&[]));
+    let ledger = Ledger::default();
+    let mut rng = fastrand::Rng::with_seed(4);
+    let mut server = start_server(&[]);
     let mut during_migration = 0;
     for kill in 0..kills {
         let client = connect(&server.listen).await;
-        let start = |mut client: Client| {
-            let ledger = &ledger;
-            async move {
-                loop {
-                    ledger.start_one(&mut client, 0).await.unwrap();
-                }
-            }
-        };
         // Some rounds build a backlog and some clear it, so that kills meet both paths of a task.
         let (starters, workers) = [(4, 1), (3, 3), (1, 8)][kill % 3];
         let load = async {
-            tokio::join!(
-                join_all(vec![client.clone(); starters].into_iter().map(start)),
-                ledger.keep_working(&client, workers)
-            )
+            tokio::join!(ledger.keep_starting(&client, starters), ledger.keep_working(&client, workers))
         };
         let mut load = Box::pin(load);
         let _ = timeout(Duration::from_millis(rng.u64(20..200)), &mut load).await;
-        let command =
-            [&["matcher", "status"][..], &["matcher", "fairness", if kill % 2 == 0 { "off" } else { "on" }]];
-        server.json(command[rng.usize(..2)]);
+
+        let fairness = if kill % 2 == 0 { "off" } else { "on" };
+        let commands = [&["matcher", "status"][..], &["matcher", "fairness", fairness]];
+        server.json(commands[rng.usize(..2)]);
         let _ = timeout(Duration::from_millis(rng.u64(..60)), &mut load).await;
-        during_migration += usize::from(
-            !server
-                .metrics()
-                .lines()
-                .filter(|line| line.contains("draining\""))
-                .all(|line| line.ends_with(" 0")),
-        );
+        during_migration += usize::from(is_migrating(&server));
+
         let _ = timeout(Duration::from_millis(rng.u64(1..10)), &mut load).await;
         server = server.kill_and_restart(&["--set", &format!("matcher.fairness={}", kill % 2 == 1)]);
     }
@@ -149,7 +153,9 @@ async fn sigkills_under_load_and_during_migrations_lose_no_task_and_no_result() 
 async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let mut limited = Command::new("sh");
     limited.args(["-c", "trap '' XFSZ; ulimit -f 4096; exec \"$0\" \"$@\""]).arg(evenkeel().get_program());
-    let (ledger, full) = (Ledger::default(), Server::start_with(limited, tempfile::tempdir().unwrap(), &[]));
+    let full = Server::start_with(limited, tempfile::tempdir().unwrap(), &[]);
+
+    let ledger = Ledger::default();
     let mut client = connect(&full.listen).await;
     let refusal = loop {
         if let Err(refusal) = ledger.start_one(&mut client, 50_000).await {
@@ -166,10 +172,10 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
 fn a_database_from_a_newer_release_is_refused_by_name() {
     for file in ["matcher.db", "activities.db"] {
         let data = tempfile::tempdir().unwrap();
-        rusqlite::Connection::open(data.path().join(file))
-            .unwrap()
-            .pragma_update(None, "user_version", 9)
-            .unwrap();
+        let database = rusqlite::Connection::open(data.path().join(file)).unwrap();
+        database.pragma_update(None, "user_version", 9).unwrap();
+        drop(database);
+
         let mut serve = evenkeel();
         serve.args(["serve", "--listen=127.0.0.1:0", "--admin=127.0.0.1:0", "--data-dir"]).arg(data.path());
         assert_fails(&mut serve, 2, &format!("{file} is in format 9"));
@@ -195,10 +201,8 @@ async fn a_queues_configuration_outlasts_a_kill_and_can_be_watched() {
             server.admin
         );
         let mut response = http().get(url).header("authorization", format!("Bearer {token}")).call().unwrap();
-        (
-            response.status().as_u16(),
-            response.body_mut().read_to_string().unwrap().contains(r#""weights":{"big":3.0}"#),
-        )
+        let has_weights = response.body_mut().read_to_string().unwrap().contains(r#""weights":{"big":3.0}"#);
+        (response.status().as_u16(), has_weights)
     };
     assert_eq!([watch(0), watch(1)], [(200, true), (204, false)]);
 }

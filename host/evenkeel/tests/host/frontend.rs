@@ -15,20 +15,23 @@ use tonic_prost::ProstCodec;
 
 use crate::support::{Client, channel, eventually, poll_request, start_request};
 
-async fn start() -> (Host, Client) {
-    let host = Host::builder().listen("127.0.0.1:0").start().await.unwrap();
-    let client =
-        Client::new(channel(host.listen_address().unwrap()).await).send_compressed(CompressionEncoding::Gzip);
-    (host, client)
+async fn start_host() -> Host {
+    Host::builder().listen("127.0.0.1:0").start().await.unwrap()
 }
 
-async fn open_polls(host: &Host, count: f64) {
+async fn gzip_client(host: &Host) -> Client {
+    let channel = channel(host.listen_address().unwrap()).await;
+    Client::new(channel).send_compressed(CompressionEncoding::Gzip)
+}
+
+async fn wait_for_open_polls(host: &Host, count: f64) {
     eventually("the open polls are counted", || host.metric("evenkeel_open_polls", &[]) == Some(count)).await;
 }
 
 #[tokio::test]
 async fn an_activity_goes_from_start_to_outcome_with_the_policys_suggestion() {
-    let (host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     host.upload(Upload::new(Guest::poller("plus-3").replacing(3).build())).await.unwrap();
     client.get_system_info(Empty {}).await.unwrap();
     let run_id = client.start_activity_execution(start_request("a")).await.unwrap().into_inner().run_id;
@@ -39,7 +42,7 @@ async fn an_activity_goes_from_start_to_outcome_with_the_policys_suggestion() {
     let complete = CompleteRequest { task_token: task.task_token, result: Some("done".into()) };
     let activity = ActivityRef { namespace: "default".into(), activity_id: "a".into(), run_id };
     let mut worker = client.clone();
-    let (outcome, _) = tokio::try_join!(
+    let (outcome, _completed) = tokio::try_join!(
         client.poll_activity_execution(activity),
         worker.respond_activity_task_completed(complete.clone())
     )
@@ -50,7 +53,8 @@ async fn an_activity_goes_from_start_to_outcome_with_the_policys_suggestion() {
 
 #[tokio::test]
 async fn an_empty_response_is_entirely_empty_whatever_the_policy() {
-    let (host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     host.upload(Upload::new(Guest::poller("eager").replacing(1).build())).await.unwrap();
     assert_eq!(
         client.poll_activity_task_queue(poll_request("w", 5, 3)).await.unwrap().into_inner(),
@@ -61,15 +65,16 @@ async fn an_empty_response_is_entirely_empty_whatever_the_policy() {
 
 #[tokio::test]
 async fn a_cancelled_poll_leaves_at_once_and_a_shutdown_ends_the_rest_with_every_task() {
-    let (host, client) = start().await;
+    let host = start_host().await;
+    let client = gzip_client(&host).await;
     let [cancelled, kept] = ["a", "b"].map(|worker| {
         let mut client = client.clone();
         tokio::spawn(async move { client.poll_activity_task_queue(poll_request(worker, 5, 70)).await })
     });
-    open_polls(&host, 2.0).await;
+    wait_for_open_polls(&host, 2.0).await;
     assert_eq!(host.fleets().snapshot()[0].pools.len(), 2, "one identity, two instance keys");
     cancelled.abort();
-    open_polls(&host, 1.0).await;
+    wait_for_open_polls(&host, 1.0).await;
 
     host.shutdown().await;
     assert_eq!(kept.await.unwrap().unwrap().into_inner(), ActivityTask::default());
@@ -80,7 +85,8 @@ async fn a_cancelled_poll_leaves_at_once_and_a_shutdown_ends_the_rest_with_every
 
 #[tokio::test]
 async fn heartbeats_mark_fixed_pools_and_their_targets_go_with_the_worker() {
-    let (host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     let pool = |is_autoscaling, target_pollers| {
         Some(PollerInfo { current_pollers: 0, is_autoscaling, target_pollers })
     };
@@ -119,7 +125,8 @@ async fn heartbeats_mark_fixed_pools_and_their_targets_go_with_the_worker() {
 
 #[tokio::test]
 async fn a_heartbeat_request_that_would_be_much_work_is_refused() {
-    let (_host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     for (name_bytes, heartbeats, code) in
         [(1000, 1000, Code::Ok), (1001, 1, Code::InvalidArgument), (1, 1001, Code::InvalidArgument)]
     {
@@ -127,16 +134,15 @@ async fn a_heartbeat_request_that_would_be_much_work_is_refused() {
             namespace: "n".repeat(name_bytes),
             worker_heartbeat: vec![Default::default(); heartbeats],
         };
-        assert_eq!(
-            client.record_worker_heartbeat(request).await.map_or_else(|status| status.code(), |_| Code::Ok),
-            code
-        );
+        let answer = client.record_worker_heartbeat(request).await;
+        assert_eq!(answer.map_or_else(|status| status.code(), |_| Code::Ok), code);
     }
 }
 
 #[tokio::test]
 async fn refusals_use_the_codes_and_words_that_sdks_know() {
-    let (host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     let no_deadline = poll_request("w", 5, 70).into_inner();
     assert_eq!(client.poll_activity_task_queue(no_deadline).await.unwrap_err().code(), Code::InvalidArgument);
     assert_eq!(
@@ -184,14 +190,15 @@ async fn a_start_that_the_matcher_refuses_is_accepted_and_enters_its_queue_later
 
 #[tokio::test]
 async fn a_workers_shutdown_ends_its_open_and_late_polls_and_no_others() {
-    let (host, mut client) = start().await;
+    let host = start_host().await;
+    let mut client = gzip_client(&host).await;
     let [leaving, staying] = ["leaving", "staying"].map(|worker| {
         let mut client = client.clone();
         tokio::spawn(async move {
             client.poll_activity_task_queue(poll_request(worker, 5, 70)).await.unwrap().into_inner()
         })
     });
-    open_polls(&host, 2.0).await;
+    wait_for_open_polls(&host, 2.0).await;
     let shutdown = ShutdownRequest {
         namespace: "default".into(),
         worker_instance_key: "leaving".into(),
@@ -199,14 +206,9 @@ async fn a_workers_shutdown_ends_its_open_and_late_polls_and_no_others() {
     };
     client.shutdown_worker(shutdown).await.unwrap();
     let late = client.poll_activity_task_queue(poll_request("leaving", 5, 70));
-    let ended =
-        tokio::time::timeout(std::time::Duration::from_secs(30), async { (leaving.await, late.await) })
-            .await
-            .unwrap();
-    assert_eq!(
-        [ended.0.unwrap(), ended.1.unwrap().into_inner()],
-        [ActivityTask::default(), ActivityTask::default()]
-    );
+    let both = async { [leaving.await.unwrap(), late.await.unwrap().into_inner()] };
+    let ended = tokio::time::timeout(std::time::Duration::from_secs(30), both).await.unwrap();
+    assert_eq!(ended, [ActivityTask::default(), ActivityTask::default()]);
     client.start_activity_execution(start_request("a")).await.unwrap();
     assert_eq!(staying.await.unwrap().activity_id, "a");
 }

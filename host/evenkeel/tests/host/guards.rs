@@ -45,9 +45,10 @@ fn nonsense_deltas_and_weights_are_clamped() {
 
 #[test]
 fn a_policy_cannot_steer_a_fleet_into_the_ground() {
-    // Always -1 where the server is content, and always withhold where it wants more.
+    // One policy always sends -1 where the server is content. The other always withholds where it wants more.
     for (delta, proposed, least) in [(-1, 0, 40), (0, 1, 200)] {
-        let (fleets, mut target) = (fleets_under(Guest::poller("harmful").replacing(delta)), 60_u32);
+        let fleets = fleets_under(Guest::poller("harmful").replacing(delta));
+        let mut target = 60_u32;
         for _ in 0..300 {
             target = target.saturating_add_signed(offer(&fleets, target, proposed).unwrap_or(0));
         }
@@ -67,6 +68,7 @@ fn stream(now: Instant, config: Config, namespaces: &[&str]) -> Stream {
     stream
 }
 
+/// Puts one question to the throttle policy, and returns the namespaces that the next ack lists.
 fn tick(engine: &Engine, stream: &mut Stream, now: Instant) -> Vec<String> {
     if let Some(answer) = engine.throttle_hook().decide(now, &mut |epoch| stream.question(now, epoch)) {
         stream.handle_answer(now, answer);
@@ -78,17 +80,22 @@ fn tick(engine: &Engine, stream: &mut Stream, now: Instant) -> Vec<String> {
 
 #[test]
 fn a_nonsense_list_is_cleaned_and_a_protected_namespace_stays_off_it() {
-    let (engine, now, mut config) =
-        (engine_with(Guest::throttle("greedy").listing_everybody()), Instant::now(), Config::default());
-    (config.max_lanes, config.protected) = (2, vec![Pattern::new("b")]);
+    let engine = engine_with(Guest::throttle("greedy").listing_everybody());
+    let mut config = Config::default();
+    config.max_lanes = 2;
+    config.protected = vec![Pattern::new("b")];
+
+    let now = Instant::now();
     assert_eq!(tick(&engine, &mut stream(now, config, &["a", "b", "c", "d"]), now), ["a", "c"]);
 }
 
 #[test]
 fn after_a_fault_the_last_good_list_stands_for_a_bounded_time() {
-    let (engine, now, mut config) =
-        (engine_with(Guest::throttle("good").listing_everybody()), Instant::now(), Config::default());
+    let engine = engine_with(Guest::throttle("good").listing_everybody());
+    let mut config = Config::default();
     config.max_lanes = TRIGGER.into();
+
+    let now = Instant::now();
     let mut stream = stream(now, config, &["a"]);
     assert_eq!(tick(&engine, &mut stream, now), ["a"]);
     engine.upload(Upload::new(Guest::throttle("bad").when_triggered(misdeed::FLOOD).build())).unwrap();

@@ -7,7 +7,8 @@ use crate::support::start_server;
 #[test]
 #[ignore = "needs the Temporal Python SDK"]
 fn real_workers_are_levelled_by_fair_share_and_not_by_pass_through() {
-    let (server, flags) = (start_server(&[]), "--rate 80 --initial 37 6 7 --duration 20 --window 5");
+    let server = start_server(&[]);
+    let flags = "--rate 80 --initial 37 6 7 --duration 20 --window 5";
     let run = FleetRun::against(&server.listen, flags);
     assert!(run.max_over_min <= 1.25 && (35.0..=80.0).contains(&run.total_pollers));
     succeed(&mut server.command(&["policy", "upload", "builtin:pass-through"]));
@@ -18,12 +19,10 @@ fn real_workers_are_levelled_by_fair_share_and_not_by_pass_through() {
 #[test]
 #[ignore = "needs the Temporal Python SDK and dev server"]
 fn the_sdk_sees_the_same_outcomes_here_and_on_temporal() {
-    let (ours, temporal) =
-        (start_server(&[]), Temporal::with_one_partition(&["matching.enableFairness=true"]));
-    println!(
-        "{}",
-        succeed(python("host/evenkeel/tests/python/activities.py").args([&ours.listen, &temporal.address]))
-    );
+    let ours = start_server(&[]);
+    let temporal = Temporal::with_one_partition(&["matching.enableFairness=true"]);
+    let mut comparison = python("host/evenkeel/tests/python/activities.py");
+    println!("{}", succeed(comparison.args([&ours.listen, &temporal.address])));
 
     let describe = ["task-queue", "describe", "--task-queue=by-hand"];
     let limit = [

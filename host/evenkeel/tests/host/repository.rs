@@ -1,4 +1,4 @@
-//! Copies and committed builds that must follow their sources.
+//! Lists and committed builds that must follow their sources.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -8,14 +8,7 @@ use std::path::{Path, PathBuf};
 use evenkeel::engine::Digest;
 use evenkeel_testbed::repository;
 
-const REMEDY: &str = "run scripts/build-builtins";
-
-fn files_under(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.into()],
-    }
-}
+use crate::support::files_under;
 
 #[test]
 fn each_crates_copy_of_what_it_embeds_is_current() {
@@ -35,14 +28,25 @@ fn each_crates_copy_of_what_it_embeds_is_current() {
                 .map(|file| (fs::read(root.join(&file)).unwrap(), file)),
         )
     };
-    let others = [
-        ("wit", "policies/sdk/wit"),
-        ("wit", "host/engine/wit"),
-        ("examples/scenarios", "host/sim/scenarios"),
+    let template = |source: &str| {
+        (source.to_owned(), format!("host/evenkeel/templates/copied/{}", source.split_once('/').unwrap().1))
+    };
+    let templates = [
+        "examples/python",
+        "examples/js",
+        "policies/sdk/wit",
+        "policies/sdk/src",
+        "policies/fair-share/src",
+        "policies/noisy-neighbor/src",
+        "policies/pass-through/src",
     ];
-    for (source, copy) in others {
-        assert!(contents(source) == contents(copy), "{copy} is stale; run scripts/copy-embedded");
+    for (source, copy) in templates.map(template) {
+        assert!(contents(&source) == contents(&copy), "{copy} is stale; run scripts/copy-embedded");
     }
+}
+
+#[test]
+fn every_example_scenario_is_shipped() {
     assert_eq!(evenkeel_sim::SHIPPED.len(), files_under(&repository().join("examples/scenarios")).len());
 }
 
@@ -50,19 +54,26 @@ fn each_crates_copy_of_what_it_embeds_is_current() {
 #[test]
 fn the_built_in_components_were_built_from_these_sources() {
     let root = repository();
-    let policies = fs::read_dir(root.join("policies")).unwrap().map(|entry| entry.unwrap().path());
-    let sources =
-        policies.flat_map(|policy| [policy.join("src"), policy.join("Cargo.toml")]).chain([root.join("wit")]);
-    let line = |file: PathBuf| {
-        let name = file.strip_prefix(&root).unwrap().to_str().unwrap().replace('\\', "/");
-        format!("{}  {name}", Digest::of(&fs::read(&file).unwrap()).hex())
-    };
-    let found: BTreeSet<_> = sources.flat_map(|path| files_under(&path)).map(line).collect();
-    let recorded = fs::read_to_string(root.join("host/engine/builtin/sources.sha256"))
-        .unwrap()
-        .lines()
-        .map(String::from)
-        .collect();
+    let found: BTreeSet<_> = builtin_sources(&root).iter().map(|file| checksum_line(&root, file)).collect();
+    let recorded = fs::read_to_string(root.join("host/engine/builtin/sources.sha256")).unwrap();
+    let recorded = recorded.lines().map(String::from).collect();
+
     let changed: Vec<_> = found.symmetric_difference(&recorded).collect();
-    assert!(changed.is_empty(), "{REMEDY}: {changed:#?}");
+    assert!(changed.is_empty(), "run scripts/build-builtins: {changed:#?}");
+}
+
+fn builtin_sources(root: &Path) -> Vec<PathBuf> {
+    let mut sources = files_under(&root.join("wit"));
+    for policy in fs::read_dir(root.join("policies")).unwrap() {
+        let policy = policy.unwrap().path();
+        sources.extend(files_under(&policy.join("src")));
+        sources.push(policy.join("Cargo.toml"));
+    }
+    sources
+}
+
+/// Returns the line that `shasum` prints for this file.
+fn checksum_line(root: &Path, file: &Path) -> String {
+    let name = file.strip_prefix(root).unwrap().to_str().unwrap().replace('\\', "/");
+    format!("{}  {name}", Digest::of(&fs::read(file).unwrap()).hex())
 }

@@ -37,10 +37,16 @@ pub(crate) fn post(server: &Server, path: &str, body: &Value) -> (u16, Value) {
         .post(format!("http://{}{path}", server.admin))
         .header("authorization", format!("Bearer {}", server.token("admin")));
     let mut response = request.content_type("application/json").send(body.to_string()).unwrap();
-    (
-        response.status().as_u16(),
-        serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap(),
-    )
+    let answer = response.body_mut().read_to_string().unwrap();
+    (response.status().as_u16(), serde_json::from_str(&answer).unwrap())
+}
+
+/// Returns every file below a folder, or the path itself if it is no folder.
+pub(crate) fn files_under(path: &Path) -> Vec<PathBuf> {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.into()],
+    }
 }
 
 /// Writes a file into a test's directory.
@@ -52,7 +58,8 @@ pub(crate) fn write(directory: impl AsRef<Path>, name: &str, contents: impl AsRe
 
 /// Keeps tasks going to a large worker and a small one of this identity, until the result is dropped.
 pub(crate) async fn keep_busy(server: &Server, identity: &str) -> JoinSet<()> {
-    let (mut client, identity) = (connect(&server.listen).await, identity.to_owned());
+    let mut client = connect(&server.listen).await;
+    let identity = identity.to_owned();
     let mut load = JoinSet::new();
     load.spawn(async move {
         for (task, (worker, target)) in [("large", 40), ("small", 2)].into_iter().cycle().enumerate() {
@@ -63,7 +70,8 @@ pub(crate) async fn keep_busy(server: &Server, identity: &str) -> JoinSet<()> {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     });
-    eventually("a decision", || server.json(&["policy", "status"])["poller"]["decisions"].as_u64() > Some(1))
-        .await;
+
+    let has_decided = || server.json(&["policy", "status"])["poller"]["decisions"].as_u64() > Some(1);
+    eventually("a decision", has_decided).await;
     load
 }

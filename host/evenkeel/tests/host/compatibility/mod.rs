@@ -1,12 +1,16 @@
 //! What each release wrote and offered must keep working. A folder under `tests/releases` never changes.
 
+mod json_keys;
+mod listing;
+mod metrics;
+mod settings;
 mod surface;
 mod write;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use evenkeel_testbed::activities::{Client, connect, poll_request};
 use evenkeel_testbed::{Server, repository, succeed};
@@ -15,14 +19,16 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{evenkeel, eventually, start_server};
+pub(crate) use json_keys::assert_demo_keeps_its_keys;
 
 const HOOKS: [&str; 2] = ["poller", "throttle"];
-/// Their results are in `expected.json`.
+/// The commands whose results a release's `expected.json` holds.
 const REPORTS: [&[&str]; 4] = [&["policy", "status"], &["policy", "history"], &["journal"], &["dlq", "list"]];
+/// The routes whose answers it holds.
 const REPORTED_ROUTES: [&str; 2] =
     ["/v1/audit", "/v1/matcher/config?namespace=default&queue=queue&type=activity"];
 
-fn releases() -> impl Iterator<Item = std::path::PathBuf> {
+fn releases() -> impl Iterator<Item = PathBuf> {
     let folders = fs::read_dir(repository().join("host/evenkeel/tests/releases")).unwrap();
     BTreeSet::from_iter(folders.map(|folder| folder.unwrap().path())).into_iter()
 }
@@ -55,31 +61,35 @@ fn check_files(release: &Path) {
         serde_json::from_str(&succeed(evenkeel().current_dir(&folder).args(args).arg("--json"))).unwrap()
     };
     for (hook, builtin) in HOOKS.into_iter().zip(["builtin:fair-share", "builtin:noisy-neighbor"]) {
-        let [component, recording, settings, scenario] =
-            [".wasm", ".recording", "-settings.toml", "-scenario.toml"].map(|end| format!("{hook}{end}"));
+        let component = format!("{hook}.wasm");
+        let settings = format!("{hook}-settings.toml");
+        let scenario = format!("{hook}-scenario.toml");
         run(&["policy", "inspect", builtin, "--settings", &settings]);
         run(&["simulate", &scenario, "--seeds=1", "--policy", &component, "--settings", &settings]);
-        let replayed = run(&["replay", &recording]);
+
+        let replayed = run(&["replay", &format!("{hook}.recording")]);
         assert!(replayed["decisions"].as_u64() > Some(0) && replayed["dropped"] == 0, "{replayed}");
         assert_eq!(replayed["identical"], replayed["decisions"]);
     }
+
     let identity = rcgen::generate_simple_self_signed(["temporal".into()]).unwrap();
     fs::write(folder.path().join("tls.crt"), identity.cert.pem()).unwrap();
     fs::write(folder.path().join("tls.key"), identity.signing_key.serialize_pem()).unwrap();
     assert_eq!(run(&["config", "check", "--config=gateway.toml"])["valid"], true);
 
-    let (offered, now) = (fs::read_to_string(release.join("surface.txt")).unwrap(), surface::list());
-    let gone = Vec::from_iter(offered.lines().filter(|line| !now.contains(*line)));
-    assert!(gone.is_empty(), "{release:?} had {gone:?}");
+    let released_surface = fs::read_to_string(release.join("surface.txt")).unwrap();
+    listing::assert_offers(&surface::list(), &released_surface);
 }
 
 async fn check_data(release: &Path) {
-    let (folder, silent_source) = (copy_of(release), TcpListener::bind("127.0.0.1:0").unwrap());
+    let folder = copy_of(release);
+    let silent_source = TcpListener::bind("127.0.0.1:0").unwrap();
     let server = serve(folder.path(), copy_of(&release.join("data")), &silent_source, &[]);
     let expected = serde_json::from_slice(&fs::read(release.join("expected.json")).unwrap()).unwrap();
     assert_has(&reports(&server), &expected, "");
-    check_activities(&mut connect(&server.listen).await, fs::read(release.join("task-token.bin")).unwrap())
-        .await;
+
+    let running_token = fs::read(release.join("task-token.bin")).unwrap();
+    check_activities(&mut connect(&server.listen).await, running_token).await;
 
     // The saved cursors say what the receiver still lacks.
     let receiver = start_server(&["--replicate-from", &server.listen]);
@@ -93,7 +103,7 @@ async fn check_data(release: &Path) {
     assert_has(&rolled_back, &json!([{ "change": "rolled_back", "active": { "number": 1 } }]), "");
 }
 
-async fn check_activities(client: &mut Client, running: Vec<u8>) {
+async fn check_activities(client: &mut Client, running_token: Vec<u8>) {
     let done = ActivityRef { namespace: "default".into(), activity_id: "done".into(), run_id: String::new() };
     let outcome = client.poll_activity_execution(done).await.unwrap().into_inner().outcome.unwrap();
     assert_eq!(outcome.value, Some(outcome::Value::Result("its result".into())));
@@ -106,10 +116,8 @@ async fn check_activities(client: &mut Client, running: Vec<u8>) {
     let info = client.describe_activity_execution(failed).await.unwrap().into_inner().info.unwrap();
     assert!(info.attempt == 2 && info.next_attempt_schedule_time.is_some());
 
-    client
-        .respond_activity_task_completed(CompleteRequest { task_token: running.into(), result: None })
-        .await
-        .unwrap();
+    let completion = CompleteRequest { task_token: running_token.into(), result: None };
+    client.respond_activity_task_completed(completion).await.unwrap();
 
     for id in write::WAITING {
         let task = client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap().into_inner();
@@ -117,15 +125,13 @@ async fn check_activities(client: &mut Client, running: Vec<u8>) {
     }
 }
 
-/// With the release's configuration.
-fn serve(folder: &Path, data: TempDir, source: &TcpListener, more: &[&str]) -> Server {
-    let (mut command, source) = (evenkeel(), source.local_addr().unwrap().to_string());
+/// Starts a host with the configuration in a release's folder.
+fn serve(folder: &Path, data: TempDir, source: &TcpListener, more_flags: &[&str]) -> Server {
+    let mut command = evenkeel();
     command.current_dir(folder);
-    Server::start_with(
-        command,
-        data,
-        &[&["--config=evenkeel.toml", "--replicate-from", &source], more].concat(),
-    )
+    let source = source.local_addr().unwrap().to_string();
+    let flags = [&["--config=evenkeel.toml", "--replicate-from", &source], more_flags].concat();
+    Server::start_with(command, data, &flags)
 }
 
 fn reports(server: &Server) -> Value {
@@ -136,21 +142,23 @@ fn reports(server: &Server) -> Value {
         serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
     };
     let commands = REPORTS.map(|command| (command.join(" "), server.json(command)));
-    Value::from_iter(commands.into_iter().chain(REPORTED_ROUTES.map(|route| (route.into(), get(route)))))
+    let routes = REPORTED_ROUTES.map(|route| (route.to_owned(), get(route)));
+    commands.into_iter().chain(routes).collect()
 }
 
-/// A later release may add keys.
+/// Compares two results, and allows the keys that a later release has added.
 fn assert_has(found: &Value, expected: &Value, path: &str) {
     match expected {
         Value::Object(entries) => {
-            entries.iter().for_each(|(key, value)| assert_has(&found[key], value, &format!("{path}/{key}")))
+            for (key, value) in entries {
+                assert_has(&found[key], value, &format!("{path}/{key}"));
+            }
         }
         Value::Array(items) => {
             assert_eq!(found.as_array().map(Vec::len), Some(items.len()), "{path}: {found}");
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(index, item)| assert_has(&found[index], item, &format!("{path}/{index}")));
+            for (index, item) in items.iter().enumerate() {
+                assert_has(&found[index], item, &format!("{path}/{index}"));
+            }
         }
         _ => assert_eq!(found, expected, "{path}"),
     }
@@ -165,7 +173,12 @@ fn copy_of(folder: &Path) -> TempDir {
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if from.is_dir() { copy(&from, &to) } else { fs::copy(from, to).map(drop).unwrap() }
+        let source = entry.path();
+        let destination = to.join(entry.file_name());
+        if source.is_dir() {
+            copy(&source, &destination);
+        } else {
+            fs::copy(source, destination).unwrap();
+        }
     }
 }

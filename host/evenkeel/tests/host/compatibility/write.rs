@@ -9,24 +9,25 @@ use evenkeel::engine::Builtin;
 use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, DeadLetters, Journal, SqliteDeadLetters, Task};
 use evenkeel_testbed::activities::{Client, connect, poll_request, start_request};
-use evenkeel_testbed::{Server, succeed};
+use evenkeel_testbed::{Process, Server, succeed};
 use evenkeel_wire::workflow::describe_queue_request::Type;
 use evenkeel_wire::workflow::*;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{HOOKS, copy, copy_of, reports, serve, surface};
+use super::{HOOKS, copy, copy_of, listing, reports, serve, surface};
 use crate::support::{evenkeel, eventually, post, start_server};
 
-/// In the order of their priorities. The first is in a backlog of the older format.
+/// The activities that are left waiting, in the order of their priorities. The first is in a backlog of the older format.
 pub(super) const WAITING: [&str; 2] = ["waiting-by-age", "waiting-by-key"];
 const DECADES: Duration = Duration::from_secs(50 * 365 * 86_400);
 
-/// The files that people write are taken from the last release.
+/// Returns the new folder. The files that people write are taken from the last release.
 pub(super) async fn release(last: &Path) -> TempDir {
-    let (kept, data, silent_source) =
-        (copy_of(last), tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let kept = copy_of(last);
     let folder = kept.path();
+    let data = tempfile::tempdir().unwrap();
+    let silent_source = TcpListener::bind("127.0.0.1:0").unwrap();
     let _ = fs::remove_dir_all(folder.join("data"));
     sign_components(folder);
     receive_tasks(data.path()).await;
@@ -36,31 +37,18 @@ pub(super) async fn release(last: &Path) -> TempDir {
     record_throttle_decisions(folder).await;
     send_part_of_a_log(&server).await;
     let mut client = connect(&server.listen).await;
-    let mut record = server.command(&["record", "--hook=poller", "--seconds=2", "-o"]);
-    let mut recorder =
-        evenkeel_testbed::Process(record.arg(folder.join("poller.recording")).spawn().unwrap());
-    for number in 0.. {
-        if recorder.0.try_wait().unwrap().is_some() {
-            break;
-        }
-        let task_token = start_and_take(&mut client, start_request(&format!("recorded-{number}"))).await;
-        client.respond_activity_task_completed(CompleteRequest { task_token, result: None }).await.unwrap();
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    record_poller_decisions(&server, &mut client, folder).await;
     leave_activities_in_each_state(&server, &mut client, folder).await;
+    configure_queue(&mut client).await;
     assert_eq!(post(&server, "/v1/policies/pause", &json!({})).0, 200);
 
-    // Reported after a restart, which ends the counters.
+    // The reports are taken after a restart, which ends the counters.
     let server = serve(folder, stop(server), &silent_source, &[]);
     fs::write(folder.join("expected.json"), serde_json::to_vec_pretty(&reports(&server)).unwrap()).unwrap();
     copy(stop(server).path(), &folder.join("data"));
-    // It is machine code, and a host makes it again.
+    // This folder holds machine code, which a host makes again.
     fs::remove_dir_all(folder.join("data/compiled")).unwrap();
-    fs::write(
-        folder.join("surface.txt"),
-        String::from_iter(surface::list().into_iter().map(|line| line + "\n")),
-    )
-    .unwrap();
+    fs::write(folder.join("surface.txt"), listing::to_text(&surface::list())).unwrap();
     kept
 }
 
@@ -83,21 +71,20 @@ fn sign_components(folder: &Path) {
 }
 
 async fn receive_tasks(data: &Path) {
-    let (stream, task) = (StreamId { source_cluster: 3, source_shard: 1, local_shard: 1 }, |id| {
-        Task::new(id, "shop-id", "order", "run").carrying("paid")
-    });
-    Journal::open(data.join("journal.db")).unwrap().apply(stream, &task(1)).await.unwrap();
-    SqliteDeadLetters::open(data.join("dead-letters.db"))
-        .unwrap()
-        .put(stream, &task(2), "a reason")
-        .await
-        .unwrap();
+    let stream = StreamId { source_cluster: 3, source_shard: 1, local_shard: 1 };
+    let task = |id| Task::new(id, "shop-id", "order", "run").carrying("paid");
+
+    let journal = Journal::open(data.join("journal.db")).unwrap();
+    journal.apply(stream, &task(1)).await.unwrap();
+    let dead_letters = SqliteDeadLetters::open(data.join("dead-letters.db")).unwrap();
+    dead_letters.put(stream, &task(2), "a reason").await.unwrap();
+
     for name in ["admin-token", "read-token"] {
         fs::write(data.join(name), format!("the-{name}-for-tests\n")).unwrap();
     }
 }
 
-/// An active version with one before it, a binding, a version that was given up, and a candidate with its guard.
+/// Leaves an active version with one before it, a binding, a version that was given up, and a candidate with its guard.
 fn upload_versions(server: &Server, folder: &Path) {
     for line in [
         "upload poller.wasm",
@@ -115,6 +102,20 @@ fn upload_versions(server: &Server, folder: &Path) {
 fn append(server: &Server, workflows: &[&str]) {
     let task = |workflow| json!({ "namespace_id": "shop-id", "workflow_id": workflow, "payload": "aGk=" });
     assert_eq!(post(server, "/v1/replication/tasks", &workflows.iter().map(task).collect()).0, 200);
+}
+
+/// Keeps tasks going until a recording of two seconds has ended.
+async fn record_poller_decisions(server: &Server, client: &mut Client, folder: &Path) {
+    let mut record = server.command(&["record", "--hook=poller", "--seconds=2", "-o"]);
+    let mut recorder = Process(record.arg(folder.join("poller.recording")).spawn().unwrap());
+    for number in 0.. {
+        if recorder.0.try_wait().unwrap().is_some() {
+            break;
+        }
+        let task_token = start_and_take(client, start_request(&format!("recorded-{number}"))).await;
+        client.respond_activity_task_completed(CompleteRequest { task_token, result: None }).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn record_throttle_decisions(folder: &Path) {
@@ -141,7 +142,7 @@ async fn send_part_of_a_log(server: &Server) {
     append(server, &["unsent"]);
 }
 
-/// Returns the task token.
+/// Starts an activity, takes its task as a worker would, and returns the task token.
 async fn start_and_take(client: &mut Client, request: StartRequest) -> bytes::Bytes {
     let request = StartRequest { start_to_close_timeout: DECADES.try_into().ok(), ..request };
     client.start_activity_execution(request).await.unwrap();
@@ -178,6 +179,9 @@ async fn leave_activities_in_each_state(server: &Server, client: &mut Client, fo
         })
         .await;
     }
+}
+
+async fn configure_queue(client: &mut Client) {
     let limit = |per_second| {
         Some(update_queue_request::Limit {
             rate_limit: Some(RateLimit { requests_per_second: per_second }),
