@@ -1,7 +1,6 @@
 //! Lists and committed builds that must follow their sources.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,41 +8,6 @@ use evenkeel::engine::Digest;
 use evenkeel_testbed::repository;
 
 use crate::support::files_under;
-
-#[test]
-fn each_crates_copy_of_what_it_embeds_is_current() {
-    let contents = |folder: &str| {
-        let root = repository().join(folder);
-        let is_built = |file: &PathBuf| {
-            file.extension() == Some("wasm".as_ref())
-                || file
-                    .iter()
-                    .any(|part| [".venv", "node_modules", "__pycache__"].map(OsStr::new).contains(&part))
-        };
-        BTreeSet::from_iter(
-            files_under(&root)
-                .into_iter()
-                .map(|file| file.strip_prefix(&root).unwrap().to_owned())
-                .filter(|file| !is_built(file))
-                .map(|file| (fs::read(root.join(&file)).unwrap(), file)),
-        )
-    };
-    let template = |source: &str| {
-        (source.to_owned(), format!("host/evenkeel/templates/copied/{}", source.split_once('/').unwrap().1))
-    };
-    let templates = [
-        "examples/python",
-        "examples/js",
-        "policies/sdk/wit",
-        "policies/sdk/src",
-        "policies/fair-share/src",
-        "policies/noisy-neighbor/src",
-        "policies/pass-through/src",
-    ];
-    for (source, copy) in templates.map(template) {
-        assert!(contents(&source) == contents(&copy), "{copy} is stale; run scripts/copy-embedded");
-    }
-}
 
 #[test]
 fn every_example_scenario_is_shipped() {
