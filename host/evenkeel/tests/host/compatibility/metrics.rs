@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 
 use evenkeel::Host;
 use evenkeel::metrics::{Metric, Report};
@@ -36,15 +37,18 @@ fn describe(name: &str, kind: &str, labels: &[&str]) -> String {
 
 fn declared_metrics() -> BTreeSet<String> {
     let crates = fs::read_dir(repository().join("host")).unwrap();
-    let files = crates.flat_map(|folder| files_under(&folder.unwrap().path().join("src")));
+    crates.flat_map(|folder| declared_in_crate(&folder.unwrap().path())).collect()
+}
 
-    let mut metrics = BTreeSet::new();
-    for file in files.filter(|file| file.extension() == Some("rs".as_ref())) {
-        let source = fs::read_to_string(file).unwrap();
-        for kind in ["counter", "gauge"] {
-            for rest in source.split(&format!("Metric::{kind}(")).skip(1) {
-                metrics.extend(read_declaration(&source, kind, rest));
-            }
+fn declared_in_crate(folder: &Path) -> Vec<String> {
+    let mut files = files_under(&folder.join("src"));
+    files.retain(|file| file.extension() == Some("rs".as_ref()));
+    let source: String = files.iter().map(|file| fs::read_to_string(file).unwrap()).collect();
+
+    let mut metrics = Vec::new();
+    for kind in ["counter", "gauge"] {
+        for rest in source.split(&format!("Metric::{kind}(")).skip(1) {
+            metrics.extend(read_declaration(&source, kind, rest));
         }
     }
     metrics
@@ -55,7 +59,7 @@ fn read_declaration(source: &str, kind: &str, rest: &str) -> Option<String> {
     let (arguments, _) = rest.split_once(");\n")?;
     let name = quoted(arguments).into_iter().next().filter(|name| name.starts_with("evenkeel_"))?;
 
-    // The labels come after four quotation marks. They are a list, or the name of a constant in the same file.
+    // The labels come after four quotation marks. They are a list, or the name of a constant in the same crate.
     let labels = arguments.splitn(5, '"').last()?.trim_matches([',', ' ', '\n']);
     let list = if labels.starts_with('&') { labels } else { value_of_constant(source, labels) };
     Some(describe(name, kind, &quoted(list)))
@@ -63,7 +67,7 @@ fn read_declaration(source: &str, kind: &str, rest: &str) -> Option<String> {
 
 fn value_of_constant<'a>(source: &'a str, name: &str) -> &'a str {
     let Some((_, rest)) = source.split_once(&format!("const {name}:")) else {
-        panic!("declare the labels `{name}` in the file of their metric");
+        panic!("declare the labels `{name}` in the crate of their metric");
     };
     rest.split(';').next().unwrap()
 }
