@@ -14,8 +14,8 @@ use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame};
 use prost::Message;
 use serde_json::Value;
 
-const A: &str = "aaaaaaaa-0000-4000-8000-000000000001";
-const B: &str = "bbbbbbbb-0000-4000-8000-000000000002";
+const NAMESPACE_A: &str = "aaaaaaaa-0000-4000-8000-000000000001";
+const NAMESPACE_B: &str = "bbbbbbbb-0000-4000-8000-000000000002";
 const HIGH: Option<Priority> = Some(Priority::High);
 const LOW: Option<Priority> = Some(Priority::Low);
 
@@ -38,15 +38,12 @@ fn vector(name: &str) -> Bytes {
 }
 
 /// Decodes a batch, and checks that its tasks' payloads rebuild the frame byte for byte.
-fn batch(bytes: Bytes) -> Batch {
+fn decode_checked(bytes: Bytes) -> Batch {
     let frame = BatchFrame::decode(bytes.clone()).unwrap();
     let batch = decode_batch(frame.clone()).unwrap();
     let replication_tasks = batch.tasks.iter().map(|task| task.payload.clone()).collect();
-    assert_eq!(
-        BatchFrame { messages: Some(wire::Batch { replication_tasks, ..frame.messages.unwrap() }) }
-            .encode_to_vec(),
-        bytes
-    );
+    let rebuilt = BatchFrame { messages: Some(wire::Batch { replication_tasks, ..frame.messages.unwrap() }) };
+    assert_eq!(rebuilt.encode_to_vec(), bytes);
     batch
 }
 
@@ -76,14 +73,31 @@ fn apply_all(stream: &mut Stream) {
 
 /// Checks the ack before and after the batch's tasks are applied.
 fn check_acks(batch: Batch) {
-    let (first, end) = (batch.tasks.first().map(|task| task.id), batch.watermark.id);
-    let other_lanes = [HIGH, LOW]
-        .into_iter()
-        .filter(|&other| batch.priority.is_some() && (other != batch.priority || batch.lane.is_some()));
-    let mut stream = stream_after(other_lanes.map(|other| Batch::new(other, [], end)).chain([batch.clone()]));
+    let first = batch.tasks.first().map(|task| task.id);
+    let end = batch.watermark.id;
+
+    // A tiered stream acks only once both of its shared lanes have a watermark.
+    let mut batches = Vec::new();
+    for priority in [HIGH, LOW] {
+        let is_other_lane = priority != batch.priority || batch.lane.is_some();
+        if batch.priority.is_some() && is_other_lane {
+            batches.push(Batch::new(priority, [], end));
+        }
+    }
+    batches.push(batch);
+
+    let mut stream = stream_after(batches);
     assert_eq!(acked(&mut stream), first.unwrap_or(end));
     apply_all(&mut stream);
     assert_eq!(acked(&mut stream), end);
+}
+
+fn wire_number(priority: Option<Priority>) -> i32 {
+    match priority {
+        None => 0,
+        HIGH => 1,
+        LOW => 10,
+    }
 }
 
 #[test]
@@ -92,19 +106,15 @@ fn captured_batches_decode_as_indexed_and_draw_the_right_acks() {
     let batches: Vec<_> = index.iter().filter(|entry| entry["tasks"].is_array()).collect();
     assert_eq!(batches.len(), 9);
     for entry in batches {
-        let batch = batch(frame(entry["file"].as_str().unwrap()));
-        let number =
-            |priority| [(None, 0), (HIGH, 1), (LOW, 10)].iter().find(|known| known.0 == priority).unwrap().1;
-        assert_eq!(
-            (&entry["priority"], &entry["exclusive_high_watermark"]),
-            (&number(batch.priority).into(), &batch.watermark.id.into())
-        );
+        let batch = decode_checked(frame(entry["file"].as_str().unwrap()));
+        assert_eq!(entry["priority"], wire_number(batch.priority));
+        assert_eq!(entry["exclusive_high_watermark"], batch.watermark.id);
         assert_eq!(batch.tasks.len(), entry["tasks"].as_array().unwrap().len());
         for (task, expected) in batch.tasks.iter().zip(entry["tasks"].as_array().unwrap()) {
             let found = serde_json::json!([
                 task.task_type,
                 task.id,
-                number(task.priority),
+                wire_number(task.priority),
                 task.namespace_id,
                 task.workflow_id,
                 task.run_id
@@ -122,14 +132,17 @@ fn vector_batches_decode_with_their_lanes_and_draw_the_right_acks() {
     let batches: Vec<_> = vectors.iter().filter(|vector| vector["fields"]["messages"].is_object()).collect();
     assert_eq!(batches.len(), 10);
     for entry in batches {
-        let (batch, fields) = (batch(vector(entry["name"].as_str().unwrap())), &entry["fields"]["messages"]);
+        let batch = decode_checked(vector(entry["name"].as_str().unwrap()));
+        let fields = &entry["fields"]["messages"];
         assert_eq!(fields["exclusive_high_watermark"], batch.watermark.id.to_string());
-        assert_eq!(
-            (batch.lane.as_deref(), batch.retire),
-            (fields["isolated_namespace_id"].as_str(), fields["retire_isolated_lane"] == true)
-        );
+        assert_eq!(batch.lane.as_deref(), fields["isolated_namespace_id"].as_str());
+        assert_eq!(batch.retire, fields["retire_isolated_lane"] == true);
         assert!(
-            batch.tasks.iter().all(|task| [A, B].contains(&&*task.namespace_id) && !task.run_id.is_empty()),
+            batch
+                .tasks
+                .iter()
+                .all(|task| [NAMESPACE_A, NAMESPACE_B].contains(&&*task.namespace_id)
+                    && !task.run_id.is_empty()),
             "{batch:?}"
         );
         if batch.lane.is_some() && batch.priority == LOW {
@@ -161,7 +174,7 @@ fn a_task_without_raw_task_info_takes_its_run_from_its_attributes() {
                 .map(|task| (task.namespace_id, task.workflow_id, task.run_id))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(runs(decode_batch(frame).unwrap()), runs(batch(vector(name))));
+        assert_eq!(runs(decode_batch(frame).unwrap()), runs(decode_checked(vector(name))));
     }
 }
 
@@ -169,13 +182,13 @@ fn at(second: u64) -> Option<SystemTime> {
     Some(humantime::parse_rfc3339("2026-01-01T00:00:00Z").unwrap() + Duration::from_secs(second))
 }
 
-fn mark(priority: Option<Priority>, id: i64, second: u64) -> Batch {
+fn watermark_only(priority: Option<Priority>, id: i64, second: u64) -> Batch {
     let mut batch = Batch::new(priority, [], id);
     batch.watermark.time = at(second);
     batch
 }
 
-/// Tasks of these namespaces from `id` on, all left unapplied.
+/// Makes a batch with a task of each namespace, numbered from `id`. The tests leave them unapplied.
 fn pending(priority: Option<Priority>, id: i64, second: u64, namespaces: &[&str]) -> Batch {
     let task = |(namespace, id): (&&str, i64)| {
         let mut task = Task::new(id, *namespace, "workflow", "run");
@@ -187,45 +200,56 @@ fn pending(priority: Option<Priority>, id: i64, second: u64, namespaces: &[&str]
 
 #[test]
 fn our_acks_equal_those_of_a_real_receiver() {
-    assert_eq!(ack(&mut stream_after([mark(None, 100, 0)])).encode_to_vec(), frame("10-ack-single.bin"));
-    // Temporal 1.31 predates the capability.
-    let mut tiered = ack(&mut stream_after([mark(HIGH, 200, 0), mark(LOW, 150, 0)]));
-    assert!(std::mem::take(
-        &mut tiered.sync_replication_state.as_mut().unwrap().supports_namespace_isolation
-    ));
+    assert_eq!(
+        ack(&mut stream_after([watermark_only(None, 100, 0)])).encode_to_vec(),
+        frame("10-ack-single.bin")
+    );
+
+    let mut tiered = ack(&mut stream_after([watermark_only(HIGH, 200, 0), watermark_only(LOW, 150, 0)]));
+    let state = tiered.sync_replication_state.as_mut().unwrap();
+    assert!(state.supports_namespace_isolation);
+    // Temporal 1.31 predates this capability, so its ack lacks the field.
+    state.supports_namespace_isolation = false;
     assert_eq!(tiered.encode_to_vec(), frame("11-ack-tiered.bin"));
 }
 
 #[test]
 fn our_acks_equal_the_vectors() {
-    let lane_a = || pending(HIGH, 1048610, 1, &[A]).on_lane(A);
-    let cases: [(&str, Vec<Batch>, &[&str]); 5] = [
-        ("ack_single_stack", vec![mark(None, 1048600, 1)], &[]),
-        ("ack_tiered_no_lanes", vec![mark(HIGH, 1048600, 2), mark(LOW, 1048590, 1)], &[]),
-        (
-            "ack_throttle_request_high_paused",
-            vec![pending(HIGH, 1048600, 2, &[A, B]), mark(LOW, 1048700, 3)],
-            &[B, A],
-        ),
-        ("ack_one_lane_is_minimum", vec![mark(HIGH, 1048900, 4), mark(LOW, 1048900, 4), lane_a()], &[A]),
-        (
-            "ack_two_lanes_map_order_free",
-            vec![
-                mark(HIGH, 1048900, 4),
-                pending(LOW, 1048800, 3, &[A, B]),
-                lane_a(),
-                mark(HIGH, 1048700, 2).on_lane(B),
-            ],
-            &[A],
-        ),
-    ];
-    for (name, batches, listed) in cases {
+    let check = |name: &str, batches: Vec<Batch>, listed: &[&str]| {
         let mut stream = stream_after(batches);
         stream.question(Instant::now(), MemoryEpoch::default());
         let listed = listed.iter().map(|&id| id.into()).collect();
         stream.handle_answer(Instant::now(), ThrottleAnswer { listed, ..ThrottleAnswer::default() });
         assert_eq!(ack(&mut stream).encode_to_vec(), vector(name), "{name}");
-    }
+    };
+    let lane_a = || pending(HIGH, 1048610, 1, &[NAMESPACE_A]).on_lane(NAMESPACE_A);
+
+    check("ack_single_stack", vec![watermark_only(None, 1048600, 1)], &[]);
+    check(
+        "ack_tiered_no_lanes",
+        vec![watermark_only(HIGH, 1048600, 2), watermark_only(LOW, 1048590, 1)],
+        &[],
+    );
+    check(
+        "ack_throttle_request_high_paused",
+        vec![pending(HIGH, 1048600, 2, &[NAMESPACE_A, NAMESPACE_B]), watermark_only(LOW, 1048700, 3)],
+        &[NAMESPACE_B, NAMESPACE_A],
+    );
+    check(
+        "ack_one_lane_is_minimum",
+        vec![watermark_only(HIGH, 1048900, 4), watermark_only(LOW, 1048900, 4), lane_a()],
+        &[NAMESPACE_A],
+    );
+    check(
+        "ack_two_lanes_map_order_free",
+        vec![
+            watermark_only(HIGH, 1048900, 4),
+            pending(LOW, 1048800, 3, &[NAMESPACE_A, NAMESPACE_B]),
+            lane_a(),
+            watermark_only(HIGH, 1048700, 2).on_lane(NAMESPACE_B),
+        ],
+        &[NAMESPACE_A],
+    );
 }
 
 #[test]
@@ -245,16 +269,15 @@ fn a_malformed_frame_is_an_error() {
 
 #[test]
 fn what_the_sender_encodes_comes_back_with_its_own_bytes_and_its_new_id() {
-    let frame = std::fs::read(
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/fixtures/replication-frames/05-high-sync-transition-start.bin"),
-    );
-    let mut real = decode_batch(BatchFrame::decode(&frame.unwrap()[..]).unwrap()).unwrap().tasks.remove(0);
+    let captured = BatchFrame::decode(frame("05-high-sync-transition-start.bin")).unwrap();
+    let mut real = decode_batch(captured).unwrap().tasks.remove(0);
+    real.id = 1;
     let mut garbled = Task::new(3, "a", "w", "r").carrying(vec![0xff; 9]);
-    (real.id, garbled.task_type) = (1, 12);
+    garbled.task_type = 12;
     let sent = Batch::new(HIGH, [real, Task::new(2, "a", "w", "r").carrying("mine"), garbled], 9)
         .on_lane("a")
         .retiring();
+
     let mut back = decode_batch(encode_batch(sent.clone())).unwrap();
     assert!(back.tasks[0].payload.starts_with(&sent.tasks[0].payload));
     assert!(back.tasks[2].payload.windows(9).any(|bytes| bytes == [0xff; 9]));
