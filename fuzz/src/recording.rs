@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use evenkeel::engine::recording::{self, Entry};
-use evenkeel::engine::{Builtin, Exchange, Hook, Options, Policy, Sandboxed, Upload};
+use evenkeel::engine::{Builtin, Options, PerHook, Policy, Sandboxed, Upload};
 
 const HEADER: &[u8] = b"evenkeel recording\n\x01";
 
-static POLICIES: LazyLock<[Sandboxed; 2]> = LazyLock::new(|| {
+static POLICIES: LazyLock<PerHook<Sandboxed>> = LazyLock::new(|| {
     let policy = Policy::compile(Builtin::PassThrough.component(), Options::default()).unwrap();
-    Hook::ALL.map(|hook| policy.start(hook, &Upload::default()).unwrap())
+    PerHook::from_fn(|hook| policy.start(hook, &Upload::default()).unwrap())
 });
 
 /// The input is tried as the frames of a file, and as one entry under a true length and checksum.
@@ -22,7 +22,7 @@ pub fn check(input: &[u8]) {
     for file in [as_frames, as_entry] {
         for entry in recording::read(&file[..]).unwrap() {
             let Entry::Decision(_, recorded) = entry else { continue };
-            let policy = &POLICIES[usize::from(matches!(recorded, Exchange::Throttle(..)))];
+            let policy = &POLICIES[recorded.hook()];
             let (again, _) = policy.ask_again(&recorded, "pass-through");
             assert!(!recorded.situation().is_empty() && !recorded.answer().is_empty());
             assert_eq!(recorded.disagreement(&recorded), None);

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::bail;
-use evenkeel::engine::{Exchange, Hook, PerHook, Sandboxed};
+use evenkeel::engine::{Hook, PerHook, Sandboxed};
 use evenkeel_sim::{self as sim, Scenario};
 
 /// The one hook whose policies can be bound to some namespaces or task queues.
@@ -32,32 +31,5 @@ pub(crate) fn for_simulator(hook: Hook, policy: Sandboxed) -> Result<sim::Policy
         Hook::Poller => Ok(sim::Policy::Poller(Arc::new(policy))),
         Hook::Throttle => Ok(sim::Policy::Throttle(Arc::new(policy))),
         _ => Err(format!("the {hook} hook cannot be simulated")),
-    }
-}
-
-/// The parts of an exported test that differ between hooks.
-pub(crate) struct TestParts {
-    /// The recorded question, in JSON.
-    pub(crate) question: String,
-    /// A Rust statement that checks `answer`. There is none if the recorded policy faulted.
-    pub(crate) assertion: Option<String>,
-}
-
-/// Turns a recorded decision into the parts of a test.
-pub(crate) fn test_parts(hook: Hook, exchange: &Exchange) -> anyhow::Result<TestParts> {
-    match exchange {
-        Exchange::Poller(question, answer) => Ok(TestParts {
-            question: serde_json::to_string(question)?,
-            assertion: answer.as_ref().map(|answer| {
-                format!("assert_eq!(answer.verdict, evenkeel_policy::poller::Verdict::{:?});", answer.verdict)
-            }),
-        }),
-        Exchange::Throttle(question, answer) => Ok(TestParts {
-            question: serde_json::to_string(question)?,
-            assertion: answer.as_ref().map(|answer| {
-                format!("assert_eq!(answer.listed, {:?} as [&str; {}]);", answer.listed, answer.listed.len())
-            }),
-        }),
-        _ => bail!("a decision of the {hook} hook cannot be exported"),
     }
 }

@@ -172,12 +172,12 @@ pub(super) async fn unbind(
     body: Bytes,
 ) -> ChangeResult {
     refuse_if_following(&state)?;
-    // `Action::Unbind` names no hook, and always means the poller hook.
-    if parse_hook(name)? != Hook::Poller {
-        return Err(ApiError::not_found("only the poller hook has bindings"));
+    let hook = parse_hook(name)?;
+    if !hook.can_be_bound() {
+        return Err(ApiError::not_found(format!("the {hook} hook has no bindings")));
     }
     let request = ChangeRequest::parse(&body)?;
-    act(state, caller, Action::Unbind(request.scope), request.revision).await
+    act(state, caller, Action::UnbindFrom(hook, request.scope), request.revision).await
 }
 
 pub(super) async fn pause(state: AdminState, caller: Caller) -> ChangeResult {

@@ -3,14 +3,14 @@
 use evenkeel::engine::Exchange;
 use evenkeel::engine::recording::RecordedVersion;
 
-use crate::hooks::{self, TestParts};
 use crate::support::output::printable;
 
 const NO_ASSERTION: &str = "// The recorded policy faulted here.\n    let _ = answer;";
 
 pub(super) fn as_test(number: u64, version: &RecordedVersion, exchange: &Exchange) -> anyhow::Result<String> {
     let RecordedVersion { hook, settings, .. } = version;
-    let TestParts { question, assertion } = hooks::test_parts(*hook, exchange)?;
+    let question = exchange.question_json()?;
+    let assertion = exchange.test_assertion();
     let assertion = assertion.as_deref().unwrap_or(NO_ASSERTION);
     let situation = printable(&exchange.situation());
 
