@@ -41,6 +41,11 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     if let Some(connect_source) = choices.network.connect_source.take() {
         choices.make_receiver = Some(connect_source(&choices.network.replication, &work_tasks)?);
     }
+    #[cfg(feature = "server")]
+    let health = {
+        let checks = std::mem::take(&mut choices.network.health_checks);
+        Arc::new(evenkeel_server::Health::new(checks, work_tasks.stop_token()))
+    };
     // The ports come before the policies, so that a taken port is reported without waiting for a compile.
     #[cfg(feature = "server")]
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
@@ -85,6 +90,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         sender,
         #[cfg(feature = "server")]
         gateway,
+        #[cfg(feature = "server")]
+        health,
         more_metrics: choices.more_metrics,
         all_tasks,
     });

@@ -42,6 +42,8 @@ pub(crate) struct Parts {
     pub(crate) sender: Option<Arc<Sender>>,
     #[cfg(feature = "server")]
     pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
+    #[cfg(feature = "server")]
+    pub(crate) health: Arc<evenkeel_server::Health>,
     pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     /// This group is the parent of the host's two, and so counts the tasks of both.
     pub(crate) all_tasks: TaskGroup,
@@ -132,6 +134,8 @@ impl Report for Parts {
 impl Parts {
     fn report_all(&self, sink: &mut dyn Sink) {
         sink.sample(&BACKGROUND_TASKS, &["host"], self.all_tasks.count_all() as f64);
+        #[cfg(feature = "server")]
+        self.health.report(sink);
         self.engine.report(sink);
         for source in &self.more_metrics {
             source.report(sink);

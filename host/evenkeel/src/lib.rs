@@ -37,6 +37,9 @@ mod host;
 
 pub use builder::{Builder, StartError};
 #[cfg(feature = "server")]
+#[doc(hidden)]
+pub use evenkeel_server::HealthCheck;
+#[cfg(feature = "server")]
 pub use evenkeel_server::admin::{Access, AdminOptions, Token};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{

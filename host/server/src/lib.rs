@@ -5,6 +5,7 @@
 pub mod admin;
 mod embedded;
 mod gateway;
+mod health;
 mod net;
 mod proxy;
 pub mod remedy;
@@ -14,6 +15,7 @@ mod temporal;
 pub use embedded::activities::{Activities, ActivityConfig};
 pub use embedded::frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig, own_upstream};
+pub use health::{Health, HealthCheck};
 pub use net::listener::{Listener, ListenerOptions};
 pub use net::tls::{Identity, ListenerTls, UpstreamTls};
 pub use replication::ReplicationOptions;

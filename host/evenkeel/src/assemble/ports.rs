@@ -121,6 +121,7 @@ impl AdminPort {
             audit: self.audit,
             is_on_loopback: self.listener.address().ip().is_loopback(),
             draining: work_tasks.stop_token(),
+            health: parts.health.clone(),
         };
         admin_tasks.spawn_graceful("admin", |stop| admin.serve(self.listener, stop));
     }

@@ -6,7 +6,7 @@ use evenkeel_replication::{Applier, Config, Receiver};
 use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::AdminOptions;
 use evenkeel_server::replication::{GrpcSource, ReplicationOptions, SourceNames};
-use evenkeel_server::{ActivityConfig, ConfigError, GatewayConfig, ListenerOptions};
+use evenkeel_server::{ActivityConfig, ConfigError, GatewayConfig, HealthCheck, ListenerOptions};
 
 use super::MakeReceiver;
 use crate::assemble::Role;
@@ -22,6 +22,7 @@ pub(crate) struct NetworkChoices {
     pub(crate) admin_options: AdminOptions,
     pub(crate) connect_source: Option<ConnectSource>,
     pub(crate) replication: ReplicationOptions,
+    pub(crate) health_checks: Vec<Arc<dyn HealthCheck>>,
 }
 
 /// Where the admin port is, and the token that may read and write there.
@@ -68,6 +69,13 @@ impl Builder {
     /// Serves health, metrics, the dashboard and the admin API at `HOST:PORT`. `token` may read and write.
     pub fn admin(mut self, address: impl Into<String>, token: impl Into<String>) -> Self {
         self.network.admin = Some(AdminChoice { address: address.into(), token: token.into() });
+        self
+    }
+
+    /// Makes the host not ready for as long as `check` gives a reason.
+    #[doc(hidden)]
+    pub fn health_check(mut self, check: Arc<dyn HealthCheck>) -> Self {
+        self.network.health_checks.push(check);
         self
     }
 

@@ -10,6 +10,7 @@ mod durability;
 mod frontend;
 mod gateway;
 mod guards;
+mod readiness;
 mod real_replication;
 mod real_sdk;
 mod replication;

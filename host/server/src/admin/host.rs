@@ -20,6 +20,9 @@ pub struct HostInfo {
     pub access: Access,
     /// See [`AdminOptions::follows`](super::AdminOptions::follows).
     pub follows: Option<String>,
+    /// Why the host is not ready. It is ready if this is empty.
+    #[serde(default)]
+    pub not_ready: Vec<String>,
 }
 
 pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> Json<HostInfo> {
@@ -28,6 +31,7 @@ pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> 
         token: token.name,
         access: token.access,
         follows: admin.options.follows.clone(),
+        not_ready: admin.health.not_ready(),
     })
 }
 
@@ -36,10 +40,11 @@ pub(super) async fn audit_log(State(admin): AdminState) -> Json<Vec<AuditEntry>>
 }
 
 pub(super) async fn readiness(State(admin): AdminState) -> impl IntoResponse {
-    if admin.draining.is_cancelled() {
-        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    let reasons = admin.health.not_ready();
+    if reasons.is_empty() {
+        (StatusCode::OK, "ok\n".into())
     } else {
-        (StatusCode::OK, "ok\n")
+        (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n")
     }
 }
 

@@ -30,7 +30,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::Listener;
+use crate::{Health, Listener};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -64,8 +64,10 @@ pub struct Admin {
     pub audit: Audit,
     /// Whether only this machine can reach the port.
     pub is_on_loopback: bool,
-    /// `/readyz` fails once this is cancelled.
+    /// This is cancelled when the host begins to stop.
     pub draining: CancellationToken,
+    /// What `/readyz` goes by.
+    pub health: Arc<Health>,
 }
 
 impl Admin {
