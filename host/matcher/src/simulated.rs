@@ -7,7 +7,7 @@ use evenkeel_runtime::{Clock, to_micros};
 use futures_util::FutureExt;
 
 pub use crate::logic::Ticket;
-use crate::logic::{Match, Need, Pairing, Queue, Side};
+use crate::logic::{Match, Metadata, Need, Page, Pairing, Queue, Side};
 use crate::store::{BacklogId, Format, MemoryStore, Store};
 use crate::{Config, Error, QueueConfig, QueueId, Task, TaskKind};
 
@@ -49,7 +49,8 @@ impl<P> SimulatedQueue<P> {
         let mut queue = Queue::new(now, clock, &id.queue, &Config { partitions: 1, ..Config::default() });
         queue.set_partitions(1, SIDE.format);
         queue.set_config(QueueConfig { version: 1, ..config });
-        queue.attach(now, SIDE, &lease).expect("a new backlog has no metadata");
+        let metadata = Metadata::decode(&lease.metadata).expect("a new backlog has no metadata");
+        queue.attach(now, SIDE, &lease, &metadata);
         Self { queue, clock, store, id }
     }
 
@@ -80,7 +81,7 @@ impl<P> SimulatedQueue<P> {
         loop {
             match self.queue.backlog(SIDE)?.need(now) {
                 Need::Read(read) => {
-                    let page = expect_ready(self.store.read(&self.id, read));
+                    let page = Page::decode(expect_ready(self.store.read(&self.id, read)));
                     self.queue.end_read(now, SIDE, read, Ok(page)).ok()?;
                 }
                 Need::Write => {

@@ -9,10 +9,18 @@ mod capture;
 pub use cap::{MAX_SERIES_PER_METRIC, capped};
 pub use capture::{Aggregate, Capture};
 
-/// The one metric that several parts report, each under its own kinds.
+/// Several parts report this metric, each under its own kinds.
 #[doc(hidden)]
 pub static BACKGROUND_TASKS: Metric =
     Metric::gauge("evenkeel_background_tasks", "Long-lived tasks that are alive.", &["kind"]);
+
+/// Several parts report this metric, each under the name of its own store.
+#[doc(hidden)]
+pub static DAMAGED_ROWS: Metric = Metric::counter(
+    "evenkeel_damaged_rows_total",
+    "Stored rows that did not decode, and were set aside.",
+    &["store"],
+);
 
 /// Receives samples, to pass them to any metrics system.
 pub trait Sink {

@@ -15,27 +15,54 @@ pub async fn sleep_until(deadline: Option<Instant>) {
     }
 }
 
-/// The time of day, but monotonic, so that a step of the system's clock expires nothing.
+/// A smaller difference between the wall clock and the monotonic one is not taken for a step.
+const SMALLEST_STEP: Duration = Duration::from_millis(500);
+
+/// The time of day. It runs with tokio's clock, which tests can pause, and follows a step of the wall clock.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     instant: Instant,
     time: SystemTime,
+    wall: Option<WallClock>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct WallClock {
+    read: fn() -> SystemTime,
+    /// When the [`Clock`] started, by the system's monotonic clock, which a paused test does not move.
+    started: Instant,
 }
 
 impl Clock {
-    /// Starts a clock that agrees with the system's clock at this moment.
+    /// Starts a clock that follows the system's.
     pub fn start() -> Self {
-        Self::at(now(), SystemTime::now())
+        Self::following(SystemTime::now)
     }
 
-    /// Creates a clock that reads `time` at `instant`.
+    /// Starts a clock that follows this wall clock.
+    pub fn following(read: fn() -> SystemTime) -> Self {
+        let instant = now();
+        let wall = WallClock { read, started: Instant::now() };
+        Self { instant, time: read(), wall: Some(wall) }
+    }
+
+    /// Creates a clock that reads `time` at `instant`, and follows no other.
     pub fn at(instant: Instant, time: SystemTime) -> Self {
-        Self { instant, time }
+        Self { instant, time, wall: None }
     }
 
     /// The time of day at an instant since the start.
     pub fn time(&self, instant: Instant) -> SystemTime {
-        self.time + instant.duration_since(self.instant)
+        self.time_at_start() + instant.duration_since(self.instant)
+    }
+
+    /// The time of day at which the clock started, as the wall clock now has it.
+    fn time_at_start(&self) -> SystemTime {
+        let Some(wall) = self.wall else { return self.time };
+        let elapsed = wall.started.elapsed();
+        let implied = (wall.read)() - elapsed;
+        let step = implied.duration_since(self.time).unwrap_or_else(|backwards| backwards.duration());
+        if step < SMALLEST_STEP { self.time } else { implied }
     }
 
     /// The time of day.
@@ -53,4 +80,29 @@ pub fn to_micros(time: SystemTime) -> i64 {
 /// The inverse of [`to_micros`].
 pub fn from_micros(micros: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_micros(micros.max(0) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_runs_with_paused_time_and_follows_a_step_either_way() {
+        const HOUR_MICROS: i64 = 3_600_000_000;
+        static STEPPED_HOURS: AtomicI64 = AtomicI64::new(0);
+        let clock = Clock::following(|| {
+            from_micros(to_micros(SystemTime::now()) + STEPPED_HOURS.load(SeqCst) * HOUR_MICROS)
+        });
+        let started = to_micros(clock.now());
+        let hours_passed = || ((to_micros(clock.now()) - started) as f64 / HOUR_MICROS as f64).round();
+
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert_eq!(hours_passed(), 1.0);
+        STEPPED_HOURS.store(5, SeqCst);
+        assert_eq!(hours_passed(), 6.0);
+        STEPPED_HOURS.store(-5, SeqCst);
+        assert_eq!(hours_passed(), -4.0);
+    }
 }

@@ -3,6 +3,8 @@
 
 mod clock;
 #[cfg(feature = "sqlite")]
+mod damaged;
+#[cfg(feature = "sqlite")]
 pub mod sqlite;
 mod task_group;
 mod waiters;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
+
+pub use crate::damaged::DamagedRows;
 
 /// The most calls that are queued for the thread, and so the most in one transaction. Further ones wait.
 const MAX_WAITING: usize = 1024;
@@ -73,6 +75,12 @@ struct FinishedCall {
     outcome: rusqlite::Result<()>,
 }
 
+#[derive(Clone, Copy)]
+enum Access {
+    ReadWrite,
+    ReadOnly,
+}
+
 /// What a file says about itself.
 struct FileIdentity {
     application_id: i32,
@@ -102,13 +110,34 @@ impl Drop for JoinOnDrop {
 impl Database {
     /// Opens the file, creating or migrating it. With no path, the database is in memory.
     pub fn open(path: Option<&Path>, schema: &Schema) -> Result<Self, OpenError> {
+        Self::open_for(Access::ReadWrite, path, schema)
+    }
+
+    /// Opens a file of the present format only to read it. This writes nothing, and holds up no writer.
+    ///
+    /// If no writer has the file open, it is taken to stay as it is, so use it briefly.
+    pub fn open_read_only(path: &Path, schema: &Schema) -> Result<Self, OpenError> {
+        Self::open_for(Access::ReadOnly, Some(path), schema)
+    }
+
+    fn open_for(access: Access, path: Option<&Path>, schema: &Schema) -> Result<Self, OpenError> {
         let shown_path = path.unwrap_or(Path::new("in memory"));
         let unusable =
             |cause: String| OpenError::Unusable { name: schema.name, path: shown_path.into(), cause };
         let failed = |error: rusqlite::Error| unusable(error.to_string());
 
-        let mut connection =
-            path.map_or_else(Connection::open_in_memory, Connection::open).map_err(failed)?;
+        let connection = match (path, access) {
+            (None, _) => Connection::open_in_memory(),
+            (Some(path), Access::ReadWrite) => Connection::open(path),
+            (Some(path), Access::ReadOnly) => {
+                let uri = read_only_uri(path).map_err(|error| unusable(error.to_string()))?;
+                Connection::open_with_flags(
+                    uri,
+                    OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+                )
+            }
+        };
+        let mut connection = connection.map_err(failed)?;
         connection.busy_timeout(BUSY_TIMEOUT).map_err(failed)?;
 
         let identity = identify(&connection).map_err(failed)?;
@@ -120,13 +149,19 @@ impl Database {
         if identity.application_id != i32::from_be_bytes(schema.id) && !identity.is_blank {
             return Err(unusable("it is another kind of database".into()));
         }
-        configure_and_migrate(&mut connection, schema).map_err(failed)?;
+        match access {
+            Access::ReadWrite => configure_and_migrate(&mut connection, schema).map_err(failed)?,
+            Access::ReadOnly if found < known => {
+                return Err(unusable("no host of this release has set it up yet".into()));
+            }
+            Access::ReadOnly => {}
+        }
 
         let (calls, waiting) = mpsc::channel(MAX_WAITING);
         let description = format!("the {} {}", schema.name, shown_path.display());
         let thread = thread::Builder::new()
             .name("evenkeel-sqlite".into())
-            .spawn(move || serve(&connection, waiting, &description))
+            .spawn(move || serve(&connection, access, waiting, &description))
             .map_err(|error| unusable(error.to_string()))?;
         Ok(Self { calls, _thread: JoinOnDrop(Some(thread)) })
     }
@@ -174,6 +209,20 @@ fn package<T: Send + 'static>(
     (call, result)
 }
 
+/// Names a file for SQLite so that reading it creates no other file.
+fn read_only_uri(path: &Path) -> std::io::Result<String> {
+    let path = path.canonicalize()?.into_os_string();
+    let escape = |&byte: &u8| if byte == b'/' { "/".into() } else { format!("%{byte:02x}") };
+    let escaped: String = path.as_encoded_bytes().iter().map(escape).collect();
+
+    // With no write-ahead log, all is in the file itself. SQLite would create the log even so, which a
+    // read-only mount refuses, unless it is told that the file does not change.
+    let mut log = path;
+    log.push("-wal");
+    let is_immutable = !Path::new(&log).try_exists()?;
+    Ok(format!("file:{escaped}?immutable={}", u8::from(is_immutable)))
+}
+
 fn identify(connection: &Connection) -> rusqlite::Result<FileIdentity> {
     let query = "SELECT application_id, user_version, NOT EXISTS (SELECT 1 FROM sqlite_schema)
                  FROM pragma_application_id, pragma_user_version";
@@ -201,16 +250,18 @@ fn configure_and_migrate(connection: &mut Connection, schema: &Schema) -> rusqli
 }
 
 /// Runs on the database's thread: one transaction for each batch of calls, until the queue closes.
-fn serve(connection: &Connection, mut waiting: mpsc::Receiver<Call>, description: &str) {
+fn serve(connection: &Connection, access: Access, mut waiting: mpsc::Receiver<Call>, description: &str) {
     let mut answers = Vec::new();
     let mut was_failing = false;
 
     while let Some(first) = waiting.blocking_recv() {
-        let committed = run_transaction(connection, first, &mut waiting, &mut answers).map_err(|error| {
-            CallError(
-                format!("cannot use {description}: {error}; check that its disk works and has room").into(),
-            )
-        });
+        let committed =
+            run_transaction(connection, access, first, &mut waiting, &mut answers).map_err(|error| {
+                CallError(
+                    format!("cannot use {description}: {error}; check that its disk works and has room")
+                        .into(),
+                )
+            });
 
         // Only the first of a run of failures is logged.
         if !was_failing && let Err(error) = &committed {
@@ -228,13 +279,18 @@ fn serve(connection: &Connection, mut waiting: mpsc::Receiver<Call>, description
 /// Each call that has run leaves its answer in `answers`.
 fn run_transaction(
     connection: &Connection,
+    access: Access,
     first: Call,
     waiting: &mut mpsc::Receiver<Call>,
     answers: &mut Vec<Answer>,
 ) -> rusqlite::Result<()> {
     let execute = |statement| connection.prepare_cached(statement)?.execute([]).map(drop);
 
-    let begun = execute("BEGIN IMMEDIATE").map(|()| connection);
+    let begin = match access {
+        Access::ReadWrite => "BEGIN IMMEDIATE",
+        Access::ReadOnly => "BEGIN",
+    };
+    let begun = execute(begin).map(|()| connection);
     let FinishedCall { answer, mut outcome } = first(begun);
     answers.push(answer);
 
@@ -299,5 +355,31 @@ mod tests {
         assert_eq!(count(&database, "text").await, results.iter().flatten().count() as i64);
         limit(100).await.unwrap();
         insert(&database, 100_000).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_reader_neither_waits_for_a_writer_nor_writes_anything() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("100% of #notes?.db");
+        std::fs::write(&path, "").unwrap();
+        let refusal = Database::open_read_only(&path, &NOTES).err().unwrap();
+        assert!(refusal.to_string().contains("has set it up yet"), "{refusal}");
+        assert_eq!(std::fs::metadata(&path).unwrap().len(), 0);
+
+        // It creates no file beside the database, which is what a read-only mount would refuse.
+        insert(&Database::open(Some(&path), &NOTES).unwrap(), 1).await.unwrap();
+        let reader = Database::open_read_only(&path, &NOTES).unwrap();
+        assert_eq!(count(&reader, "text").await, 1);
+        assert!(insert(&reader, 1).await.is_err());
+        assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1);
+        drop(reader);
+
+        let writer = Connection::open(&path).unwrap();
+        let add = "INSERT INTO notes (text) VALUES (x'')";
+        writer.execute_batch(&format!("{add}; BEGIN IMMEDIATE; {add}")).unwrap();
+        let reader = Database::open_read_only(&path, &NOTES).unwrap();
+        assert_eq!(count(&reader, "text").await, 2);
+        writer.execute_batch("COMMIT").unwrap();
+        assert_eq!(count(&reader, "text").await, 3);
     }
 }

@@ -6,17 +6,34 @@ use evenkeel_runtime::to_micros;
 use tokio::time::timeout;
 
 use super::loaded_queue::Phase;
+use super::set_aside::Damaged;
 use super::{Context, Matcher};
-use crate::logic::{Metadata, Record, decode, encode};
+use crate::logic::{DecodeError, Metadata, Record, decode, encode, newer_format};
 use crate::store::{BacklogId, Position, Read, StoreError};
 use crate::{Description, Error, QueueConfig, QueueId, RateLimitSource};
 
+/// The age of a backlog that is not loaded is looked for behind this many damaged rows, at most.
+const MAX_ROWS_SKIPPED: usize = 100;
+/// An update replaces a damaged configuration that had been updated up to this many times.
+const MAX_GUESSED_VERSION: u64 = 10_000;
+
 impl Context {
+    /// Returns a queue's configuration. One that is damaged gives way to the default.
     pub(super) async fn queue_config(&self, id: &QueueId) -> Result<QueueConfig, Error> {
+        Ok(self.config_unless_damaged(id).await?.unwrap_or_default())
+    }
+
+    /// Returns a queue's configuration, or sets it aside and returns `None`.
+    async fn config_unless_damaged(&self, id: &QueueId) -> Result<Option<QueueConfig>, Error> {
         id.check()?;
-        match self.store.config(id).await? {
-            Some(bytes) => Ok(decode(&bytes)?),
-            None => Ok(QueueConfig::default()),
+        let Some(bytes) = self.store.config(id).await? else { return Ok(Some(QueueConfig::default())) };
+        match decode::<QueueConfig>(&bytes) {
+            Ok(config) if config.version > 0 && config.check().is_ok() => Ok(Some(config)),
+            Err(DecodeError::NewerFormat(found)) => Err(newer_format(found).into()),
+            Ok(_) | Err(DecodeError::Damaged) => {
+                self.set_aside.keep(id, Damaged::Config, (), &[(Position::default(), bytes)]).await?;
+                Ok(None)
+            }
         }
     }
 }
@@ -37,7 +54,13 @@ impl Matcher {
         let mut description = Description { config, rate_limit, ..Description::default() };
 
         for (backlog, metadata) in self.context.store.backlogs(queue).await? {
-            let levels = Metadata::decode(&metadata)?.levels.into_iter().zip(&mut description.by_priority);
+            let metadata = match Metadata::decode(&metadata) {
+                Ok(metadata) => metadata,
+                // Its tasks are counted once the queue is loaded.
+                Err(DecodeError::Damaged) => continue,
+                Err(DecodeError::NewerFormat(found)) => return Err(newer_format(found).into()),
+            };
+            let levels = metadata.levels.into_iter().zip(&mut description.by_priority);
             for (level, stats) in levels.filter(|(level, _)| level.count > 0) {
                 stats.backlog += level.count;
                 let age = self.age_of_next_task(&backlog, level.ack).await?;
@@ -48,10 +71,16 @@ impl Matcher {
     }
 
     /// Returns the age of the first stored task after a position, or zero if there is none.
-    async fn age_of_next_task(&self, backlog: &BacklogId, after: Position) -> Result<Duration, Error> {
-        let page = self.context.store.read(backlog, Read { after, max_tasks: 1, max_bytes: 1 }).await?;
-        let Some((_, bytes)) = page.first() else { return Ok(Duration::ZERO) };
-        Ok(Record::decode(bytes)?.age(to_micros(self.context.clock.now())))
+    async fn age_of_next_task(&self, backlog: &BacklogId, mut after: Position) -> Result<Duration, Error> {
+        for _ in 0..=MAX_ROWS_SKIPPED {
+            let page = self.context.store.read(backlog, Read { after, max_tasks: 1, max_bytes: 1 }).await?;
+            let Some((at, bytes)) = page.first() else { break };
+            if let Some(record) = Record::decode(*at, bytes) {
+                return Ok(record.age(to_micros(self.context.clock.now())));
+            }
+            after = *at;
+        }
+        Ok(Duration::ZERO)
     }
 
     /// Changes and stores a queue's configuration, and returns it. If another update comes first, `change`
@@ -61,8 +90,17 @@ impl Matcher {
         queue: &QueueId,
         mut change: impl FnMut(&mut QueueConfig),
     ) -> Result<QueueConfig, Error> {
+        // A store takes only the next version. That of a damaged configuration is found by trying each.
+        let mut guessed_version = 0;
         loop {
-            let mut config = self.context.queue_config(queue).await?;
+            let mut config = self.context.config_unless_damaged(queue).await?.unwrap_or_else(|| {
+                guessed_version += 1;
+                QueueConfig { version: guessed_version, ..QueueConfig::default() }
+            });
+            if guessed_version > MAX_GUESSED_VERSION {
+                let problem = "the queue's stored configuration is damaged; delete it from the store";
+                return Err(Error::Store(problem.into()));
+            }
             let version = config.version + 1;
             change(&mut config);
             config.version = version;

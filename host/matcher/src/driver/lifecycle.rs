@@ -7,10 +7,10 @@ use evenkeel_runtime::{TaskGroup, shrink_if_sparse, sleep_until};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::sleep;
 
-use super::Context;
 use super::loaded_queue::{LoadedQueue, Phase, QueueLogic};
 use super::partition::Partition;
-use crate::logic::Metadata;
+use super::{Context, set_aside};
+use crate::logic::{DecodeError, Metadata, newer_format};
 use crate::store::Format;
 use crate::{Error, TaskKind};
 
@@ -69,7 +69,12 @@ async fn load(
     };
     // Any further partition that holds tasks is loaded too, so that lowering the count strands nothing.
     for (backlog, metadata) in stored {
-        if Metadata::decode(&metadata)?.has_tasks() {
+        let may_have_tasks = match Metadata::decode(&metadata) {
+            Ok(metadata) => metadata.has_tasks(),
+            Err(DecodeError::Damaged) => true,
+            Err(DecodeError::NewerFormat(found)) => return Err(newer_format(found).into()),
+        };
+        if may_have_tasks && backlog.partition != set_aside::PARTITION {
             count = count.max(backlog.partition as usize + 1);
         }
     }
@@ -78,7 +83,9 @@ async fn load(
         queue.set_config(config);
         queue.set_partitions(count, wanted_format(loaded, *context.fairness.borrow()));
     });
-    partitions.extend((0..count).map(|number| Partition::new(tasks, loaded, &context.store, number)));
+    partitions.extend(
+        (0..count).map(|number| Partition::new(tasks, loaded, &context.store, &context.set_aside, number)),
+    );
     try_join_all(partitions.iter_mut().map(Partition::load)).await?;
     Ok(())
 }

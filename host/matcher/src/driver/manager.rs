@@ -8,8 +8,9 @@ use tokio::sync::{Mutex, Notify, OnceCell, watch};
 use tokio::time::timeout;
 
 use super::loaded_queue::LoadedQueue;
-use crate::logic::{Metadata, Need, Side};
-use crate::store::{BacklogId, Format, Store, StoreError, Write};
+use super::set_aside::{Damaged, SetAside};
+use crate::logic::{DecodeError, Metadata, Need, Page, Side, newer_format};
+use crate::store::{BacklogId, Format, Lease, Position, Read, Store, StoreError, Write};
 
 /// A stop waits no longer than this for a store.
 const FINAL_SAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,6 +32,7 @@ pub(super) struct Manager {
 struct BacklogIo {
     loaded: Arc<LoadedQueue>,
     store: Arc<dyn Store>,
+    set_aside: Arc<SetAside>,
     id: BacklogId,
     side: Side,
     /// This lock is held through each store call, so that no write overtakes another.
@@ -45,6 +47,7 @@ impl Manager {
         partition: &TaskGroup,
         loaded: Arc<LoadedQueue>,
         store: Arc<dyn Store>,
+        set_aside: Arc<SetAside>,
         side: Side,
     ) -> Self {
         let id =
@@ -52,6 +55,7 @@ impl Manager {
         let io = Arc::new(BacklogIo {
             loaded,
             store,
+            set_aside,
             id,
             side,
             turn: Mutex::new(()),
@@ -87,13 +91,11 @@ impl Manager {
     /// Deletes up to every ack level, also where an earlier owner left something.
     pub(super) async fn collect_garbage(&self) -> Result<(), StoreError> {
         let _turn = self.io.turn.lock().await;
-        let delete_through_every_ack = |write: &mut Write| {
-            write.delete_through = match Metadata::decode(&write.metadata) {
-                Ok(metadata) => metadata.levels.map(|level| level.ack).into(),
-                Err(_) => Vec::new(),
-            };
-        };
-        self.io.write_adjusted(delete_through_every_ack).await
+        let begun = self.io.loaded.update(|queue, now| {
+            let write = queue.begin_write(now, self.io.side)?;
+            Some(Write { delete_through: queue.backlog(self.io.side)?.acks(), ..write })
+        });
+        self.io.finish_write(begun).await
     }
 
     /// Tries the final save, then cancels the manager's task and waits for it. Every call returns only
@@ -103,9 +105,11 @@ impl Manager {
     }
 
     async fn save_and_close(&self) {
-        let saved = timeout(FINAL_SAVE_TIMEOUT, self.io.save_news()).await;
-        if saved.is_err() {
-            tracing::warn!(queue = ?self.io.id.queue.name, "the store did not answer a backlog's final save");
+        let no_answer = |_| Err(StoreError::Failed("the store did not answer".into()));
+        let saved = timeout(FINAL_SAVE_TIMEOUT, self.io.save_news()).await.unwrap_or_else(no_answer);
+        if let Err(error) = saved {
+            let BacklogId { queue, partition, .. } = &self.io.id;
+            tracing::warn!(queue = ?queue.name, partition, "a backlog's final save failed, so finished tasks may come again: {error}");
         }
 
         self.tasks.close().await;
@@ -115,9 +119,7 @@ impl Manager {
 
 impl BacklogIo {
     async fn run(self: Arc<Self>) {
-        let lease = self.store.acquire(&self.id).await;
-        let attached =
-            lease.and_then(|lease| self.loaded.update(|queue, now| queue.attach(now, self.side, &lease)));
+        let attached = self.acquire().await;
         self.initialised.send_replace(Some(attached));
 
         let woken = Arc::new(Notify::new());
@@ -129,8 +131,8 @@ impl BacklogIo {
                 None => break,
                 Some(Need::Write) => self.write().await,
                 Some(Need::Read(read)) => {
-                    let tasks = self.store.read(&self.id, read).await;
-                    self.loaded.update(|queue, now| queue.end_read(now, self.side, read, tasks))
+                    let page = self.read(read).await;
+                    self.loaded.update(|queue, now| queue.end_read(now, self.side, read, page))
                 }
                 Some(Need::NothingUntil(until)) => {
                     drop(turn);
@@ -152,27 +154,54 @@ impl BacklogIo {
         std::future::pending().await
     }
 
+    async fn acquire(&self) -> Result<(), StoreError> {
+        let lease = self.store.acquire(&self.id).await?;
+        let metadata = self.metadata_of(&lease).await?;
+        self.loaded.update(|queue, now| queue.attach(now, self.side, &lease, &metadata));
+        Ok(())
+    }
+
+    /// Decodes a lease's metadata. If that is damaged it is set aside, and the tasks are found by reading.
+    async fn metadata_of(&self, lease: &Lease) -> Result<Metadata, StoreError> {
+        match Metadata::decode(&lease.metadata) {
+            // An earlier owner either never wrote, or what it wrote is gone.
+            Ok(_) if lease.metadata.is_empty() && lease.range > 1 => Ok(Metadata::unknown()),
+            Ok(metadata) => Ok(metadata),
+            Err(DecodeError::NewerFormat(found)) => Err(newer_format(found)),
+            Err(DecodeError::Damaged) => {
+                let values = [(Position::default(), lease.metadata.clone())];
+                self.set_aside.keep(&self.id.queue, Damaged::Metadata, &self.id, &values).await?;
+                Ok(Metadata::unknown())
+            }
+        }
+    }
+
+    /// Reads a page, and sets its damaged rows aside before the ack level can pass and delete them.
+    async fn read(&self, read: Read) -> Result<Page, StoreError> {
+        let page = Page::decode(self.store.read(&self.id, read).await?);
+        self.set_aside.keep(&self.id.queue, Damaged::Task, &self.id, &page.damaged).await?;
+        Ok(page)
+    }
+
     /// Makes the final save, unless the backlog never loaded, is lost, or has nothing new. A failure loses no
     /// task: finished ones are delivered again.
-    async fn save_news(&self) {
+    async fn save_news(&self) -> Result<(), StoreError> {
         let _turn = self.turn.lock().await;
-        let has_news =
-            self.loaded.update(|queue, _| queue.backlog(self.side).is_some_and(|backlog| backlog.has_news()));
-        if has_news {
-            let _ = self.write().await;
-        }
+        let has_news = self.loaded.update(|queue, _| {
+            queue.backlog(self.side).is_some_and(|backlog| backlog.has_news() && !backlog.is_lost())
+        });
+        if has_news { self.write().await } else { Ok(()) }
     }
 
     /// Makes the backlog's next write. The caller holds the turn.
     async fn write(&self) -> Result<(), StoreError> {
-        self.write_adjusted(|_| ()).await
+        let begun = self.loaded.update(|queue, now| queue.begin_write(now, self.side));
+        self.finish_write(begun).await
     }
 
-    async fn write_adjusted(&self, adjust: impl FnOnce(&mut Write)) -> Result<(), StoreError> {
-        let begun = self.loaded.update(|queue, now| queue.begin_write(now, self.side));
-        let mut write = begun.ok_or(StoreError::Conflict)?;
-        adjust(&mut write);
-
+    /// Takes a write that was begun to the store. There is none if the backlog is lost.
+    async fn finish_write(&self, begun: Option<Write>) -> Result<(), StoreError> {
+        let write = begun.ok_or(StoreError::Conflict)?;
         let mut guard = WriteGuard {
             io: self,
             result: Err(StoreError::Failed("the matcher stopped during a write".into())),

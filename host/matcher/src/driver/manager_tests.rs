@@ -43,7 +43,9 @@ impl Fixture {
     }
 
     fn start(&self) -> Manager {
-        Manager::start(&self.partition, self.loaded.clone(), Arc::new(self.store.clone()), self.side)
+        let store = Arc::new(self.store.clone());
+        let set_aside = Arc::new(SetAside::new(store.clone()));
+        Manager::start(&self.partition, self.loaded.clone(), store, set_aside, self.side)
     }
 
     /// Starts a manager that has something to save. From now on writes are counted, and meet this fault.

@@ -1,6 +1,6 @@
 //! What the matcher reports of itself: its status and its metrics.
 
-use evenkeel_metrics::{BACKGROUND_TASKS, Metric, Report, Sink};
+use evenkeel_metrics::{BACKGROUND_TASKS, DAMAGED_ROWS, Metric, Report, Sink};
 use serde::{Deserialize, Serialize};
 
 use super::manager::task_kind;
@@ -62,6 +62,7 @@ impl Report for Matcher {
         for kind in [SWEEPER_TASK_KIND, lifecycle::TASK_KIND].into_iter().chain(Format::ALL.map(task_kind)) {
             sink.sample(&BACKGROUND_TASKS, &[kind], self.tasks.count(kind) as f64);
         }
+        sink.sample(&DAMAGED_ROWS, &["matcher"], self.context.set_aside.count() as f64);
 
         // These count the managers of each format.
         let mut active = [0u32; 2];

@@ -10,6 +10,7 @@ mod manager;
 mod metrics;
 mod partition;
 mod poll;
+mod set_aside;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use add::Added;
 use loaded_queue::{LoadedQueue, Phase, QueueLogic};
 pub use metrics::MatcherStatus;
 pub use poll::Dispatch;
+use set_aside::SetAside;
 
 const SWEEPER_TASK_KIND: &str = "store-sweeper";
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
@@ -52,6 +54,7 @@ pub struct Matcher {
 struct Context {
     config: Config,
     store: Arc<dyn Store>,
+    set_aside: Arc<SetAside>,
     clock: Clock,
     fairness: watch::Sender<bool>,
     queues: Mutex<HashMap<QueueId, Arc<LoadedQueue>>>,
@@ -71,6 +74,7 @@ impl Matcher {
         let context = Arc::new(Context {
             fairness: watch::Sender::new(config.fairness),
             config,
+            set_aside: Arc::new(SetAside::new(store.clone())),
             store,
             clock: Clock::start(),
             queues: Mutex::default(),

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::loaded_queue::LoadedQueue;
 use super::manager::Manager;
+use super::set_aside::SetAside;
 use crate::logic::Side;
 use crate::store::{Format, Store, StoreError};
 
@@ -17,6 +18,7 @@ pub(super) struct Partition {
     tasks: TaskGroup,
     loaded: Arc<LoadedQueue>,
     store: Arc<dyn Store>,
+    set_aside: Arc<SetAside>,
     /// The managers that run, indexed by format.
     managers: [Option<Manager>; 2],
 }
@@ -26,6 +28,7 @@ impl Partition {
         parent: &TaskGroup,
         loaded: &Arc<LoadedQueue>,
         store: &Arc<dyn Store>,
+        set_aside: &Arc<SetAside>,
         number: usize,
     ) -> Self {
         Self {
@@ -33,6 +36,7 @@ impl Partition {
             tasks: parent.child(),
             loaded: loaded.clone(),
             store: store.clone(),
+            set_aside: set_aside.clone(),
             managers: [None, None],
         }
     }
@@ -104,7 +108,7 @@ impl Partition {
     async fn open(&mut self, side: Side) -> Result<(), StoreError> {
         let slot = &mut self.managers[side.format as usize];
         let manager = slot.get_or_insert_with(|| {
-            Manager::start(&self.tasks, self.loaded.clone(), self.store.clone(), side)
+            Manager::start(&self.tasks, self.loaded.clone(), self.store.clone(), self.set_aside.clone(), side)
         });
 
         let initialised = manager.initialised().await;

@@ -3,11 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
-use bytes::Bytes;
-
 use super::level::Level;
 use super::stored::SavedPass;
-use super::{Metadata, Record, encode};
+use super::{Metadata, Page, Record, encode};
 use crate::store::{Lease, Position, Read, StoreError, Write};
 use crate::{Error, PRIORITY_LEVELS};
 
@@ -162,6 +160,11 @@ impl<A> Backlog<A> {
             && self.levels.iter().all(|level| level.metadata().count == 0)
     }
 
+    /// Returns the ack level of each priority.
+    pub(crate) fn acks(&self) -> Vec<Position> {
+        self.levels.iter().map(|level| level.metadata().ack).collect()
+    }
+
     pub(crate) fn other_side_has_tasks(&self) -> bool {
         self.other_side_has_tasks
     }
@@ -189,7 +192,9 @@ impl<A> Backlog<A> {
         for WaitingAdd { record, pass, adder } in self.adds.drain(..batch) {
             let level = usize::from(record.level);
             self.levels[level].freeze_ack();
-            let at = Position { level: record.level, pass: pass.max(least_passes[level]), id: self.next_id };
+            // An expired or damaged task takes the ack level past its pass without ever going out.
+            let least_pass = least_passes[level].max(self.levels[level].metadata().ack.pass);
+            let at = Position { level: record.level, pass: pass.max(least_pass), id: self.next_id };
             self.next_id += 1;
             tasks.push(PendingTask { at, record, adder });
         }
@@ -258,14 +263,13 @@ impl<A> Backlog<A> {
         now: Instant,
         now_micros: i64,
         read: Read,
-        result: Result<Vec<(Position, Bytes)>, StoreError>,
+        page: Result<Page, StoreError>,
     ) -> Result<(), StoreError> {
         self.has_just_read = true;
-        let tasks = result.and_then(|page| decode_page(&page));
-        self.retry_read_at = tasks.is_err().then(|| now + RETRY_AFTER);
+        self.retry_read_at = page.is_err().then(|| now + RETRY_AFTER);
 
         let level = &mut self.levels[usize::from(read.after.level)];
-        level.handle_read(now_micros, tasks?);
+        level.handle_read(now_micros, page?);
         // The stored count may turn out to have been wrong.
         if level.metadata().count == 0 {
             self.is_stale = true;
@@ -276,10 +280,6 @@ impl<A> Backlog<A> {
     fn acks_unsaved(&self) -> u64 {
         self.levels.iter().zip(self.saved_acks).map(|(level, saved)| level.acked() - saved).sum()
     }
-}
-
-fn decode_page(page: &[(Position, Bytes)]) -> Result<Vec<(Position, Record)>, StoreError> {
-    page.iter().map(|(at, bytes)| Ok((*at, Record::decode(bytes)?))).collect()
 }
 
 fn first_id(range: i64) -> i64 {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Record;
 use super::stored::LevelMetadata;
+use super::{Page, Record};
 use crate::store::{Position, Read};
 
 /// The most tasks that wait in memory. The rest are only in the store.
@@ -91,17 +91,24 @@ impl Level {
     pub(super) fn next_read(&self) -> Option<Read> {
         let is_low = self.waiting.len() <= WINDOW_TASKS / REFILL_DIVISOR
             && self.waiting_bytes <= WINDOW_BYTES / REFILL_DIVISOR;
-        (is_low && !self.is_read_to_end).then(|| Read {
+        // Damaged rows are remembered as finished tasks are, so they too may get only so far ahead.
+        let has_room = self.waiting.is_empty() || self.handed_out.len() <= MAX_AHEAD;
+        (is_low && has_room && !self.is_read_to_end).then(|| Read {
             after: self.read_through,
             max_tasks: WINDOW_TASKS - self.waiting.len(),
             max_bytes: WINDOW_BYTES - self.waiting_bytes,
         })
     }
 
-    pub(super) fn handle_read(&mut self, now_micros: i64, tasks: Vec<(Position, Record)>) {
-        self.is_read_to_end = tasks.is_empty();
+    /// Takes in a page. Its damaged rows count as finished, so they must have been set aside.
+    pub(super) fn handle_read(&mut self, now_micros: i64, Page { tasks, damaged }: Page) {
+        self.is_read_to_end = tasks.is_empty() && damaged.is_empty();
+        for (at, _) in damaged {
+            self.read_through = self.read_through.max(at);
+            self.handed_out.entry(at).or_insert(Progress::Finished);
+        }
         for (at, record) in tasks {
-            self.read_through = at;
+            self.read_through = self.read_through.max(at);
             if !self.handed_out.contains_key(&at) {
                 self.insert(at, record);
             }
@@ -249,7 +256,8 @@ mod tests {
         (1..=1000).for_each(|pass| level.handle_stored(at(pass), record(0)));
         (1..=1000).for_each(|pass| dispatch(&mut level, pass));
         assert_eq!(level.ack, at(1000));
-        level.handle_read(0, vec![(at(2000), record(0)), (at(3000), record(0))]);
+        let tasks = vec![(at(2000), record(0)), (at(3000), record(0))];
+        level.handle_read(0, Page { tasks, ..Page::default() });
         dispatch(&mut level, 2000);
         assert_eq!((level.ack, level.waiting.len()), (at(3000), 0));
     }
@@ -265,5 +273,18 @@ mod tests {
         assert_eq!(level.candidates().map(|(at, _)| at.pass).collect::<Vec<_>>(), [1]);
         dispatch(&mut level, 1);
         assert_eq!((level.handed_out.len(), level.candidates().count()), (0, 1));
+    }
+
+    #[test]
+    fn only_so_many_damaged_rows_are_read_past_a_task_that_waits() {
+        let mut level = Level::new(LevelMetadata { count: 1, ..LevelMetadata::default() });
+        let last = MAX_AHEAD as i64 + 2;
+        let damaged = (2..=last).map(|pass| (at(pass), "torn".into())).collect();
+        level.handle_read(0, Page { tasks: vec![(at(1), record(0))], damaged });
+        assert!(level.next_read().is_none());
+
+        dispatch(&mut level, 1);
+        assert_eq!(level.ack, at(last));
+        assert_eq!(level.next_read().unwrap().after, at(last));
     }
 }

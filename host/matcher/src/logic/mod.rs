@@ -14,4 +14,4 @@ pub(crate) use backlog::{Backlog, MAX_WAITING_ADDS, Need};
 pub use dispatch::Ticket;
 pub(crate) use dispatch::{Match, Pairing, Receipt};
 pub(crate) use queue::{LoadedBacklog, Queue, Side};
-pub(crate) use stored::{Metadata, Record, decode, encode};
+pub(crate) use stored::{DecodeError, Metadata, Page, Record, decode, encode, newer_format};

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use evenkeel_runtime::{Clock, to_micros};
 
 use super::limiter::Limiter;
@@ -12,8 +11,8 @@ use super::rates::Rates;
 use super::stored::SavedPass;
 use super::stride::Strides;
 use super::suggestion::SuggestionRule;
-use super::{Backlog, Metadata, Record, Ticket};
-use crate::store::{Format, Lease, Position, Read, StoreError, Write};
+use super::{Backlog, Metadata, Page, Record, Ticket};
+use crate::store::{Format, Lease, Read, StoreError, Write};
 use crate::{Config, Description, Error, PRIORITY_LEVELS, Poller, QueueConfig, QueueId, QueueStats, Task};
 
 /// How many fairness keys keep their turn across a reload.
@@ -113,8 +112,7 @@ impl<P, A> Queue<P, A> {
     }
 
     /// Takes in a backlog that was just acquired, and resumes its fairness counters.
-    pub(crate) fn attach(&mut self, now: Instant, side: Side, lease: &Lease) -> Result<(), StoreError> {
-        let metadata = Metadata::decode(&lease.metadata)?;
+    pub(crate) fn attach(&mut self, now: Instant, side: Side, lease: &Lease, metadata: &Metadata) {
         for (strides, level) in self.strides.iter_mut().zip(&metadata.levels) {
             strides.advance_to(level.ack.pass);
         }
@@ -122,8 +120,7 @@ impl<P, A> Queue<P, A> {
             self.strides[usize::from(saved.level) % PRIORITY_LEVELS].record(&saved.key, saved.pass);
         }
 
-        *self.slot(side) = Some(Box::new(Backlog::new(now, lease, &metadata)));
-        Ok(())
+        *self.slot(side) = Some(Box::new(Backlog::new(now, lease, metadata)));
     }
 
     /// Forgets a backlog, and drops the adders that still wait for it.
@@ -222,7 +219,7 @@ impl<P, A> Queue<P, A> {
         now: Instant,
         side: Side,
         read: Read,
-        result: Result<Vec<(Position, Bytes)>, StoreError>,
+        result: Result<Page, StoreError>,
     ) -> Result<(), StoreError> {
         let micros = self.micros_at(now);
         self.backlog(side).map_or(Ok(()), |backlog| backlog.end_read(now, micros, read, result))

@@ -10,6 +10,24 @@ use crate::PRIORITY_LEVELS;
 use crate::store::{Position, StoreError};
 
 const FORMAT: u8 = 1;
+/// The format numbers up to this one are for later releases. Any other first byte is damage.
+const LAST_FORMAT: u8 = 15;
+/// No backlog has more tasks, so a higher count is damage, and could overflow a sum.
+const MAX_COUNT: u64 = 1 << 48;
+
+/// Why stored bytes did not decode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DecodeError {
+    Damaged,
+    NewerFormat(u8),
+}
+
+/// The rows of one read, sorted by whether they decode.
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) tasks: Vec<(Position, Record)>,
+    pub(crate) damaged: Vec<(Position, Bytes)>,
+}
 
 /// A task, as it waits. Times are microseconds since 1970.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,9 +74,13 @@ impl Record {
         [&encode(self)[..], &self.payload].concat().into()
     }
 
-    pub(crate) fn decode(bytes: &Bytes) -> Result<Self, StoreError> {
-        let (record, payload) = decode_prefix(bytes)?;
-        Ok(Self { payload: bytes.slice_ref(payload), ..record })
+    /// Decodes the task that is stored at a position, unless it is damaged. That includes one that seems to be
+    /// of a newer format, as a newer release would also have written newer metadata.
+    pub(crate) fn decode(at: Position, bytes: &Bytes) -> Option<Self> {
+        let (record, payload) = decode_prefix::<Self>(bytes).ok()?;
+        let is_possible =
+            record.level == at.level && record.created >= 0 && (0.0..f32::INFINITY).contains(&record.weight);
+        is_possible.then(|| Self { payload: bytes.slice_ref(payload), ..record })
     }
 
     pub(crate) fn has_expired(&self, now_micros: i64) -> bool {
@@ -70,16 +92,46 @@ impl Record {
     }
 }
 
+impl Page {
+    pub(crate) fn decode(rows: Vec<(Position, Bytes)>) -> Self {
+        let mut page = Self { tasks: Vec::with_capacity(rows.len()), damaged: Vec::new() };
+        for (at, bytes) in rows {
+            match Record::decode(at, &bytes) {
+                Some(record) => page.tasks.push((at, record)),
+                None => page.damaged.push((at, bytes)),
+            }
+        }
+        page
+    }
+}
+
 impl Metadata {
     /// Decodes what the store holds. A backlog that was never written has empty bytes.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
-        if !bytes.is_empty() {
-            return decode(bytes);
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        if bytes.is_empty() {
+            return Ok(Self::at_start(0));
         }
 
-        let empty_level =
-            |level| LevelMetadata { ack: Position { level: level as u8, pass: 0, id: 0 }, count: 0 };
-        Ok(Self { other_side_has_tasks: true, levels: std::array::from_fn(empty_level), passes: Vec::new() })
+        let metadata: Self = decode(bytes)?;
+        let is_possible = |(index, LevelMetadata { ack, count }): (usize, &LevelMetadata)| {
+            usize::from(ack.level) == index && ack.pass >= 0 && ack.id >= 0 && *count <= MAX_COUNT
+        };
+        if metadata.levels.iter().enumerate().all(is_possible) {
+            Ok(metadata)
+        } else {
+            Err(DecodeError::Damaged)
+        }
+    }
+
+    /// Stands in for metadata that is lost. It has every level read from its start, which finds just the
+    /// unfinished tasks, as the write that saves an ack level also deletes up to it.
+    pub(crate) fn unknown() -> Self {
+        Self::at_start(1)
+    }
+
+    fn at_start(count: u64) -> Self {
+        let level = |level| LevelMetadata { ack: Position { level: level as u8, pass: 0, id: 0 }, count };
+        Self { other_side_has_tasks: true, levels: std::array::from_fn(level), passes: Vec::new() }
     }
 
     pub(crate) fn has_tasks(&self) -> bool {
@@ -91,20 +143,24 @@ pub(crate) fn encode(value: &impl Serialize) -> Bytes {
     postcard::to_extend(value, vec![FORMAT]).expect("plain data always encodes").into()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     decode_prefix(bytes).map(|(value, _)| value)
 }
 
 /// Decodes a value, and returns it with the bytes that follow it.
-fn decode_prefix<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), StoreError> {
-    let damaged = || StoreError::Failed("a stored queue is damaged; restore the store from a backup".into());
+fn decode_prefix<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), DecodeError> {
     match bytes.split_first() {
-        Some((&FORMAT, rest)) => postcard::take_from_bytes(rest).map_err(|_| damaged()),
-        Some((&newer, _)) if newer > FORMAT => Err(StoreError::Failed(format!(
-            "a stored queue is in format {newer}, and this release reads up to {FORMAT}; upgrade Evenkeel"
-        ))),
-        _ => Err(damaged()),
+        Some((&FORMAT, rest)) => postcard::take_from_bytes(rest).map_err(|_| DecodeError::Damaged),
+        Some((&newer, _)) if (FORMAT..=LAST_FORMAT).contains(&newer) => Err(DecodeError::NewerFormat(newer)),
+        _ => Err(DecodeError::Damaged),
     }
+}
+
+/// Makes the refusal of what a later release has stored.
+pub(crate) fn newer_format(found: u8) -> StoreError {
+    StoreError::Failed(format!(
+        "a stored queue is in format {found}, and this release reads up to {FORMAT}; upgrade Evenkeel"
+    ))
 }
 
 #[cfg(test)]
@@ -115,5 +171,19 @@ mod tests {
     fn a_saved_pass_is_stored_as_its_level_then_its_key_then_its_pass() {
         let saved = SavedPass { level: 2, key: "ab".into(), pass: 3 };
         assert_eq!(encode(&saved)[..], [1, 2, 2, b'a', b'b', 6]);
+    }
+
+    #[test]
+    fn values_that_decode_and_are_impossible_are_damage() {
+        let decodes = |record: Record| Record::decode(Position::default(), &record.encode()).is_some();
+        assert!(decodes(Record::default()));
+        assert!(!decodes(Record { level: 9, ..Record::default() }));
+        assert!(!decodes(Record { created: i64::MIN, ..Record::default() }));
+        assert!(!decodes(Record { weight: f32::NAN, ..Record::default() }));
+
+        let mut metadata = Metadata::unknown();
+        assert!(Metadata::decode(&encode(&metadata)).is_ok());
+        metadata.levels[0].ack.level = 9;
+        assert_eq!(Metadata::decode(&encode(&metadata)).err(), Some(DecodeError::Damaged));
     }
 }

@@ -4,6 +4,7 @@
 //! [`Store`] and run [`testing::check_store`](crate::testing::check_store) on it.
 
 mod memory;
+mod pointers;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -95,7 +96,7 @@ impl Format {
 pub struct BacklogId {
     /// The queue that the backlog belongs to. All four of its fields tell queues apart.
     pub queue: QueueId,
-    /// The partition's number, from 0.
+    /// The partition's number, from 0. Partition 1,000,000 holds the copies of the queue's damaged rows.
     pub partition: u32,
     /// Each format has its own tasks, metadata and range id.
     pub format: Format,

@@ -1,5 +1,6 @@
 //! The matcher through its public API, on paused time unless a test is about threads.
 
+mod damage;
 mod limits;
 mod migration;
 mod model;

@@ -25,6 +25,12 @@ async fn the_memory_store_conforms() {
 }
 
 #[tokio::test]
+async fn a_store_that_is_chosen_at_run_time_conforms() {
+    let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
+    check_store(async || Box::new(store.clone()) as Box<dyn Store>).await;
+}
+
+#[tokio::test]
 #[should_panic(expected = "tasks outlast the connection")]
 async fn a_store_that_forgets_does_not_conform() {
     check_store(async || MemoryStore::default()).await;
@@ -210,4 +216,21 @@ async fn a_day_later_the_store_has_only_the_backlogs_with_tasks() {
     sleep(Duration::from_secs(26 * 3600)).await;
     let left = [store.backlogs(&sticky).await.unwrap().len(), store.backlogs(&orders()).await.unwrap().len()];
     assert_eq!((left, take(&matcher, 9).await), ([0, 1], vec!["kept".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_is_added_after_others_have_expired_outlasts_a_restart() {
+    let store = MemoryStore::default();
+    let matcher = matcher_on(&store, |config| {
+        config.partitions = 1;
+        config.idle_timeout = Duration::from_secs(300);
+    });
+    let fleeting = Task::new("fleeting").fairness("a", 1.0).expires_after(MOMENT);
+    add_all(&matcher, vec![fleeting; 5]).await;
+
+    // The queue's tick drops the expired tasks, which takes the ack level past their turns.
+    sleep(Duration::from_secs(61)).await;
+    add_all(&matcher, [Task::new("lasting").fairness("b", 1.0)]).await;
+    matcher.shutdown().await;
+    assert_eq!(take(&matcher_on(&store, |_| ()), 9).await, ["lasting"]);
 }
