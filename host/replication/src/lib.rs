@@ -5,11 +5,13 @@
 
 mod message;
 mod metrics;
+mod pointers;
 mod receiver;
 pub mod sender;
 mod shards;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub mod testing;
 
 #[cfg(feature = "sqlite")]
 pub use evenkeel_runtime::sqlite::OpenError;

@@ -1,4 +1,4 @@
-//! What travels on a replication stream, free of any encoding.
+//! What travels on a replication stream, free of any encoding. A transport may use any format of serde's.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -20,7 +20,7 @@ pub enum Priority {
 }
 
 /// One replication task.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Task {
     /// The task's id. Ids rise within a source shard, with gaps.
@@ -85,7 +85,7 @@ impl Task {
 }
 
 /// A position in a shard's tasks: everything below `id` has been sent, or in an ack, applied.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermark {
     /// A task id.
     pub id: i64,
@@ -94,7 +94,7 @@ pub struct Watermark {
 }
 
 /// One message from a sender.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Batch {
     /// The tasks, in ascending order of id. There may be none.
@@ -136,7 +136,7 @@ impl Batch {
 }
 
 /// One message from a receiver.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Ack {
     /// The lowest of all the watermarks. The sender may delete what is below it.
@@ -152,7 +152,7 @@ pub struct Ack {
 }
 
 /// The two shared lanes in an [`Ack`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tiers {
     /// The shared HIGH lane. Its pause also covers the isolated lanes.
     pub high: TierAck,
@@ -161,10 +161,32 @@ pub struct Tiers {
 }
 
 /// One shared lane in an [`Ack`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TierAck {
     /// The watermark of this lane alone.
     pub watermark: Watermark,
     /// Whether the sender is asked to stop sending this priority.
     pub pause: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_and_an_ack_come_back_from_serde_as_they_were() {
+        let mut task = Task::new(7, "shop", "order", "run").carrying(&b"\0\xff"[..]);
+        task.created = Some(SystemTime::now());
+        let batch = Batch::new(Some(Priority::Low), [task], 8).on_lane("shop").retiring();
+        let tier = TierAck { watermark: batch.watermark, pause: true };
+        let ack = Ack {
+            tiers: Some(Tiers { high: tier, low: tier }),
+            throttled: vec!["shop".into()],
+            lanes: [("shop".into(), batch.watermark)].into(),
+            ..Ack::default()
+        };
+
+        let json = serde_json::to_string(&(&batch, &ack)).unwrap();
+        assert_eq!(serde_json::from_str::<(Batch, Ack)>(&json).unwrap(), (batch, ack));
+    }
 }

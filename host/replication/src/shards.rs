@@ -11,9 +11,10 @@ pub(crate) struct ShardPair {
     pub(crate) receiving: u32,
 }
 
-/// Returns the shard that a task belongs to, by Temporal's rule.
-pub(crate) fn shard_of(task: &Task, shards: u32) -> u32 {
-    if shards == 1 {
+/// Returns the shard, from 1, that a task belongs to among this many. The rule is Temporal's: a hash of the
+/// namespace and workflow ids.
+pub fn shard_of(task: &Task, shards: u32) -> u32 {
+    if shards <= 1 {
         return 1;
     }
     let key = format!("{}_{}", task.namespace_id, task.workflow_id);
@@ -24,6 +25,12 @@ pub(crate) fn shard_of(task: &Task, shards: u32) -> u32 {
 pub(crate) fn pairs(source: u32, receiving: u32) -> impl Iterator<Item = ShardPair> {
     let streams = source.max(receiving);
     (0..streams).map(move |index| ShardPair { source: index % source + 1, receiving: index % receiving + 1 })
+}
+
+/// Returns whether a shard of the source has a stream to the receiving shard that a task belongs to.
+pub(crate) fn has_stream_for(task: &Task, source_shard: u32, source: u32, receiving: u32) -> bool {
+    let fewer = source.min(receiving);
+    shard_of(task, fewer) == (source_shard - 1) % fewer + 1
 }
 
 /// Says why clusters with these numbers of shards cannot replicate, if they cannot.
@@ -65,6 +72,11 @@ mod tests {
                 let own =
                     ShardPair { source: shard_of(&task, source), receiving: shard_of(&task, receiving) };
                 assert_eq!(pairs(source, receiving).filter(|pair| *pair == own).count(), 1);
+                for shard in 1..=source {
+                    let is_paired =
+                        pairs(source, receiving).any(|pair| pair == ShardPair { source: shard, ..own });
+                    assert_eq!(has_stream_for(&task, shard, source, receiving), is_paired);
+                }
             }
         }
         assert!(check(4, 6).unwrap_err().contains("must divide"));

@@ -1,13 +1,20 @@
 //! Tasks that were set aside, and what an operator can do with them.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
-use crate::{BoxError, Receiver, Task};
+use super::shared::guarded;
+use crate::{ApplyError, BoxError, Receiver, Task};
+
+/// The letters are counted after a change, but no more often than this.
+const MIN_COUNT_INTERVAL: Duration = Duration::from_secs(1);
+/// They are counted this often in any case, as others may change the store.
+const MAX_COUNT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A durable, bounded store for tasks that cannot be applied.
 #[async_trait]
@@ -21,6 +28,23 @@ pub trait DeadLetters: Send + Sync + 'static {
 
     /// Deletes these letters.
     async fn remove(&self, numbers: Vec<i64>) -> Result<(), BoxError>;
+
+    /// Returns how many letters there are, for a metric. By default it lists them all.
+    async fn count_letters(&self) -> Result<u64, BoxError> {
+        let mut count = 0;
+        let mut after = 0;
+        loop {
+            let letters = self.list(after).await?;
+            let Some(last) = letters.last().filter(|last| last.number > after) else { return Ok(count) };
+            after = last.number;
+            count += letters.len() as u64;
+        }
+    }
+
+    /// Returns how many letters that do not decode the store has met since it was opened, for a metric.
+    fn damaged_letters(&self) -> u64 {
+        0
+    }
 }
 
 /// A task that was set aside.
@@ -77,17 +101,18 @@ impl Receiver {
         self.shared.dead_letters()?.list(after).await
     }
 
-    /// Gives the chosen letters to the applier again, oldest first and one at a time.
+    /// Gives the chosen letters to the applier again, oldest first and one at a time. Each waits for
+    /// the tasks of its workflow that are being applied, and later ones wait for it.
     pub async fn retry_dead_letters(&self, choice: &DeadLetterChoice) -> Result<Retried, BoxError> {
         let mut retried = Retried::default();
         let mut after = 0;
         while let Some(letters) = self.next_chosen(choice, &mut after).await? {
             for DeadLetter { number, stream, task, .. } in letters {
-                if let Err(error) = self.shared.apply(stream, &task).await {
+                if let Err(error) = self.shared.apply_alone(stream, &task).await {
                     retried.failed += 1;
                     retried.last_error = Some(error.to_string());
                 } else {
-                    self.shared.dead_letters()?.remove(vec![number]).await?;
+                    self.remove_letters(vec![number]).await?;
                     retried.applied += 1;
                 }
             }
@@ -102,9 +127,31 @@ impl Receiver {
         while let Some(letters) = self.next_chosen(choice, &mut after).await? {
             purged += letters.len() as u64;
             let numbers = letters.iter().map(|letter| letter.number).collect();
-            self.shared.dead_letters()?.remove(numbers).await?;
+            self.remove_letters(numbers).await?;
         }
         Ok(purged)
+    }
+
+    async fn remove_letters(&self, numbers: Vec<i64>) -> Result<(), BoxError> {
+        let removed = self.shared.dead_letters()?.remove(numbers).await;
+        self.shared.dead_letters_changed.notify_one();
+        removed
+    }
+
+    /// Keeps the count of the letters up to date, as a report cannot wait for the store.
+    pub(super) async fn keep_counting_letters<Never>(&self) -> Never {
+        let Ok(store) = self.shared.dead_letters() else { return std::future::pending().await };
+        loop {
+            let count =
+                async { store.count_letters().await.map_err(|error| ApplyError::Retry(error.to_string())) };
+            // If the store fails, the last count stands.
+            if let Ok(count) = guarded(count).await {
+                *self.letter_count.lock() = Some(count);
+            }
+
+            sleep(MIN_COUNT_INTERVAL).await;
+            let _ = timeout(MAX_COUNT_INTERVAL, self.shared.dead_letters_changed.notified()).await;
+        }
     }
 
     /// Returns the chosen letters of the next page, or `None` at the end. Moves `after` past that page.

@@ -205,6 +205,25 @@ impl Intake {
         self.streams[index].stream.poll_deadline().map_or(ack_due, |retry| retry.min(ack_due))
     }
 
+    /// Returns the stream's work that has a slot.
+    pub(super) fn running(&self, index: usize) -> Vec<WorkId> {
+        self.streams[index].running.keys().copied().collect()
+    }
+
+    /// Counts a failure for each of these pieces of work that still runs, and is about to be cancelled after
+    /// this long. Otherwise a task that hangs would never fail on short connections. It says nothing of the
+    /// applier's health, as the work has not had its full time.
+    pub(super) fn handle_overdue(&mut self, now: Instant, index: usize, ids: &[WorkId], took: Duration) {
+        let evidence = self.health.evidence();
+        let error =
+            ApplyError::Retry(format!("the applier was still at it {took:?} after its connection ended"));
+        for &id in ids {
+            if self.streams[index].running.contains_key(&id) {
+                self.streams[index].stream.handle_outcome(now, id, took, Err(error.clone()), evidence);
+            }
+        }
+    }
+
     /// Cancels the stream's unapplied tasks. Those that run keep their slots until the disconnect.
     pub fn handle_stop(&mut self, now: Instant, index: usize) {
         self.change(now, index, Stream::handle_stop);

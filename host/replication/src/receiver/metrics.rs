@@ -1,7 +1,8 @@
 //! The receiver's metrics.
 
-use evenkeel_metrics::{Metric, Report, Sink};
+use evenkeel_metrics::{BACKGROUND_TASKS, DAMAGED_ROWS, Metric, Report, Sink};
 
+use super::driver::STREAM_TASK;
 use crate::metrics::{LANE_LABELS, STREAM_LABELS, lane_label_values, millis_to_seconds, one_if};
 use crate::{LaneStatus, Receiver, StreamStatus};
 
@@ -45,6 +46,7 @@ static ACK_HELD_FAILURES: Metric = Metric::gauge(
 static OUTAGE: Metric = Metric::gauge("evenkeel_replication_outage", "1 while most applies fail.", &[]);
 static PENDING_BYTES: Metric =
     Metric::gauge("evenkeel_replication_pending_bytes", "The memory of all unapplied tasks.", &[]);
+static LETTERS_KEPT: Metric = Metric::gauge("evenkeel_dead_letters", "Tasks in the dead-letter queue.", &[]);
 
 impl Report for Receiver {
     fn report(&self, sink: &mut dyn Sink) {
@@ -52,6 +54,16 @@ impl Report for Receiver {
         sink.sample(&OUTAGE, &[], one_if(is_outage));
         let pending_bytes = self.shared.read(|intake| intake.pending_bytes());
         sink.sample(&PENDING_BYTES, &[], pending_bytes as f64);
+        let stream_tasks = self.tasks.lock().count(STREAM_TASK);
+        sink.sample(&BACKGROUND_TASKS, &[STREAM_TASK], stream_tasks as f64);
+
+        if let Ok(store) = self.shared.dead_letters() {
+            sink.sample(&DAMAGED_ROWS, &["dead-letters"], store.damaged_letters() as f64);
+        }
+        let letter_count = *self.letter_count.lock();
+        if let Some(count) = letter_count {
+            sink.sample(&LETTERS_KEPT, &[], count as f64);
+        }
 
         for status in self.status() {
             report_stream(sink, &status);

@@ -19,3 +19,4 @@ mod tenants;
 mod throttle;
 mod tracker;
 pub(crate) mod trackers;
+mod workflow_locks;

@@ -1,6 +1,6 @@
 //! Which task may be applied next: one at a time for each run, with retries.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +12,8 @@ use crate::{ApplyError, Lane, Priority, Task};
 
 /// `SYNC_WORKFLOW_STATE`, which a single-stack receiver treats as LOW.
 const FORCED_REPLICATION: i32 = 7;
+/// The most failing tasks whose failures outlast a connection. The oldest are kept, as they hold back the ack.
+const MAX_INTERRUPTED: usize = 1000;
 
 /// The unapplied tasks of one connection, in the order that their runs allow.
 #[derive(Default)]
@@ -21,6 +23,15 @@ pub(crate) struct Runs {
     queued: HashMap<RunKey, BTreeSet<QueuedWork>>,
     due: BTreeSet<DueWork>,
     bytes: usize,
+    /// The tasks that were failing when an earlier connection ended and have yet to come again, by task id.
+    interrupted: BTreeMap<i64, Interrupted>,
+}
+
+/// Where a failing task had got to.
+struct Interrupted {
+    run: RunKey,
+    step: Step,
+    failures: Box<Failures>,
 }
 
 /// Identifies one arrival of a task. A stream never uses an id twice.
@@ -98,8 +109,28 @@ impl Runs {
         }
 
         self.bytes += memory_of(&task);
-        let work = Work { id, task: Arc::new(task), pool, step: Step::Apply };
-        self.tasks.insert(id, PendingTask { work, lane, run, failures: None });
+        let (step, failures) = match self.interrupted.remove(&task.id) {
+            Some(earlier) if earlier.run == run => (earlier.step, Some(earlier.failures)),
+            _ => (Step::Apply, None),
+        };
+        let work = Work { id, task: Arc::new(task), pool, step };
+        self.tasks.insert(id, PendingTask { work, lane, run, failures });
+    }
+
+    /// Drops every task. The failures are remembered, or short connections would never set a task aside.
+    pub(crate) fn cancel_all(&mut self) {
+        let Self { tasks, mut interrupted, .. } = std::mem::take(self);
+        for PendingTask { work, run, failures, .. } in tasks.into_values() {
+            if let Some(failures) = failures {
+                interrupted.insert(work.task.id, Interrupted { run, step: work.step, failures });
+            }
+        }
+        self.interrupted = interrupted.into_iter().take(MAX_INTERRUPTED).collect();
+    }
+
+    /// Forgets the failures of the tasks below an ack, which will not come again.
+    pub(crate) fn handle_acked(&mut self, acked: i64) {
+        self.interrupted = self.interrupted.split_off(&acked);
     }
 
     pub(crate) fn poll_work(&mut self, now: Instant) -> Option<Work> {
@@ -174,4 +205,29 @@ fn memory_of(task: &Task) -> usize {
     const BOOKKEEPING_BYTES: usize = 512;
     let name_bytes = task.namespace_id.len() + task.workflow_id.len() + task.run_id.len();
     task.size_bytes() + 2 * name_bytes + BOOKKEEPING_BYTES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_failures_of_only_the_oldest_unacked_tasks_outlast_a_connection() {
+        let now = Instant::now();
+        let mut runs = Runs::default();
+        let last = MAX_INTERRUPTED as i64 + 1;
+        let push = |runs: &mut Runs, id: i64, run: &str| {
+            runs.push(now, WorkId(id as u64), Lane::High, Priority::High, Task::new(id, "", "", run));
+            runs.find(&Lane::High, id).unwrap().failures.is_some()
+        };
+        for id in 1..=last {
+            push(&mut runs, id, "run");
+            runs.fail(now, WorkId(id as u64), &ApplyError::Retry("no".into()), Evidence::default(), 9);
+        }
+
+        runs.cancel_all();
+        runs.handle_acked(2);
+        assert_eq!([1, 2, last - 1, last].map(|id| push(&mut runs, id, "run")), [false, true, true, false]);
+        assert!(!push(&mut runs, 3, "another run"));
+    }
 }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::intake::Intake;
 use super::runs::{Step, Work, WorkId};
+use super::workflow_locks::WorkflowLocks;
 use crate::{Applier, ApplyError, BoxError, Config, DeadLetters, Source, Task};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -25,6 +26,9 @@ pub(super) struct Shared {
     /// Every stream, at its index in the intake.
     pub(super) streams: Vec<StreamHandle>,
     state: Mutex<IntakeState>,
+    workflow_locks: WorkflowLocks,
+    /// This is notified when a dead letter may have been added or removed.
+    pub(super) dead_letters_changed: Notify,
 }
 
 /// The parts of a stream that are reached without the intake's lock.
@@ -64,7 +68,15 @@ impl Shared {
         };
         let streams: Vec<_> = intake.ids().into_iter().map(handle_of).collect();
         let state = Mutex::new(IntakeState { intake, granted: vec![Vec::new(); streams.len()] });
-        Self { config, source, applier, streams, state }
+        Self {
+            config,
+            source,
+            applier,
+            streams,
+            state,
+            workflow_locks: WorkflowLocks::default(),
+            dead_letters_changed: Notify::new(),
+        }
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&Intake) -> T) -> T {
@@ -99,6 +111,9 @@ impl Shared {
     }
 
     pub(super) async fn attempt(self: Arc<Self>, stream: StreamId, work: Work) -> FinishedWork {
+        let workflow = self.workflow_locks.of(&work.task);
+        let _apart_from_retries = workflow.lock.read().await;
+
         let started = now();
         let outcome = match &work.step {
             Step::Apply => self.apply(stream, &work.task).await,
@@ -107,14 +122,23 @@ impl Shared {
         FinishedWork { id: work.id, took: now() - started, outcome }
     }
 
-    pub(super) async fn apply(&self, stream: StreamId, task: &Task) -> Result<(), ApplyError> {
+    /// Applies a dead letter's task, once no task of its workflow is under way.
+    pub(super) async fn apply_alone(&self, stream: StreamId, task: &Task) -> Result<(), ApplyError> {
+        let workflow = self.workflow_locks.of(task);
+        let _alone = workflow.lock.write().await;
+        self.apply(stream, task).await
+    }
+
+    async fn apply(&self, stream: StreamId, task: &Task) -> Result<(), ApplyError> {
         guarded(async { self.applier.apply(stream, task).await }).await
     }
 
     async fn set_aside(&self, stream: StreamId, task: &Task, reason: &str) -> Result<(), ApplyError> {
         let put = async { self.dead_letters()?.put(stream, task, reason).await };
         let as_retry = |error| ApplyError::Retry(format!("{error}. The task had failed with: {reason}"));
-        guarded(async { put.await.map_err(as_retry) }).await
+        let outcome = guarded(async { put.await.map_err(as_retry) }).await;
+        self.dead_letters_changed.notify_one();
+        outcome
     }
 
     pub(super) fn dead_letters(&self) -> Result<&dyn DeadLetters, BoxError> {
@@ -126,7 +150,7 @@ impl Shared {
 }
 
 /// Turns a panic or a hang in the user's code into a retry.
-async fn guarded(call: impl Future<Output = Result<(), ApplyError>>) -> Result<(), ApplyError> {
+pub(super) async fn guarded<T>(call: impl Future<Output = Result<T, ApplyError>>) -> Result<T, ApplyError> {
     match timeout(ATTEMPT_TIMEOUT, AssertUnwindSafe(call).catch_unwind()).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) => Err(ApplyError::Retry("the applier panicked".into())),

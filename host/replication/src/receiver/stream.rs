@@ -210,17 +210,18 @@ impl Stream {
         }
         let ack = self.trackers.ack(self.config.pause_above, self.throttle.list(now))?;
         self.totals.acked = Some(ack.overall.id);
+        self.runs.handle_acked(ack.overall.id);
         Some(ack)
     }
 
     /// Cancels every unapplied task of this connection, and any that it still brings.
     pub fn handle_stop(&mut self) {
         self.is_stopping = true;
-        self.runs = Runs::default();
+        self.runs.cancel_all();
         self.throttle.tenants.handle_disconnect();
     }
 
-    /// Makes ready for a new connection. Traffic figures, memory and the list carry over.
+    /// Makes ready for a new connection. Traffic figures, memory, failures and the list carry over.
     pub fn handle_disconnect(&mut self, cause: String) {
         self.handle_stop();
         self.is_stopping = false;

@@ -170,11 +170,15 @@ impl StreamDriver {
 
     /// Gives the work of a connection that has ended some time to finish, and then cancels the rest.
     async fn end_work(&mut self) {
+        let under_way = self.shared.read(|intake| intake.running(self.index));
         // Temporal resends a task without its payload, so what has arrived is worth applying.
         let _ = timeout(DRAIN_TIMEOUT, self.drain()).await;
 
         // No task of the next connection may overtake one that is still being applied.
-        self.shared.update(|intake, now| intake.handle_stop(now, self.index));
+        self.shared.update(|intake, now| {
+            intake.handle_overdue(now, self.index, &under_way, DRAIN_TIMEOUT);
+            intake.handle_stop(now, self.index);
+        });
         self.start_work();
         self.attempts.shutdown().await;
     }

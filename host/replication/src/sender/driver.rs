@@ -114,6 +114,12 @@ impl Sender {
         self.streams.values().map(|stream| stream.status()).collect()
     }
 
+    /// Counts the damaged tasks and cursor records that have been met.
+    pub(super) fn damaged_rows(&self) -> u64 {
+        let cursor_records = self.streams.values().filter(|stream| stream.had_damaged_cursors()).count();
+        self.log.damaged_rows() + cursor_records as u64
+    }
+
     /// Ends the streams, saves their cursors, and returns once all of the sender's tasks are gone.
     pub async fn shutdown(&self) {
         self.stopping.cancel();

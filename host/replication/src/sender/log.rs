@@ -15,13 +15,16 @@ pub(crate) const FIRST_ID: i64 = 1;
 ///
 /// A shard's ids are positive and rise in the order of commit, so no task ever appears below an end that
 /// has been returned. They may have gaps, and are never used again.
+///
+/// To bring your own, implement this and run [`testing::check_log`](crate::testing::check_log) on it.
 #[async_trait]
 pub trait TaskLog: Send + Sync + 'static {
     /// Returns how many shards there are. They count from 1.
     fn shards(&self) -> u32;
 
     /// Appends all of the tasks or none, and returns the shard and the id that each was given, once they
-    /// are durable. A task's shard follows from its namespace and workflow ids, as in Temporal.
+    /// are durable. Each goes to the shard that [`shard_of`](super::shard_of) gives it, and must pass
+    /// [`Task::check`].
     async fn append(&self, tasks: Vec<Task>) -> Result<Vec<(u32, i64)>, BoxError>;
 
     /// Waits until the shard's end, the id just above all that it has ever held, is above `known`.
@@ -38,6 +41,11 @@ pub trait TaskLog: Send + Sync + 'static {
 
     /// Replaces the receiver's cursors, atomically. The bytes hold their own format number.
     async fn save_cursors(&self, receiver: ReceiverId, cursors: Bytes) -> Result<(), BoxError>;
+
+    /// Returns how many rows that did not decode the log has set aside since it was opened, for a metric.
+    fn damaged_rows(&self) -> u64 {
+        0
+    }
 }
 
 /// What to read from a [`TaskLog`].
@@ -65,12 +73,18 @@ pub struct Page {
 }
 
 impl Read {
+    /// A read of every namespace. The arguments are the fields of the same names.
+    pub fn new(from: i64, max_tasks: usize, max_bytes: usize) -> Self {
+        Self { from, namespace_id: None, max_tasks, max_bytes }
+    }
+
     pub(crate) fn wants(&self, task: &Task) -> bool {
         self.namespace_id.as_deref().is_none_or(|wanted| wanted == task.namespace_id)
     }
 
-    /// Makes a page of the tasks from [`Read::from`] up to `end`, which are in order.
-    pub(crate) fn page<E>(
+    /// Makes a page of the tasks from [`Read::from`] up to the shard's `end`, which are in order. It takes
+    /// only as many as the read allows, so give it all of them, lazily.
+    pub fn page<E>(
         &self,
         tasks: impl IntoIterator<Item = Result<Arc<Task>, E>>,
         end: i64,

@@ -1,6 +1,6 @@
 //! The sender's metrics.
 
-use evenkeel_metrics::{BACKGROUND_TASKS, Metric, Report, Sink};
+use evenkeel_metrics::{BACKGROUND_TASKS, DAMAGED_ROWS, Metric, Report, Sink};
 
 use super::driver::{DELETER_TASK, STREAM_TASK};
 use super::{LaneStatus, Sender, StreamStatus};
@@ -31,6 +31,7 @@ impl Report for Sender {
         for kind in [DELETER_TASK, STREAM_TASK] {
             sink.sample(&BACKGROUND_TASKS, &[kind], self.tasks.count(kind) as f64);
         }
+        sink.sample(&DAMAGED_ROWS, &["task-log"], self.damaged_rows() as f64);
         for status in self.status() {
             report_stream(sink, &status);
         }

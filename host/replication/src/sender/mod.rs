@@ -16,6 +16,7 @@ mod shared_lane;
 mod status;
 mod stream;
 
+pub use crate::shards::shard_of;
 #[cfg(feature = "sqlite")]
 pub use crate::sqlite::SqliteLog;
 pub use config::{Config, ReceiverId, Remote};

@@ -15,7 +15,7 @@ use super::buffer::ReadBuffer;
 use super::cursors::{Cursors, DecodedCursors};
 use super::outflow::{Next, Outflow};
 use super::{Config, Page, Read, ReceiverId, StreamStatus, TaskLog};
-use crate::{Ack, Batch, BoxError};
+use crate::{Ack, Batch, BoxError, shards};
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// How long a closing connection waits for its last save, and then for its last message to the receiver.
@@ -50,6 +50,7 @@ struct ConnectionState {
     last_error: Option<String>,
     /// How many connections in a row have ended before the receiver took their lanes.
     refusals: u32,
+    had_damaged_cursors: bool,
 }
 
 impl OutgoingStream {
@@ -167,6 +168,7 @@ impl OutgoingStream {
                 Next::Send(batch) => Some(batch),
                 Next::Read(request) => {
                     let page = self.read(&request.read).await?;
+                    self.check_shards(&page)?;
                     self.outflow().handle_page(now(), request, &page)
                 }
                 Next::Wait(until) => tokio::select! {
@@ -194,6 +196,26 @@ impl OutgoingStream {
         Ok(page)
     }
 
+    /// Refuses a page with a task that no stream of this receiver would send, as the ack would pass it.
+    fn check_shards(&self, page: &Page) -> Result<(), BoxError> {
+        let found_in = self.id.source_shard;
+        let log_shards = self.log.shards();
+        let receiving_shards = self.config.shards_of(self.id.cluster).unwrap_or(1);
+        let misplaced = page
+            .tasks
+            .iter()
+            .find(|task| !shards::has_stream_for(task, found_in, log_shards, receiving_shards));
+        let Some(task) = misplaced else { return Ok(()) };
+
+        let problem = format!(
+            "the task log has task {} in shard {found_in}, and it belongs in shard {}; \
+             move it, and place tasks with `sender::shard_of`",
+            task.id,
+            shards::shard_of(task, log_shards)
+        );
+        Err(problem.into())
+    }
+
     async fn save(&self) -> Result<(), BoxError> {
         if let Some(cursors) = self.unsaved_cursors() {
             self.log.save_cursors(self.id, cursors.encode()).await?;
@@ -214,17 +236,24 @@ impl OutgoingStream {
         if let Some(known) = self.state.lock().saved.clone() {
             return Ok(known);
         }
-        let DecodedCursors { cursors, damage } = match self.log.cursors(self.id).await? {
-            Some(record) => Cursors::decode(&record)?,
+        let record = self.log.cursors(self.id).await?;
+        let DecodedCursors { cursors, damage } = match &record {
+            Some(record) => Cursors::decode(record)?,
             None => DecodedCursors::default(),
         };
 
         let mut state = self.state.lock();
         if let Some(damage) = damage {
-            tracing::error!(stream = %self.id, "{damage}");
+            // The next save replaces the record, so the log keeps it.
+            tracing::error!(stream = %self.id, ?record, "{damage}");
+            state.had_damaged_cursors = true;
             state.last_error = Some(damage);
         }
         Ok(state.saved.get_or_insert(cursors).clone())
+    }
+
+    pub(super) fn had_damaged_cursors(&self) -> bool {
+        self.state.lock().had_damaged_cursors
     }
 
     pub(super) fn status(&self) -> StreamStatus {

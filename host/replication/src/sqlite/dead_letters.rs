@@ -1,14 +1,15 @@
 //! A dead-letter queue in SQLite.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
 use evenkeel_runtime::from_micros;
-use evenkeel_runtime::sqlite::{Database, OpenError, Schema};
-use rusqlite::{Connection, Row, params};
+use evenkeel_runtime::sqlite::{DamagedRows, Database, OpenError, Schema};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{insert, now_micros, page_of, task_columns, task_from_row};
+use super::{insert, now_micros, page_of, task_columns, task_from_row, unless_damaged, vacate_key};
 use crate::{BoxError, DeadLetter, DeadLetters, Task};
 
 const SCHEMA: Schema = Schema {
@@ -28,6 +29,7 @@ const MAX_PAYLOAD_BYTES: i64 = 1 << 30;
 /// [`DeadLetters`] in an SQLite file. It is full at 10,000 letters or 1 GiB of payloads.
 pub struct SqliteDeadLetters {
     database: Database,
+    damaged: Arc<DamagedRows>,
     /// The next step that the error of a full queue names.
     advice_when_full: &'static str,
 }
@@ -36,7 +38,7 @@ impl SqliteDeadLetters {
     /// Opens the file, or creates it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         let database = Database::open(Some(path.as_ref()), &SCHEMA)?;
-        Ok(Self { database, advice_when_full: "retry or purge its letters" })
+        Ok(Self { database, damaged: Arc::default(), advice_when_full: "retry or purge its letters" })
     }
 
     /// Lets a program name its own commands in the error of a full queue.
@@ -52,7 +54,9 @@ impl DeadLetters for SqliteDeadLetters {
     async fn put(&self, stream: StreamId, task: &Task, reason: &str) -> Result<(), BoxError> {
         let task = task.clone();
         let reason = reason.to_owned();
-        let is_kept = self.database.call(move |database| keep(database, stream, &task, &reason)).await?;
+        let damaged = self.damaged.clone();
+        let is_kept =
+            self.database.call(move |database| keep(database, &damaged, stream, &task, &reason)).await?;
         if !is_kept {
             return Err(format!("the dead-letter queue is full; {}", self.advice_when_full).into());
         }
@@ -60,10 +64,11 @@ impl DeadLetters for SqliteDeadLetters {
     }
 
     async fn list(&self, after: i64) -> Result<Vec<DeadLetter>, BoxError> {
+        let damaged = self.damaged.clone();
         let list = move |database: &Connection| {
             let mut query =
                 database.prepare_cached("SELECT * FROM letters WHERE number > ? ORDER BY number")?;
-            page_of(query.query_map([after], letter_from_row)?, |letter| &letter.task)
+            page_of(query.query([after])?, |row| sound_letter(row, &damaged), |letter| &letter.task)
         };
         Ok(self.database.call(list).await?)
     }
@@ -78,13 +83,39 @@ impl DeadLetters for SqliteDeadLetters {
         };
         Ok(self.database.call(remove).await?)
     }
+
+    async fn count_letters(&self) -> Result<u64, BoxError> {
+        let damaged = self.damaged.clone();
+        let count = move |database: &Connection| {
+            let mut query = database.prepare_cached("SELECT number FROM letters")?;
+            let mut count = 0;
+            for number in query.query_map([], |row| row.get(0))? {
+                count += u64::from(!damaged.contains(number?));
+            }
+            Ok(count)
+        };
+        Ok(self.database.call(count).await?)
+    }
+
+    fn damaged_letters(&self) -> u64 {
+        self.damaged.count()
+    }
 }
 
 /// Stores a letter if there is room, and returns whether the queue now holds it.
-fn keep(database: &Connection, stream: StreamId, task: &Task, reason: &str) -> rusqlite::Result<bool> {
+fn keep(
+    database: &Connection,
+    damaged: &DamagedRows,
+    stream: StreamId,
+    task: &Task,
+    reason: &str,
+) -> rusqlite::Result<bool> {
+    // A letter that comes again needs no room.
+    if holds(database, damaged, stream, task)? {
+        return Ok(true);
+    }
     if !has_room(database)? {
-        // A letter that comes again needs no room.
-        return holds(database, stream, task);
+        return Ok(false);
     }
 
     let statement = "INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
@@ -104,13 +135,29 @@ fn has_room(database: &Connection) -> rusqlite::Result<bool> {
     query.query_row((MAX_LETTERS, MAX_PAYLOAD_BYTES), |row| row.get(0))
 }
 
-fn holds(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Result<bool> {
+/// Returns whether the queue has a sound letter for this task. One that is damaged gives up its key.
+fn holds(
+    database: &Connection,
+    damaged: &DamagedRows,
+    stream: StreamId,
+    task: &Task,
+) -> rusqlite::Result<bool> {
     let mut query = database.prepare_cached(
-        "SELECT 1 FROM letters
+        "SELECT * FROM letters
          WHERE (source_cluster, source_shard, task_id, namespace_id, workflow_id, run_id) = (?, ?, ?, ?, ?, ?)",
     )?;
     let Task { id, namespace_id, workflow_id, run_id, .. } = task;
-    query.exists((stream.source_cluster, stream.source_shard, id, namespace_id, workflow_id, run_id))
+    let key = (stream.source_cluster, stream.source_shard, id, namespace_id, workflow_id, run_id);
+    let numbered = |row: &Row| Ok((row.get("number")?, sound_letter(row, damaged)?));
+    let Some((number, letter)) = query.query_row(key, numbered).optional()? else { return Ok(false) };
+    if letter.is_none() {
+        vacate_key(database, "letters", number)?;
+    }
+    Ok(letter.is_some())
+}
+
+fn sound_letter(row: &Row, damaged: &DamagedRows) -> rusqlite::Result<Option<DeadLetter>> {
+    unless_damaged(row, "dead letter", damaged, letter_from_row)
 }
 
 fn letter_from_row(row: &Row) -> rusqlite::Result<DeadLetter> {
@@ -151,5 +198,28 @@ mod tests {
         letters.put(StreamId::default(), &task(-1), "again").await.unwrap();
         letters.remove(vec![listed[0].number]).await.unwrap();
         letters.put(StreamId::default(), &task(-2), "").await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_damaged_letter_is_kept_counted_and_left_out_and_its_task_can_come_again() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("dead-letters.db");
+        let letters = SqliteDeadLetters::open(&path).unwrap();
+        let put =
+            async |id| letters.put(StreamId::default(), &Task::new(id, "a", "w", "r"), "").await.unwrap();
+        let listed =
+            async || Vec::from_iter(letters.list(0).await.unwrap().iter().map(|letter| letter.task.id));
+        for id in 1..=3 {
+            put(id).await;
+        }
+        let file = Connection::open(&path).unwrap();
+        file.execute("UPDATE letters SET local_shard = -1 WHERE task_id = 2", []).unwrap();
+
+        assert_eq!(listed().await, [1, 3]);
+        assert_eq!(letters.count_letters().await.unwrap(), 2);
+        put(2).await;
+        assert_eq!(listed().await, [1, 3, 2]);
+        assert_eq!(letters.damaged_letters(), 1);
+        assert_eq!(file.query_one("SELECT count(*) FROM letters", [], |row| row.get(0)), Ok(4));
     }
 }

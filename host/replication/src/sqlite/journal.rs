@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use evenkeel_metrics::{DAMAGED_ROWS, Report, Sink};
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_runtime::sqlite::{Database, OpenError, Schema};
+use evenkeel_runtime::sqlite::{DamagedRows, Database, OpenError, Schema};
 use evenkeel_runtime::{from_micros, to_micros};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use super::{DELETE_AT_ONCE, insert, now_micros, page_of, task_columns, task_from_row};
+use super::{
+    DELETE_AT_ONCE, insert, now_micros, page_of, task_columns, task_from_row, unless_damaged, vacate_key,
+};
 use crate::{Applier, ApplyError, BoxError, Task};
 
 const SCHEMA: Schema = Schema {
@@ -35,6 +38,7 @@ const ID_TAKEN: &str = "the journal holds another task with this id, so the sour
 #[derive(Clone)]
 pub struct Journal {
     database: Arc<Database>,
+    damaged: Arc<DamagedRows>,
 }
 
 /// A task in a [`Journal`].
@@ -57,7 +61,19 @@ impl Journal {
     /// Opens the file, or creates it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
         let database = Database::open(Some(path.as_ref()), &SCHEMA)?;
-        Ok(Self { database: Arc::new(database) })
+        Ok(Self { database: Arc::new(database), damaged: Arc::default() })
+    }
+
+    /// Opens the file only to [read](Journal::read) it, which works beside a writer and on a read-only mount.
+    /// If no writer has the file open, it is taken to stay as it is, so open it again for each look.
+    pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self, OpenError> {
+        let database = Database::open_read_only(path.as_ref(), &SCHEMA)?;
+        Ok(Self { database: Arc::new(database), damaged: Arc::default() })
+    }
+
+    /// Returns how many entries that do not decode have been met. They stay in the file, and no read has them.
+    pub fn damaged_entries(&self) -> u64 {
+        self.damaged.count()
     }
 
     /// Returns the next entries after this number, of one namespace or of all. There are none only at the end.
@@ -66,11 +82,16 @@ impl Journal {
         after: i64,
         namespace_id: Option<String>,
     ) -> Result<Vec<JournalEntry>, BoxError> {
+        let damaged = self.damaged.clone();
         let read = move |database: &Connection| {
             let mut query = database.prepare_cached(
                 "SELECT * FROM tasks WHERE number > ?1 AND (?2 IS NULL OR namespace_id = ?2) ORDER BY number",
             )?;
-            page_of(query.query_map((after, namespace_id), entry_from_row)?, |entry| &entry.task)
+            page_of(
+                query.query((after, namespace_id))?,
+                |row| sound_entry(row, &damaged),
+                |entry| &entry.task,
+            )
         };
         Ok(self.database.call(read).await?)
     }
@@ -87,11 +108,18 @@ impl Journal {
     }
 }
 
+impl Report for Journal {
+    fn report(&self, sink: &mut dyn Sink) {
+        sink.sample(&DAMAGED_ROWS, &["journal"], self.damaged_entries() as f64);
+    }
+}
+
 #[async_trait]
 impl Applier for Journal {
     async fn apply(&self, stream: StreamId, task: &Task) -> Result<(), ApplyError> {
         let task = task.clone();
-        match self.database.call(move |database| keep(database, stream, &task)).await {
+        let damaged = self.damaged.clone();
+        match self.database.call(move |database| keep(database, &damaged, stream, &task)).await {
             Ok(true) => Ok(()),
             Ok(false) => Err(ApplyError::Retry(ID_TAKEN.into())),
             Err(error) => Err(ApplyError::Retry(error.to_string())),
@@ -100,15 +128,21 @@ impl Applier for Journal {
 }
 
 /// Stores a task. The first copy stays, unless it had no payload. Returns false if another task has the id.
-fn keep(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Result<bool> {
+fn keep(
+    database: &Connection,
+    damaged: &DamagedRows,
+    stream: StreamId,
+    task: &Task,
+) -> rusqlite::Result<bool> {
     let statement = "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)";
-    let inserted =
-        insert(database, statement, task, params![stream.source_cluster, stream.source_shard, now_micros()])?;
-    if inserted == 1 {
+    let add = || {
+        insert(database, statement, task, params![stream.source_cluster, stream.source_shard, now_micros()])
+    };
+    if add()? == 1 {
         return Ok(true);
     }
 
-    let Some(kept) = find(database, stream, task.id)? else { return Ok(false) };
+    let Some(kept) = find(database, damaged, stream, task.id)? else { return Ok(add()? == 1) };
     if !is_same_run(&kept.task, task) {
         return Ok(false);
     }
@@ -125,10 +159,23 @@ fn keep(database: &Connection, stream: StreamId, task: &Task) -> rusqlite::Resul
     Ok(task.task_type != OWN_TASK_TYPE || task.payload == kept.task.payload)
 }
 
-fn find(database: &Connection, stream: StreamId, task_id: i64) -> rusqlite::Result<Option<JournalEntry>> {
+/// Returns the entry with this id. One that is damaged gives up the id.
+fn find(
+    database: &Connection,
+    damaged: &DamagedRows,
+    stream: StreamId,
+    task_id: i64,
+) -> rusqlite::Result<Option<JournalEntry>> {
     let mut query = database
         .prepare_cached("SELECT * FROM tasks WHERE (source_cluster, source_shard, task_id) = (?, ?, ?)")?;
-    query.query_row((stream.source_cluster, stream.source_shard, task_id), entry_from_row).optional()
+    let numbered = |row: &Row| Ok((row.get("number")?, sound_entry(row, damaged)?));
+    let found =
+        query.query_row((stream.source_cluster, stream.source_shard, task_id), numbered).optional()?;
+    let Some((number, entry)) = found else { return Ok(None) };
+    if entry.is_none() {
+        vacate_key(database, "tasks", number)?;
+    }
+    Ok(entry)
 }
 
 fn is_same_run(one: &Task, other: &Task) -> bool {
@@ -139,6 +186,10 @@ fn is_same_run(one: &Task, other: &Task) -> bool {
 
 fn has_payload(task: &Task) -> bool {
     task.task_type != REPEAT_WITHOUT_PAYLOAD && !task.payload.is_empty()
+}
+
+fn sound_entry(row: &Row, damaged: &DamagedRows) -> rusqlite::Result<Option<JournalEntry>> {
+    unless_damaged(row, "journal entry", damaged, entry_from_row)
 }
 
 fn entry_from_row(row: &Row) -> rusqlite::Result<JournalEntry> {
@@ -201,5 +252,27 @@ mod tests {
 
         Connection::open(&path).unwrap().execute_batch("DROP TABLE tasks").unwrap();
         assert!(matches!(journal.apply(stream, &task(1, 0, "")).await, Err(ApplyError::Retry(_))));
+    }
+
+    #[tokio::test]
+    async fn a_damaged_entry_is_kept_counted_and_left_out_and_its_task_can_come_again() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("journal.db");
+        let stream = StreamId::default();
+        let journal = Journal::open(&path).unwrap();
+        for id in 1..=3 {
+            journal.apply(stream, &task(id, 0, "")).await.unwrap();
+        }
+        let file = Connection::open(&path).unwrap();
+        file.execute("UPDATE tasks SET run_id = CAST(x'ff' AS TEXT) WHERE task_id = 2", []).unwrap();
+
+        let reader = Journal::open_read_only(&path).unwrap();
+        assert_eq!(tasks(&reader).await, [1, 3].map(|id| task(id, 0, "")));
+        assert!(reader.apply(stream, &task(4, 0, "")).await.is_err());
+
+        journal.apply(stream, &task(2, 0, "")).await.unwrap();
+        assert_eq!(tasks(&journal).await, [1, 3, 2].map(|id| task(id, 0, "")));
+        assert_eq!(journal.metric("evenkeel_damaged_rows_total", &["journal"]), Some(1.0));
+        assert_eq!(file.query_one("SELECT count(*) FROM tasks", [], |row| row.get(0)), Ok(4));
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use evenkeel_runtime::sqlite::{Database, Schema};
-use rusqlite::{Connection, OptionalExtension};
+use evenkeel_runtime::sqlite::{DamagedRows, Database, Schema};
+use rusqlite::{Connection, OptionalExtension, Row};
 use tokio::sync::Notify;
 
 use super::{DELETE_AT_ONCE, insert, task_columns, task_from_row};
@@ -37,6 +37,7 @@ pub struct SqliteLog {
     database: Arc<Database>,
     /// For each shard, the signal of an append. It comes before the commit, so whoever wakes asks the database.
     appended: Arc<[Notify]>,
+    damaged: Arc<DamagedRows>,
 }
 
 impl SqliteLog {
@@ -53,7 +54,8 @@ impl SqliteLog {
             )
             .into());
         }
-        Ok(Self { database, appended: (0..shards).map(|_| Notify::new()).collect() })
+        let appended = (0..shards).map(|_| Notify::new()).collect();
+        Ok(Self { database, appended, damaged: Arc::default() })
     }
 }
 
@@ -77,6 +79,49 @@ fn read_end(database: &Connection, shard: u32) -> rusqlite::Result<i64> {
 
 fn set_end(database: &Connection, shard: u32, end: i64) -> rusqlite::Result<()> {
     database.prepare_cached("REPLACE INTO shards VALUES (?, ?)")?.execute((shard, end)).map(drop)
+}
+
+/// Reads a task of this shard. One that an append would not have put there is damaged too.
+fn sound_task(row: &Row, shard: u32, shards: u32) -> Result<Task, BoxError> {
+    let task = task_from_row(row)?;
+    task.check()?;
+    if shard_of(&task, shards) != shard {
+        return Err("its ids are not of its shard".into());
+    }
+    Ok(task)
+}
+
+/// Reads a page, and moves its damaged rows to the negative of their shard, which nothing reads or deletes.
+fn read_page(
+    database: &Connection,
+    damaged: &DamagedRows,
+    shard: u32,
+    shards: u32,
+    read: &Read,
+) -> rusqlite::Result<Page> {
+    let statement = if read.namespace_id.is_some() {
+        "SELECT *, rowid FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND namespace_id = ?3 ORDER BY task_id"
+    } else {
+        "SELECT *, rowid FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND ?3 IS NULL ORDER BY task_id"
+    };
+    let mut query = database.prepare_cached(statement)?;
+    let mut damaged_rows: Vec<i64> = Vec::new();
+    let unless_damaged = |row: &Row| match sound_task(row, shard, shards) {
+        Ok(task) => Ok(Some(Arc::new(task))),
+        Err(cause) => {
+            let rowid = row.get("rowid")?;
+            damaged.note("task to replicate", rowid, &cause);
+            damaged_rows.push(rowid);
+            Ok(None)
+        }
+    };
+    let tasks = query.query_map((shard, read.from, read.namespace_id.as_deref()), unless_damaged)?;
+    let page = read.page(tasks.filter_map(Result::transpose), read_end(database, shard)?)?;
+
+    for rowid in damaged_rows {
+        database.execute("UPDATE tasks SET shard = -shard WHERE rowid = ?", [rowid])?;
+    }
+    Ok(page)
 }
 
 #[async_trait]
@@ -127,17 +172,9 @@ impl TaskLog for SqliteLog {
 
     async fn read(&self, shard: u32, read: &Read) -> Result<Page, BoxError> {
         let read = read.clone();
-        let page = move |database: &Connection| {
-            let statement = if read.namespace_id.is_some() {
-                "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND namespace_id = ?3 ORDER BY task_id"
-            } else {
-                "SELECT * FROM tasks WHERE shard = ?1 AND task_id >= ?2 AND ?3 IS NULL ORDER BY task_id"
-            };
-            let mut query = database.prepare_cached(statement)?;
-            let values = (shard, read.from, read.namespace_id.as_deref());
-            let tasks = query.query_map(values, |row| task_from_row(row).map(Arc::new))?;
-            read.page(tasks, read_end(database, shard)?)
-        };
+        let shards = self.shards();
+        let damaged = self.damaged.clone();
+        let page = move |database: &Connection| read_page(database, &damaged, shard, shards, &read);
         Ok(self.database.call(page).await?)
     }
 
@@ -173,5 +210,9 @@ impl TaskLog for SqliteLog {
                 .map(drop)
         };
         Ok(self.database.call(save).await?)
+    }
+
+    fn damaged_rows(&self) -> u64 {
+        self.damaged.count()
     }
 }

@@ -6,8 +6,9 @@ mod log;
 
 use std::time::SystemTime;
 
+use evenkeel_runtime::sqlite::DamagedRows;
 use evenkeel_runtime::{from_micros, to_micros};
-use rusqlite::{Connection, Result, Row, ToSql, params};
+use rusqlite::{Connection, Result, Row, Rows, ToSql, params};
 
 use crate::{Priority, Task};
 pub use dead_letters::SqliteDeadLetters;
@@ -66,11 +67,37 @@ fn now_micros() -> i64 {
     to_micros(SystemTime::now())
 }
 
-/// Collects as many rows as fit in a page.
-fn page_of<T>(rows: impl Iterator<Item = Result<T>>, task_of: impl Fn(&T) -> &Task) -> Result<Vec<T>> {
+/// Decodes a row that has a `number`, or else notes it as damaged. An error would fail a whole transaction.
+fn unless_damaged<T>(
+    row: &Row,
+    what: &str,
+    damaged: &DamagedRows,
+    decode: impl FnOnce(&Row) -> Result<T>,
+) -> Result<Option<T>> {
+    match decode(row) {
+        Ok(decoded) => Ok(Some(decoded)),
+        Err(cause) => {
+            damaged.note(what, row.get("number")?, &cause);
+            Ok(None)
+        }
+    }
+}
+
+/// Changes the key of a damaged row, so that a sound copy can be stored beside it.
+fn vacate_key(database: &Connection, table: &str, number: i64) -> Result<()> {
+    let statement = format!("UPDATE {table} SET source_shard = -number WHERE number = ?");
+    database.execute(&statement, [number]).map(drop)
+}
+
+/// Collects as many rows as fit in a page, and leaves out those that `decode` does.
+fn page_of<T>(
+    rows: Rows,
+    decode: impl FnMut(&Row) -> Result<Option<T>>,
+    task_of: impl Fn(&T) -> &Task,
+) -> Result<Vec<T>> {
     let mut page = Vec::new();
     let mut bytes = 0;
-    for row in rows.take(MAX_PAGE_ROWS) {
+    for row in rows.mapped(decode).filter_map(Result::transpose).take(MAX_PAGE_ROWS) {
         let row = row?;
         bytes += task_of(&row).size_bytes();
         page.push(row);

@@ -1,7 +1,9 @@
 //! The sender's contract: first one connection as a state machine, then whole senders on paused time.
 
+mod dead_letters;
 mod driver;
 mod invariants;
+mod logs;
 mod weaknesses;
 
 use std::collections::BTreeMap;
