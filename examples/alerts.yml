@@ -1,4 +1,5 @@
 # Prometheus alert rules. They assume that the job `evenkeel` scrapes /metrics on each admin port.
+# None rests on a series for each worker, as the cap on series may leave those out.
 groups:
   - name: evenkeel-host
     rules:
@@ -14,6 +15,61 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The gateway is refusing calls as unavailable. Check its upstream.
+      - alert: EvenkeelNotReady
+        expr: evenkeel_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The host is not ready. Its /readyz gives the reason.
+      # An address that keeps being let back and ejected again is caught too.
+      - alert: EvenkeelUpstreamUnhealthy
+        expr: avg_over_time(evenkeel_gateway_upstream_state{state="healthy"}[5m]) < 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Upstream {{ $labels.address }} is ejected or unreachable. The dashboard and the log say why.
+      - alert: EvenkeelCertificateExpiring
+        expr: evenkeel_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.role }} certificate has under a week left. Replace its files, and the host reloads them.
+      # A counter that first appears with a value has no increase, hence the second line.
+      - alert: EvenkeelDamagedRows
+        expr: |
+          increase(evenkeel_damaged_rows_total[1h]) > 0
+          or (evenkeel_damaged_rows_total > 0 unless evenkeel_damaged_rows_total offset 1h)
+        labels: {severity: warning}
+        annotations:
+          summary: Damaged rows of the {{ $labels.store }} store were set aside. See the log, and check the disk.
+  - name: evenkeel-traffic
+    rules:
+      # Codes such as NOT_FOUND and ALREADY_EXISTS are ordinary answers, and CANCELLED is how a worker ends a poll.
+      - alert: EvenkeelCallsFailing
+        expr: |
+          sum without (method, code) (rate(evenkeel_rpc_calls_total{
+            code=~"UNAVAILABLE|INTERNAL|UNKNOWN|DATA_LOSS|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
+          }[5m]))
+          / sum without (method, code) (rate(evenkeel_rpc_calls_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5 % of the calls for namespace {{ $labels.namespace }} fail. The dashboard shows methods and codes.
+      - alert: EvenkeelCallsSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum without (method, long_poll) (rate(evenkeel_rpc_duration_seconds_bucket{long_poll="false"}[5m]))
+          ) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5 % of the calls for namespace {{ $labels.namespace }} take over a second. The dashboard shows which.
+      - alert: EvenkeelTasksWaitLong
+        expr: rate(evenkeel_fleet_wait_seconds_total[5m]) / rate(evenkeel_fleet_timed_tasks_total[5m]) > 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks on {{ $labels.queue }} wait over 30 s on average. See its workers in `evenkeel fleet`.
       - alert: EvenkeelBacklogOld
         expr: evenkeel_backlog_age_seconds > 300
         for: 5m
@@ -45,18 +101,31 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The host cannot do as its followed file says. Its log says why.
+          summary: The host cannot do as its followed file says. `evenkeel policy status` says why.
       - alert: EvenkeelHostsDisagree
         expr: count by (job, hook) (count by (job, hook, digest) (evenkeel_policy_active)) > 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Hosts run different {{ $labels.hook }} policies. Compare their histories.
-      # The margin keeps small, idle fleets quiet.
-      - alert: EvenkeelFleetSkewed
+      - alert: EvenkeelPolicyOverridden
+        expr: rate(evenkeel_poller_guard_overrides_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The guard keeps overriding the policy on {{ $labels.queue }}. See `evenkeel policy explain`.
+      # On a quiet queue, a policy that only adds pollers can stay within the guard.
+      - alert: EvenkeelFleetOverPolling
         expr: |
-          max without (identity, worker) (evenkeel_poller_target)
-          > 4 * min without (identity, worker) (evenkeel_poller_target) + 4
+          evenkeel_fleet_target > 50 * evenkeel_fleet_workers
+          and evenkeel_fleet_open_polls > 10 * rate(evenkeel_fleet_tasks_total[5m])
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers on {{ $labels.queue }} keep far more polls open than they get tasks. See `evenkeel policy explain`.
+      # The margin keeps small, idle fleets quiet. A sticky pool's size follows its own worker's cache.
+      - alert: EvenkeelFleetSkewed
+        expr: evenkeel_fleet_highest_target{pool!="sticky"} > 4 * evenkeel_fleet_lowest_target + 4
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -93,3 +162,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Stream {{ $labels.stream }} set tasks aside. Retry or purge them.
+      - alert: EvenkeelDeadLettersWaiting
+        expr: evenkeel_dead_letters > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks are in the dead-letter queue. See `evenkeel dlq list`, then retry or purge them.

@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each alert is checked once while quiet and once while firing.
+# For `promtool test rules`. Each alert is checked once while quiet and once while firing, which a test enforces.
 rule_files: [alerts.yml]
 tests:
   - interval: 1m
@@ -70,7 +70,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: The host cannot do as its followed file says. Its log says why.
+              summary: The host cannot do as its followed file says. `evenkeel policy status` says why.
   - interval: 1m
     input_series:
       - {series: 'evenkeel_policy_paused', values: 1x70}
@@ -98,10 +98,12 @@ tests:
               summary: Hosts run different poller policies. Compare their histories.
   - interval: 1m
     input_series:
-      - {series: 'evenkeel_poller_target{queue="orders", worker="a"}', values: 36x30}
-      - {series: 'evenkeel_poller_target{queue="orders", worker="b"}', values: 2x30}
-      - {series: 'evenkeel_poller_target{queue="idle", worker="a"}', values: 5x30}
-      - {series: 'evenkeel_poller_target{queue="idle", worker="b"}', values: 1x30}
+      - {series: 'evenkeel_fleet_highest_target{queue="orders"}', values: 36x30}
+      - {series: 'evenkeel_fleet_lowest_target{queue="orders"}', values: 2x30}
+      - {series: 'evenkeel_fleet_highest_target{queue="orders", pool="sticky"}', values: 36x30}
+      - {series: 'evenkeel_fleet_lowest_target{queue="orders", pool="sticky"}', values: 2x30}
+      - {series: 'evenkeel_fleet_highest_target{queue="idle"}', values: 5x30}
+      - {series: 'evenkeel_fleet_lowest_target{queue="idle"}', values: 1x30}
     alert_rule_test:
       - {alertname: EvenkeelFleetSkewed, eval_time: 10m}
       - alertname: EvenkeelFleetSkewed
@@ -167,3 +169,154 @@ tests:
           - exp_labels: {severity: warning, stream: 1/1>1}
             exp_annotations:
               summary: Stream 1/1>1 set tasks aside. Retry or purge them.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_ready', values: 1 0 1x3 0x10}
+    alert_rule_test:
+      - {alertname: EvenkeelNotReady, eval_time: 5m}
+      - alertname: EvenkeelNotReady
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The host is not ready. Its /readyz gives the reason.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_gateway_upstream_state{address="a:1", state="healthy"}', values: 1x9 0 0 0 1 0 0 0 0 1 0}
+      - {series: 'evenkeel_gateway_upstream_state{address="b:1", state="healthy"}', values: 1x20}
+      - {series: 'evenkeel_gateway_upstream_state{address="b:1", state="ejected"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: EvenkeelUpstreamUnhealthy, eval_time: 10m}
+      - alertname: EvenkeelUpstreamUnhealthy
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, address: a:1, state: healthy}
+            exp_annotations:
+              summary: Upstream a:1 is ejected or unreachable. The dashboard and the log say why.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_certificate_expiry_timestamp_seconds{role="listener"}', values: 606000x40}
+      - {series: 'evenkeel_certificate_expiry_timestamp_seconds{role="admin"}', values: 9000000x40}
+    alert_rule_test:
+      - {alertname: EvenkeelCertificateExpiring, eval_time: 19m}
+      - alertname: EvenkeelCertificateExpiring
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, role: listener}
+            exp_annotations:
+              summary: The listener certificate has under a week left. Replace its files, and the host reloads them.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_damaged_rows_total{store="matcher"}', values: 0x69 1x70}
+      - {series: 'evenkeel_damaged_rows_total{store="journal"}', values: 0x140}
+    alert_rule_test:
+      - {alertname: EvenkeelDamagedRows, eval_time: 135m}
+      - alertname: EvenkeelDamagedRows
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: warning, store: matcher}
+            exp_annotations:
+              summary: Damaged rows of the matcher store were set aside. See the log, and check the disk.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_damaged_rows_total{store="matcher"}', values: _x5 1x70}
+    alert_rule_test:
+      - {alertname: EvenkeelDamagedRows, eval_time: 70m}
+      - alertname: EvenkeelDamagedRows
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, store: matcher}
+            exp_annotations:
+              summary: Damaged rows of the matcher store were set aside. See the log, and check the disk.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_rpc_calls_total{namespace="shop", method="SignalWorkflowExecution", code="OK"}', values: 0+100x30}
+      - {series: 'evenkeel_rpc_calls_total{namespace="shop", method="SignalWorkflowExecution", code="UNAVAILABLE"}', values: 0x9 20+20x20}
+      - {series: 'evenkeel_rpc_calls_total{namespace="big", method="SignalWorkflowExecution", code="OK"}', values: 0+9000x30}
+      - {series: 'evenkeel_rpc_calls_total{namespace="big", method="SignalWorkflowExecution", code="UNAVAILABLE"}', values: 0+90x30}
+      - {series: 'evenkeel_rpc_calls_total{namespace="big", method="SignalWorkflowExecution", code="NOT_FOUND"}', values: 0+5000x30}
+    alert_rule_test:
+      - {alertname: EvenkeelCallsFailing, eval_time: 9m}
+      - alertname: EvenkeelCallsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop}
+            exp_annotations:
+              summary: Over 5 % of the calls for namespace shop fail. The dashboard shows methods and codes.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="shop", long_poll="false", le="1"}', values: 0+100x9 950+50x20}
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="shop", long_poll="false", le="5"}', values: 0+100x30}
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="shop", long_poll="false", le="+Inf"}', values: 0+100x30}
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="idle", long_poll="true", le="1"}', values: 0x30}
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="idle", long_poll="true", le="5"}', values: 0x30}
+      - {series: 'evenkeel_rpc_duration_seconds_bucket{namespace="idle", long_poll="true", le="+Inf"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: EvenkeelCallsSlow, eval_time: 11m}
+      - alertname: EvenkeelCallsSlow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop}
+            exp_annotations:
+              summary: Over 5 % of the calls for namespace shop take over a second. The dashboard shows which.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_fleet_wait_seconds_total{queue="orders"}', values: 0+10x9 990+900x20}
+      - {series: 'evenkeel_fleet_timed_tasks_total{queue="orders"}', values: 0+10x30}
+      - {series: 'evenkeel_fleet_wait_seconds_total{queue="busy"}', values: 0+9000x30}
+      - {series: 'evenkeel_fleet_timed_tasks_total{queue="busy"}', values: 0+9000x30}
+      - {series: 'evenkeel_fleet_wait_seconds_total{queue="idle"}', values: 500x30}
+      - {series: 'evenkeel_fleet_timed_tasks_total{queue="idle"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: EvenkeelTasksWaitLong, eval_time: 11m}
+      - alertname: EvenkeelTasksWaitLong
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations:
+              summary: Tasks on orders wait over 30 s on average. See its workers in `evenkeel fleet`.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_poller_guard_overrides_total{queue="orders"}', values: 0+50x30}
+      - {series: 'evenkeel_poller_guard_overrides_total{queue="once"}', values: 0x4 9x30}
+    alert_rule_test:
+      - {alertname: EvenkeelPolicyOverridden, eval_time: 8m}
+      - alertname: EvenkeelPolicyOverridden
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations:
+              summary: The guard keeps overriding the policy on orders. See `evenkeel policy explain`.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_fleet_target{queue="orders"}', values: 345x30}
+      - {series: 'evenkeel_fleet_open_polls{queue="orders"}', values: 345x30}
+      - {series: 'evenkeel_fleet_workers{queue="orders"}', values: 4x30}
+      - {series: 'evenkeel_fleet_tasks_total{queue="orders"}', values: 0+60x30}
+      - {series: 'evenkeel_fleet_target{queue="busy"}', values: 345x30}
+      - {series: 'evenkeel_fleet_open_polls{queue="busy"}', values: 345x30}
+      - {series: 'evenkeel_fleet_workers{queue="busy"}', values: 4x30}
+      - {series: 'evenkeel_fleet_tasks_total{queue="busy"}', values: 0+60000x30}
+      - {series: 'evenkeel_fleet_target{queue="small"}', values: 8x30}
+      - {series: 'evenkeel_fleet_open_polls{queue="small"}', values: 8x30}
+      - {series: 'evenkeel_fleet_workers{queue="small"}', values: 4x30}
+      - {series: 'evenkeel_fleet_tasks_total{queue="small"}', values: 0+0x30}
+    alert_rule_test:
+      - {alertname: EvenkeelFleetOverPolling, eval_time: 10m}
+      - alertname: EvenkeelFleetOverPolling
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders}
+            exp_annotations:
+              summary: Workers on orders keep far more polls open than they get tasks. See `evenkeel policy explain`.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_dead_letters', values: 3x29 0x10}
+    alert_rule_test:
+      - {alertname: EvenkeelDeadLettersWaiting, eval_time: 31m}
+      - alertname: EvenkeelDeadLettersWaiting
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Tasks are in the dead-letter queue. See `evenkeel dlq list`, then retry or purge them.

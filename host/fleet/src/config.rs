@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use evenkeel_policy::Pattern;
 
-use crate::FleetId;
+use crate::{FleetId, GuardLimits};
 
 /// What the policy may touch, and the bounds on the fleet view.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct FleetConfig {
     /// Whether the host bounds a fleet's departure from the server's suggestions. Turn it off only in a
     /// simulation, to see a policy alone. Default on.
     pub guard: bool,
+    /// The departures that the guard allows.
+    pub guard_limits: GuardLimits,
     /// A worker with no poll or heartbeat for this long leaves the view and the metrics. Default 3 min: three
     /// missed heartbeats. A host shortens it to its matcher's idle timeout, so that series go with their
     /// queue.
@@ -40,6 +42,7 @@ impl Default for FleetConfig {
             max_workers: 50_000,
             max_fleets: 20_000,
             guard: true,
+            guard_limits: GuardLimits::default(),
             forget_after: Duration::from_secs(180),
         }
     }

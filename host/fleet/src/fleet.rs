@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 use crate::figures::Figures;
 use crate::guard::DepartureGuard;
 use crate::pool::{Pool, Weight};
+use crate::traffic::Traffic;
 use crate::{Counts, FleetConfig, FleetId, FleetSnapshot};
 
 /// A pool's key within its fleet. It is never reused, so a poll that outlives its pool finds nothing.
@@ -21,6 +22,8 @@ pub(crate) struct Handover {
     /// The server's suggestion, or 0 if it has none.
     pub(crate) proposed: i32,
     pub(crate) poll_wait: Duration,
+    /// How long the task had waited for a poll.
+    pub(crate) task_wait: Option<Duration>,
     pub(crate) backlog: Option<Backlog>,
 }
 
@@ -36,7 +39,7 @@ pub(crate) struct Fleet {
     /// The memory epoch of the policy version that wrote the memory and the weights.
     epoch: MemoryEpoch,
     guard: Option<DepartureGuard>,
-    guard_overrides: u64,
+    traffic: Traffic,
     counts: Counts,
 }
 
@@ -50,8 +53,8 @@ impl Fleet {
             figures: Figures::default(),
             memory: Words::default(),
             epoch: MemoryEpoch::default(),
-            guard: config.guard.then(DepartureGuard::default),
-            guard_overrides: 0,
+            guard: config.guard.then(|| DepartureGuard::new(config.guard_limits)),
+            traffic: Traffic::default(),
             counts: Counts::default(),
         }
     }
@@ -75,6 +78,10 @@ impl Fleet {
         self.pools.is_empty()
     }
 
+    pub(crate) fn handle_tick(&mut self, now: Instant) {
+        self.traffic.handle_tick(now.duration_since(self.created));
+    }
+
     /// Changes a pool, if it still exists. Every change goes through here, which keeps the figures true.
     pub(crate) fn update<T>(&mut self, id: PoolId, change: impl FnOnce(&mut Pool) -> T) -> Option<T> {
         let pool = self.pools.get_mut(&id)?;
@@ -96,18 +103,24 @@ impl Fleet {
             pool.handle_poll_end();
             pool.is_steerable()
         });
-        let answer = match hook {
-            Some(hook) if is_steerable == Some(true) => {
-                hook.decide(now, &mut |epoch| self.question(now, id, task, epoch))
-            }
-            _ => None,
-        };
+        let hook = hook.filter(|_| is_steerable == Some(true));
+        let answer = hook.and_then(|hook| hook.decide(now, &mut |epoch| self.question(now, id, task, epoch)));
 
         let wanted = answer.map_or(task.proposed, |answer| answer.verdict.delta(task.proposed));
         let is_allowed = wanted == task.proposed || self.admit_departure(now, task.proposed, wanted);
         let sent = if is_allowed { wanted } else { task.proposed };
 
+        if let Some(hook) = hook {
+            if !is_allowed {
+                hook.note_override();
+            }
+            if let (None, Some(wait)) = (task.backlog, task.task_wait) {
+                hook.note_task_wait(wait);
+            }
+        }
+
         self.counts.record(task.proposed, sent);
+        self.traffic.handle_task(now.duration_since(self.created), task.task_wait, !is_allowed);
         if let Some(answer) = answer {
             self.memory = answer.memory.fleet;
         }
@@ -157,7 +170,7 @@ impl Fleet {
         }
     }
 
-    /// Asks the guard whether the policy's delta may be sent in place of the server's, and counts a refusal.
+    /// Asks the guard whether the policy's delta may be sent in place of the server's, and logs a refusal.
     fn admit_departure(&mut self, now: Instant, proposed: i32, wanted: i32) -> bool {
         let Some(guard) = &mut self.guard else { return true };
         let departure = i64::from(wanted) - i64::from(proposed);
@@ -165,11 +178,10 @@ impl Fleet {
             return true;
         }
 
-        self.guard_overrides += 1;
+        let overrides = self.traffic.total.guard_overrides + 1;
         // The metric has the count, so the log mentions only overrides 1, 2, 4, 8 and so on.
-        if self.guard_overrides.is_power_of_two() {
+        if overrides.is_power_of_two() {
             let FleetId { namespace, queue, kind, .. } = &self.id;
-            let overrides = self.guard_overrides;
             tracing::warn!(namespace, queue, %kind, overrides, "the policy strays too far from the server; overriding it");
         }
         false
@@ -179,12 +191,19 @@ impl Fleet {
         let mut pools: Vec<_> = self.pools.values().map(Pool::snapshot).collect();
         pools.sort_by(|a, b| (&a.identity, &a.instance_key).cmp(&(&b.identity, &b.instance_key)));
 
+        let recent = self.traffic.recent();
         FleetSnapshot {
             id: self.id.clone(),
             steered,
             counts: self.counts,
-            guard_overrides: self.guard_overrides,
+            guard_overrides: self.traffic.total.guard_overrides,
+            recent_guard_overrides: recent.guard_overrides,
+            workers: pools.iter().filter(|pool| !pool.silent).count() as u32,
+            open_polls: pools.iter().map(|pool| pool.open_polls).sum(),
+            tasks_per_second: self.traffic.tasks_per_second(),
+            wait: recent.wait(),
             pools,
+            total: self.traffic.total,
         }
     }
 }

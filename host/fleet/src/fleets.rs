@@ -1,7 +1,7 @@
 //! The entry points of the fleet view: polls, heartbeats, shutdowns and the passing of time.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use evenkeel_policy::hook::PollerHook;
 use evenkeel_policy::poller::Backlog;
@@ -35,7 +35,7 @@ impl Fleets {
         {
             pool = None;
         }
-        OpenPoll { pool, opened: now }
+        OpenPoll { pool, opened: now, task_wait: None }
     }
 
     /// Notes which of a worker's pools are fixed, and their slots and targets.
@@ -63,9 +63,9 @@ impl Fleets {
         snapshots
     }
 
-    /// Returns the newest heartbeat of each worker.
-    pub(crate) fn heartbeats(&self) -> Vec<Heartbeat> {
-        self.register.lock().heartbeats()
+    /// Returns what heartbeats say of the pools that have never polled here.
+    pub(crate) fn heartbeats_without_polls(&self) -> Vec<Heartbeat> {
+        self.register.lock().heartbeats_without_polls()
     }
 
     /// How many polls and heartbeats a limit has turned away.
@@ -80,15 +80,23 @@ pub struct OpenPoll {
     /// The poll's pool. It is `None` if the poll is outside the view, or has been answered.
     pool: Option<PoolHandle>,
     opened: Instant,
+    task_wait: Option<Duration>,
 }
 
 impl OpenPoll {
+    /// Says how long the poll's task had waited, before [`OpenPoll::answer`]. No policy is shown this.
+    pub fn task_waited(mut self, wait: impl Into<Option<Duration>>) -> Self {
+        self.task_wait = wait.into();
+        self
+    }
+
     /// Ends the poll with a task, and returns the suggestion to send with it.
     ///
     /// `proposed` is the server's own, 0 if it has none. Never put the result on an empty response:
     /// SDKs stop with a fatal error.
     pub fn answer(mut self, now: Instant, proposed: i32, backlog: Option<Backlog>) -> Option<i32> {
-        let task = Handover { proposed, poll_wait: now.duration_since(self.opened), backlog };
+        let poll_wait = now.duration_since(self.opened);
+        let task = Handover { proposed, poll_wait, task_wait: self.task_wait, backlog };
         let sent = match self.pool.take() {
             Some(pool) => pool.answer(now, &task),
             None => proposed,

@@ -2,47 +2,69 @@
 
 use std::time::Duration;
 
-const BUCKET_LENGTH: Duration = Duration::from_secs(10);
-/// The buckets make a window of a minute.
-const BUCKETS: usize = 6;
-/// Within the window, a fleet may fall short of the server's suggestions by this fraction of its total.
-const SHORTFALL_DIVISOR: u64 = 2;
-/// It may exceed them by this many times as much: SDKs ignore many a +1, and spare pollers stall nothing.
-const EXCESS_FACTOR: i64 = 8;
-/// A small fleet still needs room to level itself.
-const MIN_SHORTFALL: u64 = 10;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::window::Window;
+
+/// A smaller fleet counts as one with this many pollers, as it still needs room to level itself.
+const LEAST_TOTAL: u64 = 20;
+
+/// How far a policy may take a fleet from the server's suggestions, net over the last minute.
+///
+/// Each limit is a multiple of the fleet's total target, which counts as at least 20. Infinity lifts it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GuardLimits {
+    /// How many pollers fewer than the server suggested. Default 0.5.
+    #[serde(deserialize_with = "multiple")]
+    pub max_shortfall: f64,
+    /// How many more. Default 4: SDKs ignore many a +1, and spare pollers stall nothing.
+    #[serde(deserialize_with = "multiple")]
+    pub max_excess: f64,
+}
+
+impl Default for GuardLimits {
+    fn default() -> Self {
+        Self { max_shortfall: 0.5, max_excess: 4.0 }
+    }
+}
+
+fn multiple<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let value = f64::deserialize(deserializer)?;
+    if value >= 0.0 {
+        return Ok(value);
+    }
+    Err(de::Error::custom(format!(
+        "{value} is no multiple of a fleet's pollers; give a number from 0 up, or `inf` for no limit"
+    )))
+}
 
 /// A fleet's net departure from the server's suggestions, over a sliding window.
-#[derive(Default)]
 pub(crate) struct DepartureGuard {
-    /// The net departure in each part of the window, as a ring.
-    buckets: [i64; BUCKETS],
-    /// The number of the newest bucket, counted from the fleet's creation.
-    newest_bucket: u64,
+    limits: GuardLimits,
+    departures: Window<i64>,
 }
 
 impl DepartureGuard {
-    /// Empties the buckets that have left the window.
-    fn advance_window(&mut self, uptime: Duration) {
-        let current = (uptime.as_secs() / BUCKET_LENGTH.as_secs()).max(self.newest_bucket);
-        for expired in (self.newest_bucket + 1..=current).take(BUCKETS) {
-            self.buckets[expired as usize % BUCKETS] = 0;
-        }
-        self.newest_bucket = current;
+    pub(crate) fn new(limits: GuardLimits) -> Self {
+        Self { limits, departures: Window::default() }
     }
 
-    /// Books a departure if it stays within the bound, or leads back towards the server's wishes.
+    /// Books a departure if it stays within the limits, or leads back towards the server's wishes.
     pub(crate) fn admit(&mut self, uptime: Duration, departure: i64, total_target: u64) -> bool {
-        self.advance_window(uptime);
+        self.departures.advance(uptime);
 
-        let net: i64 = self.buckets.iter().sum();
-        let max_shortfall = (total_target / SHORTFALL_DIVISOR).max(MIN_SHORTFALL) as i64;
-        let max_excess = max_shortfall * EXCESS_FACTOR;
+        let net: i64 = self.departures.buckets().sum();
+        // The cast saturates, so an infinite limit is never reached.
+        let pollers = |multiple: f64| (multiple.max(0.0) * total_target.max(LEAST_TOTAL) as f64) as i64;
+        let max_shortfall = pollers(self.limits.max_shortfall);
+        let max_excess = pollers(self.limits.max_excess);
         let allowed = net.min(-max_shortfall)..=net.max(max_excess);
 
         let is_admitted = allowed.contains(&(net + departure));
         if is_admitted {
-            self.buckets[self.newest_bucket as usize % BUCKETS] += departure;
+            *self.departures.newest() += departure;
         }
         is_admitted
     }
@@ -54,7 +76,7 @@ mod tests {
 
     #[test]
     fn bounds_the_net_departure_until_the_window_moves_on() {
-        let mut guard = DepartureGuard::default();
+        let mut guard = DepartureGuard::new(GuardLimits::default());
         let mut admitted = |seconds, departure, total| {
             (0..100).filter(|_| guard.admit(Duration::from_secs(seconds), departure, total)).count()
         };
@@ -63,5 +85,18 @@ mod tests {
         assert_eq!(admitted(60, -1, 4), 10);
         assert_eq!(admitted(61, 1, 4), 90, "back to zero, then to the bound on the other side");
         assert_eq!(admitted(100_000, 1, 4), 80);
+    }
+
+    #[test]
+    fn each_limit_moves_by_itself() {
+        let admitted = |limits, departure| {
+            let mut guard = DepartureGuard::new(limits);
+            (0..1000).filter(|_| guard.admit(Duration::ZERO, departure, 40)).count()
+        };
+        let may_hold_back = GuardLimits { max_shortfall: f64::INFINITY, ..GuardLimits::default() };
+        assert_eq!([admitted(may_hold_back, -1), admitted(may_hold_back, 1)], [1000, 160]);
+
+        let may_not_add = GuardLimits { max_excess: 0.0, ..GuardLimits::default() };
+        assert_eq!([admitted(may_not_add, -1), admitted(may_not_add, 1)], [20, 0]);
     }
 }

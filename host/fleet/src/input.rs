@@ -161,8 +161,8 @@ pub struct PoolHeartbeat {
     /// Whether the pool autoscales. A fixed pool ignores suggestions, and only a heartbeat tells the two
     /// apart.
     pub autoscaling: bool,
-    /// The pool's target, or 0 if it is unknown. It feeds a metric; decisions use the fresher copy on each
-    /// poll.
+    /// The pool's target, or 0 if it is unknown. It is shown where no poll has told one; decisions use
+    /// only the fresher copy on each poll.
     pub target: u32,
     /// How many tasks the worker can run at once, where that is fixed.
     pub slots: Option<u32>,

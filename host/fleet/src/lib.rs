@@ -26,8 +26,11 @@ mod metrics;
 mod pool;
 mod register;
 mod snapshot;
+mod traffic;
+mod window;
 
 pub use config::FleetConfig;
 pub use fleets::{Fleets, OpenPoll};
+pub use guard::GuardLimits;
 pub use input::{Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};
-pub use snapshot::{Counts, FleetId, FleetSnapshot, LeftOut, PoolSnapshot};
+pub use snapshot::{Counts, FleetId, FleetSnapshot, LeftOut, PoolSnapshot, Wait};

@@ -166,12 +166,14 @@ impl Pool {
             identity: self.names.identity.clone(),
             instance_key: self.instance_key.clone(),
             target: match left_out {
-                Some(LeftOut::Fixed | LeftOut::NoTarget) => self.reported_target,
+                _ if self.reported_target == 0 => self.heartbeat.map_or(0, |heartbeat| heartbeat.target),
+                Some(LeftOut::Fixed) => self.reported_target,
                 _ => self.target(),
             },
             open_polls: self.open_polls,
             weight: weight_as_f32(self.weight.thousandths),
             left_out,
+            silent: self.is_silent,
             counts: self.counts,
         }
     }

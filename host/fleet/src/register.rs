@@ -32,6 +32,8 @@ struct KnownWorker {
     memberships: Vec<Membership>,
     /// The newest heartbeat of each pool, in the order of [`PoolKind::ALL`].
     heartbeat: [Option<PoolHeartbeat>; 4],
+    /// Whether each pool has ever polled here, in the same order.
+    has_polled: [bool; 4],
     last_seen: Instant,
     has_left: bool,
 }
@@ -105,7 +107,11 @@ impl Register {
             let keep_for = if worker.has_left { IGNORE_DEPARTED_FOR } else { forget_after };
             !worker.memberships.is_empty() || now.duration_since(worker.last_seen) < keep_for
         });
-        self.fleets.retain(|_, fleet| !fleet.state.lock().is_empty());
+        self.fleets.retain(|_, fleet| {
+            let mut fleet = fleet.state.lock();
+            fleet.handle_tick(now);
+            !fleet.is_empty()
+        });
 
         shrink_if_sparse(&mut self.workers);
         shrink_if_sparse(&mut self.fleets);
@@ -115,11 +121,13 @@ impl Register {
         self.fleets.values().cloned().collect()
     }
 
-    pub(crate) fn heartbeats(&self) -> Vec<Heartbeat> {
-        self.workers
-            .iter()
-            .map(|(worker, known)| Heartbeat { worker: worker.clone(), pools: known.heartbeat })
-            .collect()
+    pub(crate) fn heartbeats_without_polls(&self) -> Vec<Heartbeat> {
+        let heartbeats = self.workers.iter().filter_map(|(worker, known)| {
+            let pools: [_; 4] =
+                std::array::from_fn(|kind| known.heartbeat[kind].filter(|_| !known.has_polled[kind]));
+            pools.iter().any(Option::is_some).then(|| Heartbeat { worker: worker.clone(), pools })
+        });
+        heartbeats.collect()
     }
 
     /// Returns the worker's entry, which it creates if need be, unless the worker has left or does not fit.
@@ -181,6 +189,7 @@ impl Register {
         let pool = Pool::new(now, names, instance_key, worker.heartbeat[kind as usize]);
         let id = fleet.state.lock().insert(pool);
         let handle = PoolHandle { fleet: fleet.clone(), id };
+        worker.has_polled[kind as usize] = true;
         worker.memberships.push(Membership {
             kind,
             deployment: poll.deployment.clone(),
@@ -193,7 +202,13 @@ impl Register {
 
 impl KnownWorker {
     fn new(now: Instant) -> Self {
-        Self { memberships: Vec::new(), heartbeat: [None; 4], last_seen: now, has_left: false }
+        Self {
+            memberships: Vec::new(),
+            heartbeat: [None; 4],
+            has_polled: [false; 4],
+            last_seen: now,
+            has_left: false,
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use evenkeel_policy::poller::PoolKind;
 use serde::{Deserialize, Serialize};
 
+use crate::traffic::Tally;
+
 /// The pools of one kind on one queue and deployment version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -30,8 +32,35 @@ pub struct FleetSnapshot {
     pub counts: Counts,
     /// Decisions that the host overrode, as they took the fleet too far from the server's suggestions.
     pub guard_overrides: u64,
+    /// The overrides of about the last minute.
+    #[serde(default)]
+    pub recent_guard_overrides: u64,
+    /// How many of the pools are not silent.
+    #[serde(default)]
+    pub workers: u32,
+    /// The polls of all pools that are waiting for a task.
+    #[serde(default)]
+    pub open_polls: u32,
+    /// The rate of tasks over about the last minute.
+    #[serde(default)]
+    pub tasks_per_second: f64,
+    /// How long those tasks had waited, if that is known of any.
+    pub wait: Option<Wait>,
     /// The fleet's pools, in order of identity.
     pub pools: Vec<PoolSnapshot>,
+    /// The metrics need these running totals.
+    #[serde(skip)]
+    pub(crate) total: Tally,
+}
+
+/// The time from a task's attempt being scheduled to its being started.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The mean, in milliseconds.
+    pub mean_ms: f64,
+    /// The longest, in milliseconds.
+    pub max_ms: f64,
 }
 
 /// One pool at one moment.
@@ -42,7 +71,7 @@ pub struct PoolSnapshot {
     pub identity: String,
     /// A key that is unique to the worker. Older SDKs leave it empty.
     pub instance_key: String,
-    /// The newest report plus the deltas sent since; 0 is unknown.
+    /// The newest poll's report plus the deltas sent since, or else the newest heartbeat's; 0 is unknown.
     pub target: u32,
     /// Polls that are waiting for a task.
     pub open_polls: u32,
@@ -50,6 +79,9 @@ pub struct PoolSnapshot {
     pub weight: f32,
     /// Why the pool is outside the fleet's figures, if it is.
     pub left_out: Option<LeftOut>,
+    /// Whether it has stopped polling. A pool that is left out for another reason can be silent too.
+    #[serde(default)]
+    pub silent: bool,
     /// What was sent since the pool was first seen.
     pub counts: Counts,
 }
@@ -65,7 +97,7 @@ pub enum LeftOut {
     NoTarget,
     /// It has stopped polling.
     Silent,
-    /// The policy gave it weight 0, usually because it cannot grow.
+    /// The policy gave it weight 0, because it cannot grow or by a rule in the policy's settings.
     Capped,
 }
 

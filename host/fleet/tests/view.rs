@@ -1,10 +1,11 @@
 //! What the hook is shown, and what is done with its answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evenkeel_fleet::{FleetConfig, Fleets, Heartbeat, LeftOut, Poll, PoolHeartbeat, Worker};
-use evenkeel_metrics::Report;
+use evenkeel_metrics::{MAX_SERIES_PER_METRIC, Metric, Report, capped};
 use evenkeel_policy::Pattern;
 use evenkeel_policy::hook::{MemoryEpoch, PollerAnswer, PollerHook, PollerMemory, PollerQuestion};
 use evenkeel_policy::poller::{Fleet, PoolKind, Verdict};
@@ -273,4 +274,99 @@ fn running_figures_equal_a_scan() {
             );
         }
     }
+}
+
+#[test]
+fn the_rate_and_the_waits_are_those_of_the_last_minute() {
+    let mut fixture = Fixture::new();
+    let run = |fixture: &mut Fixture, seconds, tasks_a_second, wait_ms| {
+        for _ in 0..seconds {
+            for _ in 0..tasks_a_second {
+                let open = fixture.fleets.open_poll(fixture.now, &poll("a", 0));
+                open.task_waited(Duration::from_millis(wait_ms)).answer(fixture.now, 0, None);
+            }
+            fixture.wait(1);
+        }
+        let fleet = fixture.fleets.snapshot().remove(0);
+        (fleet.tasks_per_second, fleet.wait.map(|wait| (wait.mean_ms, wait.max_ms)))
+    };
+
+    assert_eq!(run(&mut fixture, 5, 8, 500), (8.0, Some((500.0, 500.0))), "a young fleet");
+    assert_eq!(run(&mut fixture, 5, 8, 1500), (8.0, Some((1000.0, 1500.0))));
+    assert_eq!(run(&mut fixture, 65, 2, 250), (2.0, Some((250.0, 250.0))));
+    assert_eq!(run(&mut fixture, 60, 0, 0), (0.0, None));
+    assert_eq!(fixture.fleets.metric("evenkeel_fleet_wait_seconds_total", &[]), Some(112.5));
+    assert_eq!(fixture.fleets.metric("evenkeel_fleet_longest_wait_seconds", &[]), None);
+}
+
+#[test]
+fn a_tasks_wait_is_not_shown_to_the_policy() {
+    let question = |wait| {
+        let fixture = Fixture::new();
+        fixture.fleets.open_poll(fixture.now, &poll("a", 5)).task_waited(wait).answer(fixture.now, 1, None);
+        format!("{:?}", fixture.hook.script.lock().asked.take().unwrap())
+    };
+    assert_eq!(question(Some(Duration::from_secs(9))), question(None));
+}
+
+#[test]
+fn a_workers_series_agree_with_the_view_and_end_when_it_moves_away() {
+    let mut fixture = Fixture::new();
+    let series = |fixture: &Fixture| {
+        ["poller_target", "poller_open_polls", "fleet_workers", "fleet_highest_target"]
+            .map(|name| fixture.fleets.metric(&format!("evenkeel_{name}"), &[]))
+    };
+    fixture.heartbeat("a", PoolKind::Activity, true, 30);
+    let open = fixture.fleets.open_poll(fixture.now, &poll("a", 4));
+    assert_eq!(fixture.fleets.snapshot()[0].pools[0].target, 4);
+    assert_eq!(series(&fixture), [Some(4.0), Some(1.0), Some(1.0), Some(4.0)]);
+
+    drop(open);
+    fixture.wait(5);
+    assert_eq!(series(&fixture), [None, Some(0.0), Some(0.0), None]);
+
+    // A balancer may go on sending its heartbeats here.
+    for _ in 0..4 {
+        fixture.heartbeat("a", PoolKind::Activity, true, 30);
+        fixture.wait(60);
+    }
+    assert_eq!(series(&fixture), [None; 4]);
+}
+
+#[test]
+fn workers_that_share_their_labels_share_one_series() {
+    let fixture = Fixture::new();
+    let _open = ["d.1", "d.2"]
+        .map(|version| fixture.fleets.open_poll(fixture.now, &poll("", 3).deployment(version.to_owned())));
+
+    let mut values = Vec::new();
+    fixture.fleets.report(&mut |metric: &Metric, _: &[&str], value| {
+        if metric.labels.contains(&"worker") {
+            values.push((metric.name, value));
+        }
+    });
+    assert_eq!(values, [("evenkeel_poller_open_polls", 2.0), ("evenkeel_poller_target", 6.0)]);
+}
+
+#[test]
+fn the_cap_on_series_keeps_the_figures_of_a_large_fleet() {
+    let fixture = Fixture::new();
+    let serve = |queue: &str, name: &str, target| {
+        fixture.task(&Poll::activity(Worker::new("default", queue, name)).target(target), 0);
+    };
+    for number in 0..MAX_SERIES_PER_METRIC {
+        serve("wide", &number.to_string(), 2);
+        serve(&format!("small-{number}"), "alone", 2);
+    }
+    serve("wide", "the last", 90);
+
+    let mut kept = BTreeMap::new();
+    let mut keep = |metric: &'static Metric, labels: &[&str], value: f64| {
+        if labels.contains(&"wide") || labels == ["evenkeel_poller_target"] {
+            kept.insert(metric.name, value);
+        }
+    };
+    capped(&mut keep, |sink| fixture.fleets.report(sink));
+    let names = ["fleet_lowest_target", "fleet_highest_target", "fleet_workers", "series_left_out"];
+    assert_eq!(names.map(|name| kept[&*format!("evenkeel_{name}")]), [2.0, 90.0, 10_001.0, 10_001.0]);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel_policy::poller::Backlog;
-use evenkeel_runtime::{Clock, to_micros};
+use evenkeel_runtime::Clock;
 use futures_util::FutureExt;
 
 pub use crate::logic::Ticket;
@@ -14,7 +14,6 @@ use crate::{Config, Error, QueueConfig, QueueId, Task, TaskKind};
 /// One queue with one partition, on the caller's clock.
 pub struct SimulatedQueue<P> {
     queue: Queue<P, ()>,
-    clock: Clock,
     store: MemoryStore,
     id: BacklogId,
 }
@@ -51,7 +50,7 @@ impl<P> SimulatedQueue<P> {
         queue.set_config(QueueConfig { version: 1, ..config });
         let metadata = Metadata::decode(&lease.metadata).expect("a new backlog has no metadata");
         queue.attach(now, SIDE, &lease, &metadata);
-        Self { queue, clock, store, id }
+        Self { queue, store, id }
     }
 
     /// Hands a new task over, or stores it.
@@ -108,8 +107,7 @@ impl<P> SimulatedQueue<P> {
     }
 
     fn start(&mut self, now: Instant, Pairing { poll, matched }: Pairing<P>) -> Handover<P> {
-        let Match { receipt, proposed, backlog } = matched;
-        let wait = receipt.record.age(to_micros(self.clock.time(now)));
+        let Match { receipt, proposed, wait, backlog } = matched;
         self.queue.finish(now, receipt, true);
         Handover { poll, wait, proposed, backlog }
     }

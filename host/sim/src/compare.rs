@@ -94,6 +94,9 @@ impl Scenario {
         };
 
         outcome.measures.insert(Measure::Faults, hook.faults() as f64);
+        if self.is_for_pollers() {
+            outcome.measures.insert(Measure::GuardOverrides, hook.guard_overrides() as f64);
+        }
         Ok(outcome)
     }
 
@@ -138,7 +141,7 @@ impl Scenario {
         let mut failures = Vec::new();
         for (figure, limit) in expect {
             let key = figure.key();
-            let Some(&value) = figures.get(&figure) else {
+            let Some(&value) = figures.get(&figure.bounded()) else {
                 failures.push(format!("`{key}` has nothing to measure in this scenario; remove it"));
                 continue;
             };

@@ -1,4 +1,4 @@
-//! A hook that counts the calls that its policy did not answer.
+//! A hook that counts the calls that its policy did not answer, and the answers that the guard overrode.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -13,15 +13,20 @@ use crate::Policy;
 pub(crate) struct FaultCounter {
     policy: Policy,
     faults: AtomicU64,
+    guard_overrides: AtomicU64,
 }
 
 impl FaultCounter {
     pub(crate) fn new(policy: Policy) -> Self {
-        Self { policy, faults: AtomicU64::new(0) }
+        Self { policy, faults: AtomicU64::new(0), guard_overrides: AtomicU64::new(0) }
     }
 
     pub(crate) fn faults(&self) -> u64 {
         self.faults.load(Relaxed)
+    }
+
+    pub(crate) fn guard_overrides(&self) -> u64 {
+        self.guard_overrides.load(Relaxed)
     }
 
     fn count<A>(&self, answer: Option<A>) -> Option<A> {
@@ -40,6 +45,10 @@ impl PollerHook for FaultCounter {
     ) -> Option<PollerAnswer> {
         let Policy::Poller(hook) = &self.policy else { return None };
         self.count(hook.decide(now, ask))
+    }
+
+    fn note_override(&self) {
+        self.guard_overrides.fetch_add(1, Relaxed);
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) enum Measure {
     TimeToIsolate,
     WronglyListed,
     ChangesPerMinute,
+    GuardOverrides,
     Faults,
 }
 
@@ -82,6 +83,8 @@ figures! {
     ThroughputRatio = "min_throughput_ratio", "x stock", Throughput, Ratio;
     /// The sum of the targets, averaged over the run.
     Pollers = "min_pollers", "pollers", Pollers, Mean;
+    /// A ceiling on [`Figure::Pollers`]. It has no column of its own.
+    PollersCeiling = "max_pollers", "pollers", Pollers, Mean;
     /// The sum of the targets, divided by that of stock behaviour.
     PollersRatio = "max_pollers_ratio", "x stock", Pollers, Ratio;
     /// The longest that a late joiner took to reach 80 % of the mean.
@@ -92,6 +95,8 @@ figures! {
     WronglyListed = "max_wrongly_listed", "wrongly listed", WronglyListed, Most;
     /// How often one namespace was listed or released, at the most, averaged over the run.
     ChangesPerMinute = "max_changes_per_minute", "changes/min", ChangesPerMinute, Most;
+    /// The most answers that the host's guard overrode in one run.
+    GuardOverrides = "max_guard_overrides", "overridden", GuardOverrides, Most;
     /// The most calls without an answer in one run. Any is a failure unless this is expected.
     Faults = "max_faults", "faults", Faults, Most;
 }
@@ -136,7 +141,9 @@ impl Figure {
     pub(crate) fn applies(self, is_for_pollers: bool) -> bool {
         match self.definition().measure {
             Measure::Throughput | Measure::Faults => true,
-            Measure::Jain | Measure::Wait | Measure::Pollers | Measure::CatchUp => is_for_pollers,
+            Measure::Jain | Measure::Wait | Measure::Pollers | Measure::CatchUp | Measure::GuardOverrides => {
+                is_for_pollers
+            }
             Measure::QuietLag
             | Measure::TimeToIsolate
             | Measure::WronglyListed
@@ -144,9 +151,15 @@ impl Figure {
         }
     }
 
+    /// The figure that an expectation with this key is held against.
+    pub(crate) fn bounded(self) -> Self {
+        if self == Self::PollersCeiling { Self::Pollers } else { self }
+    }
+
     /// Computes every figure that the runs have something to measure on.
     pub(crate) fn all_of(runs: &[Outcome], stock: &[Outcome]) -> BTreeMap<Self, f64> {
-        Self::ALL.iter().filter_map(|&figure| Some((figure, figure.of(runs, stock)?))).collect()
+        let columns = Self::ALL.iter().filter(|&&figure| figure.bounded() == figure);
+        columns.filter_map(|&figure| Some((figure, figure.of(runs, stock)?))).collect()
     }
 
     fn of(self, runs: &[Outcome], stock: &[Outcome]) -> Option<f64> {

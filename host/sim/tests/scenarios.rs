@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use evenkeel_fair_share::FairShare;
 use evenkeel_noisy_neighbor::NoisyNeighbor;
+use evenkeel_policy::NoSettings;
 use evenkeel_policy::hook::Native;
-use evenkeel_policy::poller;
+use evenkeel_policy::poller::{self, Decision, Observation};
 use evenkeel_sim::{Contender, Figure, Options, Policy, Row, SHIPPED, Scenario};
 use plain_withholding::PlainWithholding;
 use unpaired_nudges::UnpairedNudges;
@@ -128,4 +129,44 @@ fn withholding_alone_levels_a_cold_start_and_is_not_held_back_by_a_capped_worker
     assert!(
         compare(&shipped("capped-worker"), policy, 0..20, true)[1].figures[&Figure::ThroughputRatio] >= 0.95
     );
+}
+
+/// Holds a fleet at eight pollers, whatever the server suggests.
+struct CapAtEight;
+
+impl poller::Policy for CapAtEight {
+    const NAME: &str = "cap-at-eight";
+    type Settings = NoSettings;
+    type FleetMemory = ();
+    type PoolMemory = ();
+
+    fn new(_: NoSettings) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn decide(&self, seen: &Observation, _: &mut (), _: &mut ()) -> Decision {
+        match seen.fleet.total_target {
+            ..8 => Decision::forward(),
+            8 => Decision::withhold(),
+            9.. => Decision::replace(-1),
+        }
+    }
+}
+
+#[test]
+fn a_cap_on_pollers_holds_once_the_guard_allows_the_shortfall() {
+    let run = |guard: &str| {
+        let text = format!(
+            "duration = '30s'\n[[load]]\nrate = 400\n[[worker]]\ncount = 2\ninitial = 1\n[guard]\n{guard}\n[expect]\nmax_pollers = 8"
+        );
+        let [_, row] = compare(&text.parse().unwrap(), poller::<CapAtEight>("{}"), 0..2, true);
+        row
+    };
+
+    let overridden = run("");
+    assert!(overridden.figures[&Figure::GuardOverrides] > 0.0);
+    assert!(overridden.failures[0].starts_with("`max_pollers` is set to 8"), "{:?}", overridden.failures);
+
+    let capped = run("max_shortfall = inf");
+    assert_eq!((capped.figures[&Figure::GuardOverrides], capped.failures), (0.0, Vec::new()));
 }

@@ -92,6 +92,9 @@ pub struct Explanation {
     pub observed: BTreeMap<String, f64>,
     /// What the policy said.
     pub answered: String,
+    /// Whether the host's guard sent the server's suggestion instead.
+    #[serde(default)]
+    pub overridden: bool,
 }
 
 /// The part of an [`Explanation`] that only the hook can give.

@@ -217,6 +217,14 @@ impl PollerHook for BoundHook {
     ) -> Option<PollerAnswer> {
         self.answer::<Poller>(now, ask)
     }
+
+    fn note_override(&self) {
+        self.mark_last_overridden();
+    }
+
+    fn note_task_wait(&self, wait: Duration) {
+        self.add_wait(wait);
+    }
 }
 
 impl PollerHook for Sandboxed {

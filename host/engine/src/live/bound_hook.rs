@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use evenkeel_policy::hook::MemoryEpoch;
@@ -57,6 +58,7 @@ struct RecentDecision {
     version: u64,
     policy_name: Arc<str>,
     exchange: Exchange,
+    is_overridden: bool,
 }
 
 impl BoundHook {
@@ -95,6 +97,19 @@ impl BoundHook {
             }
             result
         })
+    }
+
+    /// Counts an answer that the host's guard overrode. Such an answer changed something, so it was kept.
+    pub(crate) fn mark_last_overridden(&self) {
+        self.hook.guard_overrides.fetch_add(1, Relaxed);
+        if let Some(decision) = self.state.lock().recent.back_mut() {
+            decision.is_overridden = true;
+        }
+    }
+
+    /// Adds a task's wait to the vitals.
+    pub(crate) fn add_wait(&self, wait: Duration) {
+        self.state.lock().vitals.add_wait(wait);
     }
 
     /// The digest of the version that rules this subject. There is none during a pause.
@@ -179,7 +194,13 @@ impl BoundHook {
         }
         if is_kept {
             let policy_name = state.policy_name.clone();
-            let decision = RecentDecision { at: now, version: live.version.number, policy_name, exchange };
+            let decision = RecentDecision {
+                at: now,
+                version: live.version.number,
+                policy_name,
+                exchange,
+                is_overridden: false,
+            };
             push_bounded(&mut state.recent, decision, decisions_kept);
         }
     }
@@ -264,6 +285,7 @@ impl RecentDecision {
             policy: self.policy_name.to_string(),
             observed: finding.observed.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             answered: finding.answered,
+            overridden: self.is_overridden,
         });
         explanations.collect()
     }

@@ -22,6 +22,8 @@ pub(crate) struct LiveHook {
     pub(crate) faults: AtomicU64,
     /// The calls that got the safe answer: faults, and calls during the backoff after one.
     pub(crate) fallbacks: AtomicU64,
+    /// The answers that the host's guard overrode.
+    pub(crate) guard_overrides: AtomicU64,
     pub(crate) last_fault: Mutex<Option<Fault>>,
     pub(super) shadow_jobs: LossySender<ShadowJob>,
     /// Wakes the thread that withdraws failing versions.
@@ -42,6 +44,7 @@ impl LiveHook {
             routes: ArcSwap::from_pointee(routes),
             faults: AtomicU64::new(0),
             fallbacks: AtomicU64::new(0),
+            guard_overrides: AtomicU64::new(0),
             last_fault: Mutex::new(None),
             shadow_jobs,
             supervisor,

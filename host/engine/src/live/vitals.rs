@@ -63,6 +63,12 @@ impl Window {
         has_ended.then_some(self.previous)
     }
 
+    /// Adds a wait that no question showed. The next sample ends the period.
+    pub(super) fn add_wait(&mut self, wait: Duration) {
+        self.current =
+            self.current.plus(Tally::of(VitalsSample { wait: Some(wait), ..VitalsSample::default() }));
+    }
+
     pub(super) fn add_fault(&mut self) {
         self.current.faults += 1;
     }

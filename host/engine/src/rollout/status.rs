@@ -61,6 +61,9 @@ pub struct HookStatus {
     pub fallbacks: u64,
     /// Calls in which the policy could not decode its memory.
     pub memory_discards: u64,
+    /// Answers that the host overrode, as they took a fleet too far from the server's suggestions.
+    #[serde(default)]
+    pub guard_overrides: u64,
     /// What the newest fault was.
     pub last_fault: Option<String>,
 }
@@ -150,7 +153,7 @@ pub struct Vitals {
     pub faults: u64,
     /// A fleet's highest target over its lowest.
     pub imbalance: Option<f64>,
-    /// The age of a fleet's backlog. A gateway does not see it.
+    /// The age of a fleet's backlog. A gateway does not see that, and gives the wait of the fleet's tasks.
     pub wait_ms: Option<f64>,
     /// The lag of a stream's median namespace.
     pub lag_ms: Option<f64>,
@@ -174,6 +177,7 @@ impl HookStatus {
             faults: hook.faults.load(Relaxed),
             fallbacks: hook.fallbacks.load(Relaxed),
             memory_discards,
+            guard_overrides: hook.guard_overrides.load(Relaxed),
             last_fault: hook.last_fault.lock().as_ref().map(ToString::to_string),
         }
     }

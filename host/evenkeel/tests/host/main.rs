@@ -7,6 +7,7 @@ mod compatibility;
 mod dashboard;
 mod distribution;
 mod durability;
+mod fleet_figures;
 mod frontend;
 mod gateway;
 mod guards;

@@ -89,6 +89,7 @@ impl Matcher {
             }
 
             if let Some(task) = started {
+                let open_poll = open_poll.task_waited(matched.wait);
                 let suggestion = open_poll.answer(now(), matched.proposed, Some(matched.backlog));
                 return Ok(Some(Dispatch { task, suggestion }));
             }

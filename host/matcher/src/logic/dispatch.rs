@@ -30,6 +30,8 @@ pub(crate) struct Match {
     pub(crate) receipt: Receipt,
     /// The server's suggestion: +1, -1, or 0 for none.
     pub(crate) proposed: i32,
+    /// How long the task has waited.
+    pub(crate) wait: Duration,
     /// What the task leaves behind.
     pub(crate) backlog: BacklogFigures,
 }
@@ -282,6 +284,7 @@ impl<P, A> Queue<P, A> {
         let poll_wait = now.duration_since(ticket.issued);
         let was_stored = receipt.stored_at.is_some();
         let proposed = self.rule.handle_dispatch(now, poll_wait, was_stored, backlog);
-        Some(Pairing { poll, matched: Match { receipt, proposed, backlog } })
+        let wait = receipt.record.age(self.micros_at(now));
+        Some(Pairing { poll, matched: Match { receipt, proposed, wait, backlog } })
     }
 }

@@ -9,7 +9,7 @@ use super::RequestNotes;
 use super::metrics::UnreadCounts;
 use crate::proxy::{Interceptor, Message, Request, Unread, Verdict, Wants};
 use crate::temporal::methods::Method;
-use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskResponse};
+use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskLayout, TaskResponse};
 
 /// Steers the polls of trusted callers. The responses to all other polls go through unread.
 pub(super) struct Scaling {
@@ -18,8 +18,8 @@ pub(super) struct Scaling {
 }
 
 pub(super) struct ScalingCall {
-    /// The number of the decision's field in the response, if the call is a poll.
-    decision_field: Option<u32>,
+    /// The layout of the response, if the call is a poll.
+    layout: Option<&'static TaskLayout>,
     /// The poll's place in the fleet view. Dropping it ends the poll there.
     open_poll: Option<OpenPoll>,
 }
@@ -35,11 +35,11 @@ impl Interceptor for Scaling {
     type State = ScalingCall;
 
     fn start(&self, path: &str) -> ScalingCall {
-        ScalingCall { decision_field: Method::of(path).and_then(Method::decision_field), open_poll: None }
+        ScalingCall { layout: Method::of(path).and_then(Method::task_layout), open_poll: None }
     }
 
     fn wants(&self, call: &ScalingCall) -> Wants {
-        Wants { request: call.decision_field.is_some(), response: call.open_poll.is_some(), ..Wants::NOTHING }
+        Wants { request: call.layout.is_some(), response: call.open_poll.is_some(), ..Wants::NOTHING }
     }
 
     async fn on_request(
@@ -59,25 +59,25 @@ impl Interceptor for Scaling {
 
     fn on_response(&self, call: &mut ScalingCall, response: &mut Message<'_>) {
         let Some(poll) = call.open_poll.take() else { return };
-        let Some(decision_field) = call.decision_field else { return };
+        let Some(layout) = call.layout else { return };
         if response.is_absent() {
             return;
         }
-        if let Err(reason) = steer(poll, decision_field, response) {
+        if let Err(reason) = steer(poll, layout, response) {
             self.unread.counter(reason).increment();
         }
     }
 }
 
 /// Ends the poll. If the response has a task, this puts the policy's suggestion on it.
-fn steer(poll: OpenPoll, decision_field: u32, response: &mut Message<'_>) -> Result<(), Unread> {
+fn steer(poll: OpenPoll, layout: &TaskLayout, response: &mut Message<'_>) -> Result<(), Unread> {
     let original = response.read()?;
-    let task = TaskResponse::parse(&original.message, decision_field).map_err(|_| Unread::Malformed)?;
+    let task = TaskResponse::parse(&original.message, layout).map_err(|_| Unread::Malformed)?;
     let Some(task) = task else { return Ok(()) };
 
     // The room is taken before the policy is asked, so that what it decides is what is sent.
     let room = response.reserve(original.message.len() + MAX_GROWTH_BYTES).ok_or(Unread::TooLarge)?;
-    let suggestion = poll.answer(Instant::now(), task.proposed, None);
+    let suggestion = poll.task_waited(task.wait).answer(Instant::now(), task.proposed, None);
     if suggestion.unwrap_or(0) != task.proposed {
         response.replace(&original, room, |out| task.write_with(suggestion, out));
     }

@@ -8,6 +8,7 @@ use evenkeel_wire::workflow::{
 use prost::Message;
 
 use super::fields::Fields;
+use super::scaling::TaskLayout;
 use super::workers;
 
 const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
@@ -37,12 +38,12 @@ impl Method {
         }
     }
 
-    /// The number of the field `poller_scaling_decision` in the response, which only polls have.
-    pub(crate) fn decision_field(self) -> Option<u32> {
+    /// Where the response has what the gateway reads of a task. Only polls have that.
+    pub(crate) fn task_layout(self) -> Option<&'static TaskLayout> {
         match self {
-            Self::PollWorkflow => Some(16),
-            Self::PollActivity => Some(18),
-            Self::PollNexus => Some(3),
+            Self::PollWorkflow => Some(&TaskLayout::WORKFLOW),
+            Self::PollActivity => Some(&TaskLayout::ACTIVITY),
+            Self::PollNexus => Some(&TaskLayout::NEXUS),
             Self::Heartbeat | Self::Shutdown => None,
         }
     }

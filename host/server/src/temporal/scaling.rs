@@ -1,8 +1,12 @@
-//! Finds and edits the scaling decision in a poll response, and leaves every other byte as it is.
+//! Finds and edits the scaling decision in a poll response, and leaves every other byte as it is. The same
+//! pass finds how long the task waited.
 //!
 //! A decoder would drop the fields that it does not know, and these messages grow with each release.
 
-use prost::encoding;
+use std::time::{Duration, SystemTime};
+
+use prost::{Message, encoding};
+use prost_types::Timestamp;
 
 use crate::temporal::fields::{Fields, Malformed, Value};
 
@@ -13,28 +17,56 @@ const DELTA: u32 = 1;
 /// The most that an edit adds: a field's key and length, and a delta of ten bytes with its key.
 pub(crate) const MAX_GROWTH_BYTES: usize = 24;
 
+/// The numbers of the fields in one kind of poll response.
+pub(crate) struct TaskLayout {
+    decision: u32,
+    scheduled_time: Option<u32>,
+    started_time: Option<u32>,
+}
+
+impl TaskLayout {
+    pub(super) const WORKFLOW: Self = Self { decision: 16, scheduled_time: Some(12), started_time: Some(13) };
+    /// Field 11 is when this attempt became due. Field 10 is the first attempt's, and would count back-offs.
+    pub(super) const ACTIVITY: Self = Self { decision: 18, scheduled_time: Some(11), started_time: Some(12) };
+    /// A Nexus task has no time of starting, and the gateway's clock is not the cluster's.
+    pub(super) const NEXUS: Self = Self { decision: 3, scheduled_time: None, started_time: None };
+}
+
 /// A poll response that carries a task.
 pub(crate) struct TaskResponse<'a> {
     /// The server's own suggestion, which is 0 if there is no decision.
     pub(crate) proposed: i32,
+    /// The time from this attempt being scheduled to its start, if the response has both.
+    pub(crate) wait: Option<Duration>,
     message: &'a [u8],
     decision_field: u32,
 }
 
 impl<'a> TaskResponse<'a> {
     /// Returns `None` for an empty response. As in any protobuf, the last value of a field counts.
-    pub(crate) fn parse(message: &'a [u8], decision_field: u32) -> Result<Option<Self>, Malformed> {
+    pub(crate) fn parse(message: &'a [u8], layout: &TaskLayout) -> Result<Option<Self>, Malformed> {
         let mut has_task = false;
         let mut proposed = 0;
+        let mut scheduled = None;
+        let mut started = None;
         for field in Fields(message) {
             let field = field?;
             if field.number == TASK_TOKEN {
                 has_task = !field.value.bytes()?.is_empty();
-            } else if field.number == decision_field {
+            } else if field.number == layout.decision {
                 proposed = last_delta(field.value.bytes()?)?.unwrap_or(proposed);
+            } else if Some(field.number) == layout.scheduled_time {
+                scheduled = time_in(field.value);
+            } else if Some(field.number) == layout.started_time {
+                started = time_in(field.value);
             }
         }
-        Ok(has_task.then_some(Self { proposed, message, decision_field }))
+
+        // The two times can come from different machines, so a short wait can look negative.
+        let wait = scheduled
+            .zip(started)
+            .map(|(scheduled, started)| started.duration_since(scheduled).unwrap_or_default());
+        Ok(has_task.then_some(Self { proposed, wait, message, decision_field: layout.decision }))
     }
 
     /// Appends the response with this suggestion, or with no decision at all.
@@ -57,6 +89,12 @@ impl<'a> TaskResponse<'a> {
     }
 }
 
+/// Returns `None` for a time that cannot be read or was never set. Neither is a reason not to steer the task.
+fn time_in(value: Value<'_>) -> Option<SystemTime> {
+    let timestamp = Timestamp::decode(value.bytes().ok()?).ok()?;
+    SystemTime::try_from(timestamp).ok().filter(|&time| time > SystemTime::UNIX_EPOCH)
+}
+
 fn last_delta(decision: &[u8]) -> Result<Option<i32>, Malformed> {
     let mut delta = None;
     for field in Fields(decision) {
@@ -71,11 +109,8 @@ fn last_delta(decision: &[u8]) -> Result<Option<i32>, Malformed> {
 #[cfg(test)]
 mod tests {
     use evenkeel_wire::workflow::ActivityTask;
-    use prost::Message;
 
     use super::*;
-
-    const FIELD: u32 = 18;
 
     #[derive(Debug, PartialEq)]
     struct Edit {
@@ -84,7 +119,7 @@ mod tests {
     }
 
     fn edit(message: &[u8], suggestion: Option<i32>) -> Result<Option<Edit>, Malformed> {
-        let Some(response) = TaskResponse::parse(message, FIELD)? else { return Ok(None) };
+        let Some(response) = TaskResponse::parse(message, &TaskLayout::ACTIVITY)? else { return Ok(None) };
         let mut edited = Vec::new();
         response.write_with(suggestion, &mut edited);
         Ok(Some(Edit { proposed: response.proposed, edited }))
@@ -111,6 +146,30 @@ mod tests {
     fn a_response_without_a_token_is_not_a_task() {
         for message in [&[][..], &[0x0a, 0], &[0x92, 0x01, 2, 8, 1]] {
             assert_eq!(edit(message, Some(1)), Ok(None));
+        }
+    }
+
+    #[test]
+    fn a_wait_runs_from_this_attempt_being_scheduled_to_its_start() {
+        let wait = |scheduled: Option<i64>, started: Option<i64>| {
+            let time = |seconds| Timestamp { seconds, nanos: 0 };
+            let task = ActivityTask {
+                task_token: "token".into(),
+                scheduled_time: Some(time(1)),
+                current_attempt_scheduled_time: scheduled.map(time),
+                started_time: started.map(time),
+                ..Default::default()
+            };
+            let message = task.encode_to_vec();
+            let response = TaskResponse::parse(&message, &TaskLayout::ACTIVITY).unwrap().unwrap();
+            response.wait.map(|wait| wait.as_secs())
+        };
+        assert_eq!(wait(Some(100), Some(103)), Some(3));
+        assert_eq!(wait(Some(100), Some(99)), Some(0), "clocks that differ");
+
+        // Go's zero time is in the year 1.
+        for unset in [None, Some(0), Some(-62_135_596_800), Some(i64::MIN)] {
+            assert_eq!([wait(unset, Some(100)), wait(Some(100), unset)], [None, None], "{unset:?}");
         }
     }
 

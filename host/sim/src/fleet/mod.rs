@@ -183,6 +183,7 @@ impl<'a> Run<'a> {
         queue_config.rate_limit = queue.rate_limit.map(|limit| RateLimit::new(limit.0 as f32));
         let mut fleet_config = FleetConfig::default();
         fleet_config.guard = guard;
+        fleet_config.guard_limits = model.guard;
 
         let members =
             workers.iter().enumerate().map(|(index, worker)| Member::new(now, queue, worker, index));

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::time::Duration;
 
+use evenkeel_fleet::GuardLimits;
 use serde::Deserialize;
 
 use crate::Figure;
@@ -72,6 +73,7 @@ pub(crate) enum Model {
 #[derive(Clone, Debug)]
 pub(crate) struct FleetModel {
     pub(crate) queue: Queue,
+    pub(crate) guard: GuardLimits,
     pub(crate) loads: Vec<Load>,
     pub(crate) workers: Vec<Worker>,
 }
@@ -91,6 +93,7 @@ struct File {
     description: String,
     duration: Span,
     queue: Option<Queue>,
+    guard: Option<GuardLimits>,
     #[serde(default)]
     load: Vec<Checked<Load>>,
     #[serde(default)]
@@ -193,6 +196,7 @@ impl File {
 
         Ok(FleetModel {
             queue: self.queue.clone().unwrap_or_default(),
+            guard: self.guard.unwrap_or_default(),
             loads: self.load.iter().map(|Checked(load)| load.clone()).collect(),
             workers: self.worker.iter().flat_map(|Checked(group)| group.members()).collect(),
         })
@@ -203,6 +207,7 @@ impl File {
             self.load.is_empty() && self.queue.is_none(),
             "[queue] and [[load]] are for workers; give each namespace its `rate` or `load`",
         )?;
+        require(self.guard.is_none(), "[guard] is for workers; remove it")?;
 
         let tenants: Vec<_> = self.namespace.iter().flat_map(|Checked(group)| group.members()).collect();
         let names: BTreeSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
@@ -253,6 +258,8 @@ mod tests {
             ("[expect]\nmax_catch_up = 10", ["line 6", "a duration"]),
             ("[expect]\nmax_quiet_lag = '1s'", ["line 6", "for namespaces"]),
             ("[[load]]\ntasks = 1\nevery = '0s'", ["line 5", "`every`"]),
+            ("[guard]\nmax_shortfall = -1", ["line 6", "`inf`"]),
+            ("[guard]\nshortfall = 1", ["line 6", "`max_shortfall`"]),
             ("[[load]]\nrate = 1e6", ["tasks", "limit"]),
             ("[[namespace]]\nrate = 1", ["either", "throttle policy"]),
         ] {

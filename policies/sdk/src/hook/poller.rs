@@ -1,7 +1,7 @@
 //! The poller hook as a host calls it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,12 @@ pub trait PollerHook: Send + Sync {
     fn for_fleet(&self, _names: &Names) -> Option<Arc<dyn PollerHook>> {
         None
     }
+
+    /// Hears that the host's guard sent the server's suggestion in place of the last answer.
+    fn note_override(&self) {}
+
+    /// Hears how long the task of the last question had waited, if that question showed no backlog.
+    fn note_task_wait(&self, _wait: Duration) {}
 }
 
 /// A poller policy's input.

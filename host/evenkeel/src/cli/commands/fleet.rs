@@ -136,7 +136,7 @@ fn show_host(fleets: &[FleetSnapshot]) -> String {
     let mut text: String = fleets.iter().map(show_fleet).collect();
 
     let pools = fleets.iter().flat_map(|fleet| &fleet.pools);
-    let explanations: BTreeSet<_> = pools.filter_map(|pool| pool.left_out.map(explain)).collect();
+    let explanations: BTreeSet<_> = pools.flat_map(reasons_left_out).map(explain).collect();
     for Explanation { label, remedy } in explanations {
         text += &format!("{label}: {remedy}\n");
     }
@@ -151,14 +151,33 @@ fn show_fleet(fleet: &FleetSnapshot) -> String {
         title += ", observed only";
     }
     if fleet.guard_overrides > 0 {
-        title += &format!(", {} decisions overridden", fleet.guard_overrides);
+        title += &format!(
+            ", {} decisions overridden ({} in the last minute)",
+            fleet.guard_overrides, fleet.recent_guard_overrides
+        );
     }
 
     let fleet_tasks: u64 = fleet.pools.iter().map(|pool| pool.counts.tasks).sum();
     let header =
         ["WORKER", "TARGET", "POLLS", "TASKS", "SHARE", "FORWARDED", "WITHHELD", "REPLACED", "LEFT OUT"];
     let rows = table(header, fleet.pools.iter().map(|pool| pool_row(pool, fleet_tasks, fleet)));
-    format!("{title}\n{rows}\n")
+    format!("{title}\n{}\n{rows}\n", traffic_line(fleet))
+}
+
+/// Sums up the fleet's workers, and its tasks of the last minute.
+fn traffic_line(fleet: &FleetSnapshot) -> String {
+    let FleetSnapshot { workers, open_polls, tasks_per_second, .. } = fleet;
+    let wait = match fleet.wait {
+        Some(wait) => format!("{} (longest {})", show_millis(wait.mean_ms), show_millis(wait.max_ms)),
+        None => "-".into(),
+    };
+    format!(
+        "tasks/s: {tasks_per_second:.1}, wait: {wait}, workers polling: {workers}, open polls: {open_polls}"
+    )
+}
+
+fn show_millis(millis: f64) -> String {
+    if millis < 1000.0 { format!("{millis:.0} ms") } else { format!("{:.1} s", millis / 1000.0) }
 }
 
 fn pool_row(pool: &PoolSnapshot, fleet_tasks: u64, fleet: &FleetSnapshot) -> [String; 9] {
@@ -176,8 +195,14 @@ fn pool_row(pool: &PoolSnapshot, fleet_tasks: u64, fleet: &FleetSnapshot) -> [St
         counts.forwarded.to_string(),
         counts.withheld.to_string(),
         counts.replaced.to_string(),
-        pool.left_out.map_or("", |why| explain(why).label).into(),
+        reasons_left_out(pool).map(|why| explain(why).label).collect::<Vec<_>>().join(", "),
     ]
+}
+
+/// A pool that is left out anyway can be silent as well.
+fn reasons_left_out(pool: &PoolSnapshot) -> impl Iterator<Item = LeftOut> + use<> {
+    let is_also_silent = pool.silent && pool.left_out != Some(LeftOut::Silent);
+    pool.left_out.into_iter().chain(is_also_silent.then_some(LeftOut::Silent))
 }
 
 /// The workers of one process share an identity, so their names add the start of their instance keys.
@@ -206,11 +231,11 @@ fn explain(why: LeftOut) -> Explanation {
         }
         LeftOut::Capped => Explanation {
             label: "capped",
-            remedy: "the policy gave it weight 0; widen its autoscaling range, add slots, or check the policy's weights",
+            remedy: "the policy gave it weight 0; if a rule in the policy's `weights` says so, change the rule, and otherwise widen its autoscaling range or add slots",
         },
         LeftOut::Silent => Explanation {
             label: "silent",
-            remedy: "it has no open poll; check that it runs and has a free slot",
+            remedy: "it has no open poll; check that it runs and has a free slot, unless it has moved to another gateway",
         },
         _ => Explanation { label: "other", remedy: "upgrade this command to see why" },
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use evenkeel::fleet::FleetConfig;
+use evenkeel::fleet::{FleetConfig, GuardLimits};
 use evenkeel::policy::Pattern;
 use evenkeel::{ActivityConfig, GatewayConfig, Identity, ListenerOptions, matcher};
 use serde::Deserialize;
@@ -68,12 +68,14 @@ pub(crate) struct Fleet {
     queues: Option<Vec<Pattern>>,
     max_workers: Option<usize>,
     max_fleets: Option<usize>,
+    guard: GuardLimits,
 }
 
 impl Fleet {
     pub(crate) fn resolve(self, observe: bool) -> FleetConfig {
         let mut config = FleetConfig::default();
         overlay!(self => config: namespaces, queues, max_workers, max_fleets);
+        config.guard_limits = self.guard;
         config.observe = observe;
         config
     }

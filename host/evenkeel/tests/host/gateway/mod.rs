@@ -4,6 +4,7 @@ mod failures;
 mod real;
 mod steering;
 mod survey;
+mod task_waits;
 mod tls;
 mod transparency;
 

@@ -147,7 +147,7 @@ async fn heartbeats_and_shutdowns_reach_the_fleet_view() {
 
     rig.exchange("RecordWorkerHeartbeat", &[], heartbeat(true), plain(&())).await;
     assert!(rig.is_steered(&[], poll("w", 5)).await);
-    assert!(rig.metric("poller_target", &["activity"]) == 5.0);
+    assert_eq!(rig.metric("poller_target", &["activity"]), 6.0, "its report, and the +1 sent since");
 
     let shutdown = ShutdownRequest {
         namespace: "default".into(),

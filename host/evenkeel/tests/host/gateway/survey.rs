@@ -95,7 +95,7 @@ async fn a_host_shows_each_worker_and_why_one_is_left_out_and_logs_no_key() {
     let output = succeed(&mut server.command(&["fleet"]));
     let lines: Vec<_> = output.lines().map(single_spaced).collect();
     assert_eq!(
-        lines[2..5],
+        lines[3..6],
         ["big\\n 30 0 1 33% 0 1 0", "old - 0 1 33% 1 0 0 no target", "small 6 0 1 33% 1 0 0"],
         "{output}"
     );

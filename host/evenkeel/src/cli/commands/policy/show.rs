@@ -117,12 +117,13 @@ pub(super) fn explanations(explanations: &[Explanation]) -> String {
 
     let rows = explanations.iter().map(|explanation| {
         let observed = explanation.observed.iter().map(|(name, value)| format!("{name}={value}"));
+        let overridden = if explanation.overridden { ", overridden by the guard" } else { "" };
         [
             format!("{:.1} s", explanation.age_ms as f64 / 1000.0),
             explanation.subject.clone(),
             explanation.about.clone(),
             format!("{} {}", explanation.policy, explanation.version),
-            explanation.answered.clone(),
+            format!("{}{overridden}", explanation.answered),
             Vec::from_iter(observed).join(" "),
         ]
     });

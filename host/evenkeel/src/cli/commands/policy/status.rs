@@ -85,7 +85,7 @@ fn version_rows(hook: Hook, status: &HookStatus) -> Vec<[String; 7]> {
     rows.collect()
 }
 
-/// Returns what is too long for the table: settings, sources and the last fault.
+/// Returns what is too long for the table: settings, sources, overrides and the last fault.
 fn notes(hook: Hook, status: &HookStatus) -> String {
     let mut text = String::new();
     for VersionInRole { version, .. } in versions(status) {
@@ -97,6 +97,12 @@ fn notes(hook: Hook, status: &HookStatus) -> String {
         }
     }
 
+    if status.guard_overrides > 0 {
+        text += &format!(
+            "{hook} decisions overridden by the guard: {}; `evenkeel fleet` shows where, and `fleet.guard` sets the limits\n",
+            status.guard_overrides
+        );
+    }
     if let Some(fault) = &status.last_fault {
         text += &line(&format!("{hook} last fault: {fault}"));
     }
