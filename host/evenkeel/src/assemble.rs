@@ -51,6 +51,10 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
 
     let engine = open_engine(choices.open_engine, choices.engine_options).await?;
+    if let Some(prepare) = choices.prepare_engine {
+        let engine = engine.clone();
+        off_runtime(move || prepare(&engine)).await;
+    }
     let poller_hook = choices.poller_hook.unwrap_or_else(|| engine.poller_hook());
     let throttle_hook = choices.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
 

@@ -29,6 +29,7 @@ pub enum StartError {
 
 // These closures hide the embedder's own types until the host starts.
 pub(crate) type OpenEngine = Box<dyn FnOnce(Options) -> Result<Engine, evenkeel_engine::Error> + Send>;
+pub(crate) type PrepareEngine = Box<dyn FnOnce(&Engine) + Send>;
 pub(crate) type MakeReceiver = Box<dyn FnOnce(Arc<dyn ThrottleHook>) -> Result<Receiver, String> + Send>;
 pub(crate) type StartSender = Box<dyn FnOnce() -> Result<Sender, String> + Send>;
 
@@ -39,6 +40,7 @@ pub struct Builder {
     pub(crate) role: Role,
     pub(crate) open_engine: Option<OpenEngine>,
     pub(crate) engine_options: Options,
+    pub(crate) prepare_engine: Option<PrepareEngine>,
     pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     pub(crate) poller_hook: Option<Arc<dyn PollerHook>>,
     pub(crate) throttle_hook: Option<Arc<dyn ThrottleHook>>,
@@ -61,6 +63,12 @@ impl Builder {
     /// Changes the limits on policies, the keys that they must be signed with, and how they are compiled.
     pub fn engine_options(self, engine_options: Options) -> Self {
         Self { engine_options, ..self }
+    }
+
+    /// Runs `prepare` once the engine is open, and before any policy is asked. It may block.
+    #[doc(hidden)]
+    pub fn before_serving(self, prepare: impl FnOnce(&Engine) + Send + 'static) -> Self {
+        Self { prepare_engine: Some(Box::new(prepare)), ..self }
     }
 
     /// Reports these metrics with the host's own.

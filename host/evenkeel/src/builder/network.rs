@@ -89,7 +89,7 @@ impl Builder {
     ) -> Self {
         let address = address.into();
         self.network.connect_source = Some(Box::new(move |options, tasks| {
-            let source = GrpcSource::new(&address, options.tls.as_ref(), config.cluster_id)?;
+            let source = GrpcSource::new(&address, options, config.cluster_id)?;
             let names = Arc::new(SourceNames::new(source.clone(), config.names));
             config.names = names.clone();
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, header};
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{AdminState, ApiError};
+use super::{AdminState, ApiError, FollowStatus};
 use crate::{ConfigError, ListenerOptions, ListenerTls, remedy};
 
 /// What a token allows.
@@ -60,6 +61,9 @@ pub struct AdminOptions {
     pub audit_log: Option<PathBuf>,
     /// The file that decides this host's policies. The API can then only pause, resume and roll back.
     pub follows: Option<String>,
+    /// Whether the policies are as that file says. Whoever follows the file keeps this up to date.
+    #[doc(hidden)]
+    pub follow_status: Option<Arc<Mutex<FollowStatus>>>,
 }
 
 impl AdminOptions {

@@ -7,7 +7,9 @@ use axum::{Extension, Json};
 use evenkeel_fleet::FleetSnapshot;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Admin, AdminState, ApiError, AuditEntry, Caller, prometheus, run_blocking};
+use super::{
+    Access, Admin, AdminState, ApiError, AuditEntry, Caller, FollowStatus, prometheus, run_blocking,
+};
 
 /// The body of `GET /v1/host`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,6 +20,8 @@ pub struct HostInfo {
     pub token: String,
     /// What the caller's token allows.
     pub access: Access,
+    /// Whether the policies are as the followed file says.
+    pub follow_status: Option<FollowStatus>,
     /// See [`AdminOptions::follows`](super::AdminOptions::follows).
     pub follows: Option<String>,
     /// Why the host is not ready. It is ready if this is empty.
@@ -30,6 +34,11 @@ pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> 
         version: env!("CARGO_PKG_VERSION").into(),
         token: token.name,
         access: token.access,
+        follow_status: admin
+            .options
+            .follow_status
+            .as_ref()
+            .and_then(|status| Some(status.lock().ok()?.clone())),
         follows: admin.options.follows.clone(),
         not_ready: admin.health.not_ready(),
     })

@@ -5,6 +5,9 @@ mod names;
 mod service;
 mod source;
 
+use std::path::PathBuf;
+
+use crate::net::credential::Credential;
 use crate::net::dial::Target;
 use crate::{ConfigError, UpstreamTls};
 pub use names::SourceNames;
@@ -27,6 +30,8 @@ const STREAM_KEYS: [&str; 4] = [
 pub struct ReplicationOptions {
     /// The TLS towards the source. By default there is none. A sender has the TLS of the worker port.
     pub tls: Option<UpstreamTls>,
+    /// A file with a bearer token for the source, such as a JWT. It is read again for each stream and call.
+    pub token_file: Option<PathBuf>,
     /// What Temporal calls this cluster once it has been added there. Default `evenkeel`.
     pub cluster_name: String,
     /// Temporal adds only a cluster that has the same value as itself. Default 10.
@@ -34,14 +39,19 @@ pub struct ReplicationOptions {
 }
 
 impl ReplicationOptions {
-    /// Says why a source at this address could not be dialled, if the address or a TLS file is at fault.
+    /// Says why a source at this address could not be dialled, if the address or a file is at fault.
     pub fn check(&self, source: &str) -> Result<(), ConfigError> {
+        self.credential()?;
         Target::parse_all(&[source.into()], self.tls.as_ref()).map(drop)
+    }
+
+    fn credential(&self) -> Result<Credential, ConfigError> {
+        self.token_file.as_deref().map_or(Ok(Credential::None), Credential::file)
     }
 }
 
 impl Default for ReplicationOptions {
     fn default() -> Self {
-        Self { tls: None, cluster_name: "evenkeel".into(), failover_version_increment: 10 }
+        Self { tls: None, token_file: None, cluster_name: "evenkeel".into(), failover_version_increment: 10 }
     }
 }

@@ -26,7 +26,11 @@ pub struct SourceNames {
 impl SourceNames {
     /// Makes a resolver that knows only what `configured` does until [`SourceNames::keep_fresh`] runs.
     pub fn new(source: GrpcSource, configured: Arc<dyn NamespaceNames>) -> Self {
-        Self { configured, listed: RwLock::default(), source: Survey::over(source.channel) }
+        Self {
+            configured,
+            listed: RwLock::default(),
+            source: Survey::over(source.channel, source.credential),
+        }
     }
 
     /// Lists the source's namespaces again and again, and never returns.

@@ -12,16 +12,17 @@ use evenkeel_wire::admin::admin_service_client::AdminServiceClient;
 use evenkeel_wire::admin::{AckFrame, DescribeClusterRequest};
 use futures_util::{Stream, StreamExt};
 use http::uri::PathAndQuery;
+use tonic::Status;
 use tonic::client::Grpc;
 use tonic::transport::Channel;
-use tonic::{Request, Status};
 use tonic_prost::ProstCodec;
 
 use super::codec::{self, RawFrame};
-use super::{MAX_MESSAGE_BYTES, STREAM_KEYS};
+use super::{MAX_MESSAGE_BYTES, ReplicationOptions, STREAM_KEYS};
+use crate::ConfigError;
+use crate::net::credential::Credential;
 use crate::net::dial::{self, Target};
 use crate::net::tls::Connector;
-use crate::{ConfigError, UpstreamTls};
 
 const STREAM_PATH: &str =
     "/temporal.server.api.adminservice.v1.AdminService/StreamWorkflowReplicationMessages";
@@ -34,6 +35,7 @@ const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 #[derive(Clone)]
 pub struct GrpcSource {
     pub(super) channel: Channel,
+    pub(super) credential: Credential,
     tls: Option<Arc<Connector>>,
     cluster_id: u32,
 }
@@ -41,15 +43,15 @@ pub struct GrpcSource {
 impl GrpcSource {
     /// Makes a source for the receiving cluster `cluster_id`. Nothing connects until it is needed.
     /// Call this inside a runtime.
-    pub fn new(address: &str, tls: Option<&UpstreamTls>, cluster_id: u32) -> Result<Self, ConfigError> {
-        let target = Target::parse_all(&[address.into()], tls)?.remove(0);
+    pub fn new(address: &str, options: &ReplicationOptions, cluster_id: u32) -> Result<Self, ConfigError> {
+        let target = Target::parse_all(&[address.into()], options.tls.as_ref())?.remove(0);
         let tls = target.connector().cloned();
         let channel = target.channel(|endpoint| {
             endpoint
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         });
-        Ok(Self { channel, tls, cluster_id })
+        Ok(Self { channel, credential: options.credential()?, tls, cluster_id })
     }
 
     /// Reloads the TLS files when they change. It returns only if there are none.
@@ -63,7 +65,7 @@ impl GrpcSource {
 #[async_trait]
 impl Source for GrpcSource {
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
-        let mut request = Request::new(AckFrames(acks));
+        let mut request = self.credential.request(AckFrames(acks)).await.map_err(explain)?;
         let values = [self.cluster_id, stream.local_shard, stream.source_cluster, stream.source_shard];
         for (key, value) in STREAM_KEYS.into_iter().zip(values) {
             request.metadata_mut().insert(key, value.into());
@@ -85,7 +87,8 @@ impl Source for GrpcSource {
 
     async fn shards(&self) -> Option<u32> {
         let mut client = AdminServiceClient::new(self.channel.clone());
-        let describe = client.describe_cluster(DescribeClusterRequest {});
+        let request = self.credential.request(DescribeClusterRequest {}).await.ok()?;
+        let describe = client.describe_cluster(request);
         let Ok(Ok(cluster)) = tokio::time::timeout(DESCRIBE_TIMEOUT, describe).await else { return None };
         let shards = u32::try_from(cluster.get_ref().history_shard_count).ok()?;
         (shards > 0).then_some(shards)

@@ -94,7 +94,7 @@ pub(crate) struct Fleet {
     /// Refresh until Ctrl-C
     #[arg(long)]
     pub(crate) watch: bool,
-    /// Ask this Temporal frontend, and not a running host. TEMPORAL_API_KEY and gateway.tls apply
+    /// Ask this Temporal frontend, and not a running host. gateway.tls applies, and TEMPORAL_API_KEY, which turns TLS on
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) upstream: Option<String>,
     /// Only this namespace; may be repeated
@@ -223,6 +223,12 @@ pub(crate) struct Server {
     /// The CA of the admin port's certificate [default: the system's]
     #[arg(long, value_name = "FILE", env = "EVENKEEL_ADMIN_CA")]
     pub(crate) admin_ca: Option<PathBuf>,
+    /// A client certificate, for an admin port that needs one
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_ADMIN_CERT", requires = "admin_key")]
+    pub(crate) admin_cert: Option<PathBuf>,
+    /// The private key of --admin-cert
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_ADMIN_KEY", requires = "admin_cert")]
+    pub(crate) admin_key: Option<PathBuf>,
     /// A local host's data directory, for its token if EVENKEEL_TOKEN is not set
     #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
     pub(crate) data_dir: Option<PathBuf>,

@@ -24,8 +24,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
     if let Some(upstream) = &args.upstream {
-        let tls = Config::load(&args.settings)?.gateway.resolve(Vec::new())?.tls;
-        let api_key = std::env::var("TEMPORAL_API_KEY").ok().filter(|key| !key.is_empty());
+        let api_key = std::env::var("TEMPORAL_API_KEY").ok().filter(|key| !key.trim().is_empty());
+        let tls = Config::load(&args.settings)?.gateway.client_tls(api_key.is_some())?;
         let runtime = tokio::runtime::Runtime::new()?;
         let survey = runtime.block_on(async { Survey::new(upstream, tls.as_ref(), api_key.as_deref()) })?;
 
@@ -33,6 +33,9 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         return print_fleets(fetch, show_cluster, args.watch.then_some(CLUSTER_REFRESH), out);
     }
 
+    if args.settings.config.is_some() || !args.settings.set.is_empty() {
+        out.warn("--config and --set have no effect without --upstream; give a host's address with --admin");
+    }
     let client = Client::connect(args.server)?;
     let fetch = || {
         let mut fleets: Vec<FleetSnapshot> = client.get("/v1/fleets")?;
@@ -51,7 +54,9 @@ fn with_remedy(error: SurveyError) -> anyhow::Error {
             "set TEMPORAL_API_KEY, or name the namespaces that you may read with --namespace"
         }
         SurveyErrorKind::UnknownNamespace => "check --namespace",
-        SurveyErrorKind::Other => "check --upstream and `gateway.tls`",
+        SurveyErrorKind::Other => {
+            "check --upstream and `gateway.tls`. TEMPORAL_API_KEY turns TLS on, unless `gateway.tls.enabled` is false"
+        }
     };
     anyhow::anyhow!("{error}; {remedy}")
 }

@@ -29,6 +29,9 @@ pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     let config = Config::for_serve(args)?;
     let stopped = stop_signal()?;
     config.log.start();
+    for warning in config.warnings() {
+        tracing::warn!("{warning}");
+    }
 
     let server = Server::start(config, |builder| builder).await?;
     let announced = out.result(&server.locations, Locations::show);
@@ -46,14 +49,18 @@ pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
 
 pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {
     let config = Config::for_serve(args)?;
+    let mut warnings = config.warnings();
+    let Plan { listen, admin, gateway, follower, .. } = Plan::of(config)?;
     // The plan does not check the followed file, as a host starts without a good one, on the policies that it had.
-    if let Some(path) = &config.policies.follow {
-        follow::check(path)?;
+    if let Some(follower) = &follower {
+        warnings.extend(follow::check(follower)?);
     }
 
-    let Plan { listen, admin, gateway, .. } = Plan::of(config)?;
+    for warning in &warnings {
+        out.warn(warning);
+    }
     let role = if gateway.is_some() { "a gateway" } else { "an embedded server" };
-    out.result(&serde_json::json!({ "valid": true }), |_| {
+    out.result(&serde_json::json!({ "valid": true, "warnings": warnings }), |_| {
         format!("The settings are valid: {role} on {listen}, with its admin port on {admin}.")
     })
 }
@@ -127,8 +134,11 @@ impl Server {
                 .await?;
 
         let follower = plan.follower.map(Arc::new);
-        if let Some(follower) = &follower {
-            builder = builder.metrics_of(follower.clone());
+        if let Some(follower) = follower.clone() {
+            builder = builder
+                .metrics_of(follower.clone())
+                .health_check(follower.clone())
+                .before_serving(move |engine| follower.begin(engine));
         }
         let host = extend(builder).start().await?;
         if let Some(follower) = follower {

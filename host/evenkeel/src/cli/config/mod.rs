@@ -4,6 +4,7 @@ mod plan;
 mod policies;
 mod replication;
 mod sections;
+mod unused;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -42,6 +43,9 @@ pub(crate) struct Config {
     pub(crate) policies: Policies,
     pub(crate) access: Access,
     pub(crate) log: Log,
+    /// The keys that the file, the environment and `--set` gave.
+    #[serde(skip)]
+    pub(crate) given: Table,
 }
 
 impl Config {
@@ -70,7 +74,7 @@ impl Config {
         for assignment in &args.set {
             config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
         }
-        Ok(config)
+        Ok(Self { given: table, ..config })
     }
 
     /// Loads the settings, and lays the flags of `serve` over them.
@@ -163,10 +167,43 @@ mod tests {
             Plan::of(load("data_dir = 'data'", flags).unwrap()).err().map(|error| error.to_string())
         };
         assert_eq!(check(&["--set=replication.cluster_id=1"]), None);
+        let sending_gateway = ["--upstream=a:1", "--set=replication.receivers=[{cluster_id=3,shards=1}]"];
+        assert!(check(&sending_gateway).unwrap().contains("use two hosts"));
         assert!(check(&["--set=replication.shards=16385"]).unwrap().contains("shards"));
         assert!(
             check(&["--upstream=a:1", "--set=gateway.credential_headers=['a b']"]).unwrap().contains("`a b`")
         );
+    }
+
+    #[test]
+    fn settings_that_do_nothing_get_a_warning_by_name() {
+        let receivers = "--set=replication.receivers=[{cluster_id=3,shards=1}]";
+        for (file, flags, expected) in [
+            ("gateway.drain_delay = '1s'", &[][..], "`gateway.drain_delay` has no effect"),
+            ("matcher.partitions = 2", &["--upstream=a:1"], "`matcher.partitions` has no effect"),
+            ("activities.retention = '1h'", &["--upstream=a:1"], "`activities.retention` has no effect"),
+            ("gateway.tls = { enabled = false, ca = 'a' }", &["--upstream=a:1"], "`gateway.tls.ca` has no"),
+            ("", &["--set=replication.shards=2"], "`replication.shards` has no effect"),
+            ("replication = { shards = 1, tick = '1s' }", &[receivers], "`replication.tick` has no effect"),
+            ("replication.isolation = true", &["--replicate-from=a:1"], "`replication.isolation` has no"),
+            ("policies.follow_interval = '1s'", &[], "`policies.follow_interval` has no effect"),
+            ("fleet.queues = ['a']", &["--observe"], "`fleet.queues` has no effect"),
+        ] {
+            let warnings = load(file, flags).unwrap().warnings();
+            assert!(warnings.len() == 1 && warnings[0].starts_with(expected), "{file}: {warnings:?}");
+        }
+
+        let all_used = "gateway.tls.ca = 'a'\nreplication.tick = '1s'\npolicies.follow_interval = '1s'";
+        let config = load(all_used, &["--upstream=a:1", "--replicate-from=a:1", "--follow=a"]).unwrap();
+        assert_eq!(config.warnings(), [""; 0]);
+    }
+
+    #[test]
+    fn a_token_for_the_source_turns_tls_on_unless_that_is_turned_off() {
+        let has_tls = |file| load(file, &[]).unwrap().replication.resolve().unwrap().options.tls.is_some();
+        assert!(has_tls("replication.token_file = 'a'"));
+        assert!(!has_tls("replication = { token_file = 'a', tls.enabled = false }"));
+        assert!(!has_tls(""));
     }
 
     #[test]

@@ -39,9 +39,10 @@ impl Plan {
         admin_options.audit_log = Some(data_dir.join("audit.log"));
         admin_options.follows = config.policies.follow.as_ref().map(|path| path.display().to_string());
 
-        let follower = config.policies.follower()?;
         let mut engine = config.policies.engine_options()?;
         engine.cache = Some(data_dir.join("compiled"));
+        let follower = config.policies.follower(&engine)?;
+        admin_options.follow_status = follower.as_ref().map(|follower| follower.status.clone());
 
         let listener = config.listener.resolve()?;
         let is_gateway = !config.upstream.is_empty();
@@ -79,6 +80,10 @@ impl Plan {
 
     fn check_gateway(&self) -> anyhow::Result<()> {
         let Some(gateway) = &self.gateway else { return Ok(()) };
+        ensure!(
+            self.replication.sender.is_none(),
+            "a gateway's port cannot also send replication; use two hosts"
+        );
 
         let addresses =
             self.listen.to_socket_addrs().with_context(|| format!("cannot resolve `{}`", self.listen))?;

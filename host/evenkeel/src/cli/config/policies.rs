@@ -59,13 +59,13 @@ impl Policies {
     }
 
     /// Returns a follower if there is a file to follow.
-    pub(crate) fn follower(&self) -> anyhow::Result<Option<Follower>> {
+    pub(crate) fn follower(&self, engine: &Options) -> anyhow::Result<Option<Follower>> {
         let interval = self.follow_interval.unwrap_or(DEFAULT_FOLLOW_INTERVAL);
         ensure!(
             interval >= MIN_FOLLOW_INTERVAL,
             "`policies.follow_interval` must be at least {MIN_FOLLOW_INTERVAL:?}"
         );
-        Ok(self.follow.clone().map(|path| Follower::new(path, interval)))
+        Ok(self.follow.clone().map(|path| Follower::new(path, interval, engine.clone())))
     }
 
     /// Uploads are compiled by this program, in a child process.

@@ -1,6 +1,7 @@
 //! The `replication` section, which sets up the receiver, the sender or both.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,7 @@ pub(crate) struct Replication {
     #[serde(with = "humantime_serde")]
     journal_retention: Option<Duration>,
     tls: Option<UpstreamTls>,
+    token_file: Option<PathBuf>,
     receivers: Vec<Remote>,
     isolation: Option<bool>,
 }
@@ -51,6 +53,10 @@ pub(crate) struct ReplicationPlan {
 }
 
 impl Replication {
+    pub(super) fn is_sender(&self) -> bool {
+        !self.receivers.is_empty()
+    }
+
     pub(crate) fn resolve(self) -> anyhow::Result<ReplicationPlan> {
         let mut receiver = replication::Config::default();
         overlay!(self => receiver: cluster_id, source_cluster_id, shards, tick, liveness_timeout, max_lanes);
@@ -68,9 +74,8 @@ impl Replication {
 
         let mut options = ReplicationOptions::default();
         overlay!(self => options: cluster_name, failover_version_increment);
-        if let Some(tls) = self.tls {
-            options.tls = tls.resolve("replication.tls")?;
-        }
+        options.tls = UpstreamTls::for_client(self.tls, "replication.tls", self.token_file.is_some())?;
+        options.token_file = self.token_file;
 
         Ok(ReplicationPlan {
             receiver,

@@ -153,6 +153,11 @@ pub(super) struct UpstreamTls {
 }
 
 impl Gateway {
+    /// Returns the TLS for a command that calls Temporal itself.
+    pub(crate) fn client_tls(self, has_api_key: bool) -> anyhow::Result<Option<evenkeel::UpstreamTls>> {
+        UpstreamTls::for_client(self.tls, "gateway.tls", has_api_key)
+    }
+
     pub(crate) fn resolve(self, upstream: Vec<String>) -> anyhow::Result<GatewayConfig> {
         let mut config = GatewayConfig::new(upstream);
         overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
@@ -169,6 +174,15 @@ impl Gateway {
 }
 
 impl UpstreamTls {
+    /// As in Temporal's own tools, a client that has a token uses TLS unless that is turned off.
+    pub(super) fn for_client(
+        given: Option<Self>,
+        section: &str,
+        has_token: bool,
+    ) -> anyhow::Result<Option<evenkeel::UpstreamTls>> {
+        given.or_else(|| has_token.then(Self::default)).map_or(Ok(None), |tls| tls.resolve(section))
+    }
+
     pub(super) fn resolve(self, section: &str) -> anyhow::Result<Option<evenkeel::UpstreamTls>> {
         if self.enabled == Some(false) {
             return Ok(None);

@@ -7,7 +7,7 @@ use evenkeel::engine::{self, Builtin, MAX_COMPONENT_BYTES, Options, Policy, Refu
 
 use crate::CheckFailed;
 use crate::args::Budget;
-use crate::distribution::oci::{Artifact, Reference};
+use crate::distribution::oci::{self, Reference};
 use crate::hooks;
 use crate::support::{data_dir, text_file};
 
@@ -42,8 +42,7 @@ impl Source {
             Self::Builtin(builtin) => Ok(Fetched { component: builtin.component().into(), origin: None }),
             Self::File(path) => Ok(Fetched { component: read_component(path)?, origin: None }),
             Self::Oci(reference) => {
-                let mut artifact = Artifact::find(reference)?;
-                let component = artifact.pull()?;
+                let (artifact, component) = oci::pull(reference)?;
                 Ok(Fetched { component, origin: Some(artifact.pinned.to_string()) })
             }
         }

@@ -1,9 +1,9 @@
 //! The CLI's side of the admin API.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use evenkeel::Identity;
 use evenkeel_server::admin::{ErrorBody, is_loopback};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,7 +12,9 @@ use ureq::{Agent, Body, BodyReader};
 
 use crate::CheckFailed;
 use crate::args::Server;
-use crate::support::{data_dir, http, remedies};
+use crate::support::http::{self, TlsFiles};
+use crate::support::output::Output;
+use crate::support::{data_dir, remedies};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A large component takes tens of seconds to compile.
@@ -30,8 +32,8 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(address: &str, token: Option<String>, ca: Option<&Path>) -> anyhow::Result<Self> {
-        let scheme = if ca.is_some() { "https" } else { "http" };
+    pub(crate) fn new(address: &str, token: Option<String>, tls: Option<TlsFiles>) -> anyhow::Result<Self> {
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let base = if address.contains("://") {
             address.trim_end_matches('/').into()
         } else {
@@ -45,15 +47,20 @@ impl Client {
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_global(Some(CALL_TIMEOUT));
         if base.to_lowercase().starts_with("https:") {
-            config = config.tls_config(http::tls(ca)?);
+            config = config.tls_config(http::tls(&tls.unwrap_or_default())?);
+        } else if tls.is_some() {
+            Output { json: false }
+                .warn(&format!("{base} has no TLS, so no CA or certificate is used; write https://"));
         }
         Ok(Self { agent: config.build().into(), base, token })
     }
 
     /// Makes a client from the flags, with the token from the environment or from a data directory.
     pub(crate) fn connect(server: Server) -> anyhow::Result<Self> {
-        let mut client =
-            Self::new(&server.admin, data_dir::token_from_environment(), server.admin_ca.as_deref())?;
+        let identity = server.admin_cert.zip(server.admin_key).map(|(cert, key)| Identity { cert, key });
+        let wants_tls = server.admin_ca.is_some() || identity.is_some();
+        let tls = wants_tls.then_some(TlsFiles { ca: server.admin_ca, identity });
+        let mut client = Self::new(&server.admin, data_dir::token_from_environment(), tls)?;
         let uri: Uri = client
             .base
             .parse()
@@ -134,7 +141,7 @@ impl Client {
     fn accept(&self, answer: CallResult) -> anyhow::Result<Body> {
         let base = &self.base;
         let response = answer.map_err(|error| {
-            anyhow!("cannot reach {base} ({error}); start `evenkeel serve`, or check --admin (with TLS it starts with https://) and --admin-ca")
+            anyhow!("cannot reach {base} ({error}); start `evenkeel serve`, or check --admin (with TLS it starts with https://), --admin-ca and --admin-cert")
         })?;
 
         let status = response.status();

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use encoding_rs::UTF_8;
 
-const MAX_TEXT_BYTES: usize = 1 << 20;
+pub(crate) const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// Reads up to one byte past `limit`, so that the caller can tell a file that is too large.
 pub(crate) fn read_at_most(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
@@ -20,7 +20,11 @@ pub(crate) fn read_at_most(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>>
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, as Notepad and PowerShell write it. Lines end in `\n`.
 pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
-    let bytes = read_at_most(path, MAX_TEXT_BYTES)?;
+    to_text(path, &read_at_most(path, MAX_TEXT_BYTES)?)
+}
+
+/// Does what [`read`] does, to bytes that have been read from `path` already.
+pub(crate) fn to_text(path: &Path, bytes: &[u8]) -> anyhow::Result<String> {
     ensure!(
         bytes.len() <= MAX_TEXT_BYTES,
         "{} is over the limit of 1 MiB; check that it is the right file",
@@ -28,7 +32,7 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     );
 
     let text =
-        decode(&bytes).ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+        decode(bytes).ok_or_else(|| anyhow!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 

@@ -32,7 +32,7 @@ async fn a_clusters_queues_are_ranked_across_pages() {
     let mut stub = Stub::start().await;
     let mut command = evenkeel();
     command
-        .args(["fleet", "--namespace=shop", "--upstream", &stub.address])
+        .args(["fleet", "--namespace=shop", "--set=gateway.tls.enabled=false", "--upstream", &stub.address])
         .env("TEMPORAL_API_KEY", "secret");
     let output = tokio::task::spawn_blocking(move || succeed(&mut command));
     let running = |queue, target| worker(queue, true, target, Status::Running);

@@ -102,6 +102,14 @@ impl Roster {
         Ok(page)
     }
 
+    /// Returns a worker's last heartbeat.
+    pub(super) fn describe(&self, key: &WorkerKey) -> Result<Info, Status> {
+        match self.workers.get(key).and_then(|entry| entry.heartbeat.clone()) {
+            Some(heartbeat) => Ok(Info { worker_heartbeat: Some(heartbeat) }),
+            None => Err(Status::not_found("no worker with this instance key has sent a heartbeat")),
+        }
+    }
+
     fn put(&mut self, key: WorkerKey, entry: Entry) {
         if let Some(old) = self.workers.remove(&key) {
             self.bytes -= size(&key, &old);

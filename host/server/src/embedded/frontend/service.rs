@@ -146,6 +146,16 @@ impl WorkflowService for Frontend {
         self.roster.lock().list(request.into_inner()).map(Response::new)
     }
 
+    async fn describe_worker(
+        &self,
+        request: Request<DescribeWorkerRequest>,
+    ) -> Reply<DescribeWorkerResponse> {
+        let DescribeWorkerRequest { namespace, worker_instance_key } = request.into_inner();
+        let info =
+            self.roster.lock().describe(&WorkerKey { namespace, instance_key: worker_instance_key })?;
+        Ok(Response::new(DescribeWorkerResponse { worker_info: Some(info) }))
+    }
+
     async fn describe_task_queue(
         &self,
         request: Request<DescribeQueueRequest>,

@@ -6,13 +6,18 @@ mod fleets;
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_wire::workflow::worker_heartbeat::Status as WorkerStatus;
 use evenkeel_wire::workflow::workflow_service_client::WorkflowServiceClient;
-use evenkeel_wire::workflow::{ListNamespacesRequest, ListWorkersRequest, NamespaceInfo, WorkerHeartbeat};
+use evenkeel_wire::workflow::{
+    DescribeWorkerRequest, ListNamespacesRequest, ListWorkersRequest, ListedWorker, NamespaceInfo,
+    WorkerHeartbeat,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
+use crate::net::credential::Credential;
 use crate::net::dial::Target;
 use crate::{ConfigError, UpstreamTls};
 pub use error::{SurveyError, SurveyErrorKind};
@@ -23,13 +28,18 @@ const PAGE_SIZE: i32 = 500;
 const MAX_PAGES: usize = 400;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PAGE_BYTES: usize = 64 << 20;
+const MAX_ATTEMPTS: u32 = 5;
+/// The wait before a call's second attempt. It doubles for each further one.
+const FIRST_RETRY_AFTER: Duration = Duration::from_millis(200);
+/// Few workers are described at once, as the calls count against the namespace's rate limit.
+const MAX_OPEN_DESCRIPTIONS: usize = 4;
 /// The namespace of Temporal's own workers.
 const SYSTEM_NAMESPACE: &str = "temporal-system";
 
 /// A client for a cluster's listings.
 pub struct Survey {
     client: WorkflowServiceClient<Channel>,
-    authorization: Option<MetadataValue<Ascii>>,
+    credential: Credential,
 }
 
 /// One page of a listing.
@@ -43,14 +53,13 @@ impl Survey {
     /// Nothing connects until it is needed. Call this inside a runtime.
     pub fn new(address: &str, tls: Option<&UpstreamTls>, api_key: Option<&str>) -> Result<Self, ConfigError> {
         let target = Target::parse_all(&[address.into()], tls)?.remove(0);
-        let mut survey = Self::over(target.channel(|endpoint| endpoint));
-        survey.authorization = api_key.map(bearer).transpose()?;
-        Ok(survey)
+        let credential = api_key.map_or(Ok(Credential::None), Credential::api_key)?;
+        Ok(Self::over(target.channel(|endpoint| endpoint), credential))
     }
 
-    pub(crate) fn over(channel: Channel) -> Self {
+    pub(crate) fn over(channel: Channel, credential: Credential) -> Self {
         let client = WorkflowServiceClient::new(channel).max_decoding_message_size(MAX_PAGE_BYTES);
-        Self { client, authorization: None }
+        Self { client, credential }
     }
 
     /// Returns the fleets of these namespaces, or of all if none is named. The least level come first.
@@ -81,8 +90,12 @@ impl Survey {
     }
 
     async fn namespace_page(&self, next_page_token: Bytes) -> Result<Page<NamespaceInfo>, Status> {
-        let request = self.request(ListNamespacesRequest { page_size: PAGE_SIZE, next_page_token }, None);
-        let response = self.client.clone().list_namespaces(request).await?.into_inner();
+        let message = &ListNamespacesRequest { page_size: PAGE_SIZE, next_page_token };
+        let list = || async move {
+            let request = self.request(message.clone(), None).await?;
+            self.client.clone().list_namespaces(request).await
+        };
+        let response = with_retries(list).await?.into_inner();
 
         let items =
             response.namespaces.into_iter().filter_map(|namespace| namespace.namespace_info).collect();
@@ -94,39 +107,83 @@ impl Survey {
         namespace: &str,
         next_page_token: Bytes,
     ) -> Result<Page<WorkerHeartbeat>, Status> {
-        let message = ListWorkersRequest {
+        let message = &ListWorkersRequest {
             query: String::new(),
             namespace: namespace.into(),
             page_size: PAGE_SIZE,
             next_page_token,
         };
-        let request = self.request(message, Some(namespace));
-        let response = self.client.clone().list_workers(request).await?.into_inner();
-        if response.workers_info.is_empty() && !response.workers.is_empty() {
-            return Err(Status::unimplemented("its list of workers has no heartbeats"));
-        }
+        let list = || async move {
+            let request = self.request(message.clone(), Some(namespace)).await?;
+            self.client.clone().list_workers(request).await
+        };
+        let response = with_retries(list).await?.into_inner();
 
-        let encoded = response.workers_info.into_iter().filter_map(|info| info.worker_heartbeat);
-        let items = encoded.filter_map(|beat| WorkerHeartbeat::decode(beat).ok()).collect();
+        // Only the deprecated `workers_info` holds heartbeats. Without it, each worker costs a call of its own.
+        let encoded = if response.workers_info.is_empty() {
+            self.heartbeats_of(namespace, response.workers).await?
+        } else {
+            response.workers_info.into_iter().map(|info| info.worker_heartbeat).collect()
+        };
+        let items = encoded.into_iter().filter_map(|beat| WorkerHeartbeat::decode(beat?).ok()).collect();
         Ok(Page { items, next_token: response.next_page_token })
     }
 
-    fn request<T>(&self, message: T, namespace: Option<&str>) -> Request<T> {
-        let mut request = Request::new(message);
-        request.set_timeout(CALL_TIMEOUT);
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
+    async fn heartbeats_of(
+        &self,
+        namespace: &str,
+        mut workers: Vec<ListedWorker>,
+    ) -> Result<Vec<Option<Bytes>>, Status> {
+        workers.retain(|worker| worker.status() == WorkerStatus::Running);
+        let calls =
+            stream::iter(workers).map(|worker| self.heartbeat_of(namespace, worker.worker_instance_key));
+        calls.buffer_unordered(MAX_OPEN_DESCRIPTIONS).try_collect().await
+    }
+
+    /// Returns `None` for a worker that has gone since it was listed.
+    async fn heartbeat_of(
+        &self,
+        namespace: &str,
+        worker_instance_key: String,
+    ) -> Result<Option<Bytes>, Status> {
+        let message = &DescribeWorkerRequest { namespace: namespace.into(), worker_instance_key };
+        let describe = || async move {
+            let request = self.request(message.clone(), Some(namespace)).await?;
+            self.client.clone().describe_worker(request).await
+        };
+        match with_retries(describe).await {
+            Ok(response) => Ok(response.into_inner().worker_info.and_then(|info| info.worker_heartbeat)),
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            Err(status) => Err(status),
         }
+    }
+
+    async fn request<T>(&self, message: T, namespace: Option<&str>) -> Result<Request<T>, Status> {
+        let mut request = self.credential.request(message).await?;
+        request.set_timeout(CALL_TIMEOUT);
         if let Some(namespace) = namespace.and_then(|name| name.parse().ok()) {
             request.metadata_mut().insert("temporal-namespace", namespace);
         }
-        request
+        Ok(request)
     }
 }
 
-fn bearer(api_key: &str) -> Result<MetadataValue<Ascii>, ConfigError> {
-    let header = format!("Bearer {}", api_key.trim());
-    header.parse().map_err(|_| ConfigError("the API key is not printable ASCII".into()))
+/// Repeats a call while the server is restarting or is at a rate limit.
+async fn with_retries<T, F>(mut call: impl FnMut() -> F) -> Result<T, Status>
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    let mut wait = FIRST_RETRY_AFTER;
+    for _ in 1..MAX_ATTEMPTS {
+        match call().await {
+            Err(status)
+                if matches!(status.code(), Code::Unavailable | Code::ResourceExhausted | Code::Aborted) => {}
+            result => return result,
+        }
+        tokio::time::sleep(wait).await;
+        wait *= 2;
+    }
+    call().await
 }
 
 async fn all_pages<T, F>(mut fetch: impl FnMut(Bytes) -> F) -> Result<Vec<T>, Status>

@@ -2,6 +2,7 @@
 
 mod build;
 mod check;
+mod following;
 mod new;
 mod rust;
 mod script;
@@ -33,10 +34,7 @@ pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
         Policy::Configure { hook, settings, budget, rollout } => {
             upload::configure(hook, settings.as_deref(), budget, rollout, out)
         }
-        Policy::Status(server) => {
-            let status = Client::connect(server)?.get("/v1/policies")?;
-            out.result(&status, status::to_text)
-        }
+        Policy::Status(server) => following::print_status(&Client::connect(server)?, out),
         Policy::History(server) => {
             let history: Vec<HistoryEntry> = Client::connect(server)?.get("/v1/policies/history")?;
             out.result(&history, |history| show::history(history))

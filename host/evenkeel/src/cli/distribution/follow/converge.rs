@@ -1,95 +1,151 @@
-//! One round of making the engine run the wanted policies.
+//! The rounds that make the engine run the wanted policies.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use evenkeel::engine::{Action, Budgets, Digest, Engine, Error, Hook, Refusal, Status, Upload};
+use anyhow::anyhow;
+use evenkeel::engine::{Action, Budgets, Digest, Engine, Error, Hook, Options, Refusal, Status, Upload};
+use evenkeel_server::admin::OutOfSync;
 
 use super::file::WantedPolicy;
 use super::origin;
-use crate::distribution::oci::Artifact;
+use super::progress::Problem;
+use crate::distribution::oci::{Artifact, Watcher};
 use crate::distribution::source::Source;
 use crate::hooks;
 
-/// Why the engine refused each upload of a round, so that the next does not pull and compile it again for nothing.
-pub(super) type Refusals = HashMap<String, String>;
+/// Why the engine refused each upload, by its digest and its terms.
+type Refusals = HashMap<String, Problem>;
 
-pub(super) struct Round {
-    pub(super) first_problem: Option<anyhow::Error>,
-    pub(super) refusals: Refusals,
+/// Holds what one round passes on to the next.
+pub(super) struct Converger {
+    options: Options,
+    registries: Watcher,
+    /// The refusals of the latest round, so that the next does not pull and compile the same again for nothing.
+    refusals: Refusals,
 }
 
-/// Takes every step that it can, whichever of them fail.
-pub(super) fn converge(engine: &Engine, policies: &[WantedPolicy], earlier_refusals: &Refusals) -> Round {
-    let mut problems = Vec::new();
-    let mut refusals = Refusals::new();
-    for wanted in policies {
-        let activated = activate(engine, wanted, earlier_refusals, &mut refusals)
-            .with_context(|| format!("for {} on {}", wanted.hook, wanted.scope));
-        problems.extend(activated.err());
+impl Converger {
+    pub(super) fn new(options: Options) -> Self {
+        Self { options, registries: Watcher::default(), refusals: Refusals::new() }
     }
 
-    let status = engine.status();
-    // No binding ends while a new one is missing, as its fleets may be about to get the new one.
-    if policies.iter().all(|wanted| has_binding(&status, wanted)) {
-        for binding in &status[hooks::WITH_BINDINGS].bindings {
-            if policies.iter().all(|wanted| wanted.scope != binding.scope) {
-                let unbound = engine.act(Action::Unbind(binding.scope.clone()), &origin());
-                problems.extend(unbound.err().map(anyhow::Error::from));
+    /// Takes every step that it can, and returns the problems of those that fail.
+    pub(super) fn round(&mut self, engine: &Engine, policies: &[WantedPolicy]) -> Vec<Problem> {
+        let earlier_refusals = std::mem::take(&mut self.refusals);
+        self.registries.begin_round();
+
+        let mut problems = Vec::new();
+        for wanted in policies {
+            if let Err(Problem { cause, message }) = self.activate(engine, wanted, &earlier_refusals) {
+                let message = format!("for {} on {}: {message}", wanted.hook, wanted.scope);
+                problems.push(Problem { cause, message });
             }
         }
+
+        let status = engine.status();
+        // No binding ends while a new one is missing, as its fleets may be about to get the new one.
+        if policies.iter().all(|wanted| has_binding(&status, wanted)) {
+            for binding in &status[hooks::WITH_BINDINGS].bindings {
+                if policies.iter().all(|wanted| wanted.scope != binding.scope) {
+                    let unbound = engine.act(Action::Unbind(binding.scope.clone()), &origin());
+                    problems.extend(unbound.err().map(|error| Problem::new(OutOfSync::Host, error)));
+                }
+            }
+        }
+
+        for hook in Hook::ALL {
+            if status[hook].candidate.is_some() {
+                let error = anyhow!(
+                    "a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`"
+                );
+                problems.push(Problem::new(OutOfSync::Candidate, error));
+            }
+        }
+        problems
     }
 
-    for hook in Hook::ALL {
-        if status[hook].candidate.is_some() {
-            problems.push(anyhow!(
-                "a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`"
-            ));
+    /// Uploads a policy, unless it is active already or is known to be refused.
+    fn activate(
+        &mut self,
+        engine: &Engine,
+        wanted: &WantedPolicy,
+        earlier_refusals: &Refusals,
+    ) -> Result<(), Problem> {
+        let bad_source = |error: anyhow::Error| Problem::new(OutOfSync::Source, error);
+        let component = self.find(engine, wanted).map_err(bad_source)?;
+        let digest = component.digest();
+        let status = engine.status();
+        if self.is_active(&status, wanted, digest) {
+            return Ok(());
+        }
+        if engine.has_given_up(wanted.hook, digest, &wanted.settings) {
+            let error = anyhow!(
+                "{digest} was withdrawn or rolled back on this host; publish another version, \
+                 or run `evenkeel policy unbar --hook {}`",
+                wanted.hook
+            );
+            return Err(Problem::new(OutOfSync::Barred, error));
+        }
+
+        let key = format!("{digest} {wanted:?}");
+        if let Some(refusal) = earlier_refusals.get(&key) {
+            self.refusals.insert(key, refusal.clone());
+            return Err(refusal.clone());
+        }
+
+        let upload = self.upload_of(engine, component).map_err(bad_source)?;
+        match engine.upload(wanted.terms(upload).origin(origin().revision(status.revision))) {
+            Ok(_) => Ok(()),
+            Err(Error::Refused(refusal)) => {
+                // A compile that was too costly is tried again, as the machine may only have been busy.
+                let is_final = !matches!(refusal, Refusal::TooCostly(_));
+                let problem = Problem::new(OutOfSync::Refused, refusal);
+                if is_final {
+                    self.refusals.insert(key, problem.clone());
+                }
+                Err(problem)
+            }
+            Err(error) => Err(Problem::new(OutOfSync::Host, error)),
         }
     }
-    Round { first_problem: problems.into_iter().next(), refusals }
-}
 
-/// Uploads a policy, unless it is active already or is known to be refused.
-fn activate(
-    engine: &Engine,
-    wanted: &WantedPolicy,
-    earlier_refusals: &Refusals,
-    refusals: &mut Refusals,
-) -> anyhow::Result<()> {
-    let component = FoundComponent::at(&wanted.source)?;
-    let digest = component.digest();
-    let status = engine.status();
-    if is_active(&status, wanted, digest) {
-        return Ok(());
-    }
-    ensure!(
-        !engine.has_given_up(wanted.hook, digest, &wanted.settings),
-        "{digest} was withdrawn or rolled back on this host; publish another version"
-    );
+    fn find(&mut self, engine: &Engine, wanted: &WantedPolicy) -> anyhow::Result<FoundComponent> {
+        let Source::Oci(reference) = &wanted.source else {
+            return Ok(FoundComponent::Local(wanted.source.fetch()?.component));
+        };
 
-    let key = format!("{digest} {wanted:?}");
-    if let Some(refusal) = earlier_refusals.get(&key) {
-        refusals.insert(key, refusal.clone());
-        bail!("{refusal}");
+        let status = engine.status();
+        let held = Artifact::of_version(status[wanted.hook].active_in(&wanted.scope), reference);
+        Ok(FoundComponent::InRegistry(self.registries.find(reference, held, Instant::now())?))
     }
 
-    let upload = component
-        .into_upload()?
-        .hook(wanted.hook)
-        .scope(wanted.scope.clone())
-        .settings(wanted.settings.clone())
-        .fuel(wanted.fuel)
-        .memory_bytes(wanted.memory_bytes)
-        .origin(origin().revision(status.revision));
-    match engine.upload(upload) {
-        Ok(_) => Ok(()),
-        // A compile that was too costly is tried again, as the machine may only have been busy.
-        Err(Error::Refused(refusal)) if !matches!(refusal, Refusal::TooCostly(_)) => {
-            refusals.insert(key, refusal.to_string());
-            bail!("{refusal}")
-        }
-        Err(error) => Err(error.into()),
+    fn upload_of(&mut self, engine: &Engine, component: FoundComponent) -> anyhow::Result<Upload> {
+        let artifact = match component {
+            FoundComponent::Local(component) => return Ok(Upload::new(component)),
+            FoundComponent::InRegistry(artifact) => artifact,
+        };
+
+        // A change of only the settings or the budgets needs no download.
+        let component = match engine.component(artifact.component_digest) {
+            Some(component) => component,
+            None => self.registries.pull(&artifact, Instant::now())?,
+        };
+        Ok(Upload::new(component).source(artifact.pinned.to_string()))
+    }
+
+    fn is_active(&self, status: &Status, wanted: &WantedPolicy, digest: Digest) -> bool {
+        let active = status[wanted.hook].active_in(&wanted.scope);
+        let fuel = wanted.fuel.unwrap_or(default_fuel(wanted.hook, &self.options));
+        let memory_bytes = wanted.memory_bytes.unwrap_or(default_memory_bytes(wanted.hook, &self.options));
+        let has_budgets = active.budgets.fuel == fuel && active.budgets.memory_bytes == memory_bytes;
+        // The limits are for uploads, and so do not apply to the built-in default, which is version 0.
+        let is_untouched_default = active.number == 0 && wanted.is_default();
+
+        has_binding(status, wanted)
+            && active.digest == digest
+            && active.settings == wanted.settings
+            && (has_budgets || is_untouched_default)
     }
 }
 
@@ -99,53 +155,26 @@ fn has_binding(status: &Status, wanted: &WantedPolicy) -> bool {
     wanted.scope.is_default() || bindings.iter().any(|binding| binding.scope == wanted.scope)
 }
 
-fn is_active(status: &Status, wanted: &WantedPolicy, digest: Digest) -> bool {
-    let active = status[wanted.hook].active_in(&wanted.scope);
-    let usual = Budgets::default_for(wanted.hook);
-
-    has_binding(status, wanted)
-        && active.digest == digest
-        && active.settings == wanted.settings
-        && is_budget_met(wanted.fuel, active.budgets.fuel, usual.fuel)
-        && is_budget_met(wanted.memory_bytes, active.budgets.memory_bytes, usual.memory_bytes)
+/// A budget that is not given is the usual one, or the host's limit if that is lower.
+pub(super) fn default_fuel(hook: Hook, options: &Options) -> u64 {
+    Budgets::default_for(hook).fuel.min(options.max_fuel[hook])
 }
 
-/// A budget that is not given is the usual one, or the host's limit if that is lower.
-fn is_budget_met(wanted: Option<u64>, actual: u64, usual: u64) -> bool {
-    match wanted {
-        Some(wanted) => actual == wanted,
-        None => actual <= usual,
-    }
+pub(super) fn default_memory_bytes(hook: Hook, options: &Options) -> u64 {
+    Budgets::default_for(hook).memory_bytes.min(options.max_memory_bytes)
 }
 
 /// A component whose digest is known. One in a registry is pulled only when it is to be uploaded.
 enum FoundComponent {
     Local(Vec<u8>),
-    InRegistry(Box<Artifact>),
+    InRegistry(Artifact),
 }
 
 impl FoundComponent {
-    fn at(source: &Source) -> anyhow::Result<Self> {
-        match source {
-            Source::Oci(reference) => Ok(Self::InRegistry(Box::new(Artifact::find(reference)?))),
-            local => Ok(Self::Local(local.fetch()?.component)),
-        }
-    }
-
     fn digest(&self) -> Digest {
         match self {
             Self::Local(component) => Digest::of(component),
             Self::InRegistry(artifact) => artifact.component_digest,
-        }
-    }
-
-    fn into_upload(self) -> anyhow::Result<Upload> {
-        match self {
-            Self::Local(component) => Ok(Upload::new(component)),
-            Self::InRegistry(mut artifact) => {
-                let component = artifact.pull()?;
-                Ok(Upload::new(component).source(artifact.pinned.to_string()))
-            }
         }
     }
 }

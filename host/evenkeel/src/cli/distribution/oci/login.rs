@@ -5,28 +5,25 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use docker_credential::DockerCredential;
 use http_auth::ChallengeParser;
 use ureq::Agent;
+use ureq::http::Method;
 
 use super::Reference;
-use super::session::{DOCKER_HUB, MAX_JSON_BYTES, read_body};
+use super::http::{Request, read_body};
+use super::session::MAX_JSON_BYTES;
 
 /// Returns the `Authorization` header that the challenge asks for, or `None` if there is nothing to offer.
 pub(super) fn authorization(
     agent: &Agent,
     reference: &Reference,
     challenge: &str,
+    credential: Option<&DockerCredential>,
 ) -> anyhow::Result<Option<String>> {
-    let credential = stored_credential(&reference.registry);
     let Some(service) = TokenService::named_in(challenge) else {
-        return Ok(credential.as_ref().and_then(basic_authorization));
+        return Ok(credential.and_then(basic_authorization));
     };
 
-    let token = service.request_token(agent, reference, credential.as_ref())?;
+    let token = service.request_token(agent, reference, credential)?;
     Ok(token.map(|token| format!("Bearer {token}")))
-}
-
-fn stored_credential(registry: &str) -> Option<DockerCredential> {
-    let server = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
-    docker_credential::get_credential(server).ok()
 }
 
 fn basic_authorization(credential: &DockerCredential) -> Option<String> {
@@ -70,19 +67,25 @@ impl TokenService {
                 ("refresh_token", token),
                 ("client_id", "evenkeel"),
             ]);
-            agent.post(&self.url).send_form(fields)
+            agent.post(&self.url).send_form(fields).map_err(anyhow::Error::from)
         } else {
-            let mut request = agent.get(&self.url).query_pairs(fields);
-            if let Some(basic) = credential.and_then(basic_authorization) {
-                request = request.header("authorization", basic);
-            }
-            request.call()
+            let basic = credential.and_then(basic_authorization);
+            let request = Request {
+                method: Method::GET,
+                url: &self.url,
+                query: &fields,
+                accept: "*/*",
+                authorization: basic.as_deref(),
+            };
+            request.send(agent).map(|answer| answer.response)
         };
         let response = response.context("its token service cannot be reached")?;
 
-        let body = read_body(response, &reference.registry, MAX_JSON_BYTES)?;
-        let granted: serde_json::Value = serde_json::from_slice(&body)?;
-        let token = granted["token"].as_str().or(granted["access_token"].as_str());
+        let body = read_body(response, MAX_JSON_BYTES)?;
+        let granted: serde_json::Value =
+            serde_json::from_slice(&body).context("its token service does not answer in JSON")?;
+        let token_under = |key: &str| granted[key].as_str().filter(|token| !token.is_empty());
+        let token = token_under("token").or(token_under("access_token"));
         Ok(token.map(String::from))
     }
 }

@@ -1,34 +1,51 @@
 //! Pulls a component from an OCI registry, in the CNCF Wasm layout.
 
+mod credentials;
+mod http;
 mod login;
 mod reference;
 mod session;
+mod watcher;
 
 use anyhow::{Context, bail, ensure};
-use evenkeel::engine::{Digest, MAX_COMPONENT_BYTES};
+use evenkeel::engine::{Digest, MAX_COMPONENT_BYTES, Version};
 use serde::Deserialize;
 
 pub(crate) use reference::Reference;
 use session::{MAX_JSON_BYTES, Session};
+pub(crate) use watcher::Watcher;
 
 const WASM_MEDIA_TYPE: &str = "application/wasm";
 
+/// Downloads the component that a reference names, and returns it with its artifact.
+pub(crate) fn pull(reference: &Reference) -> anyhow::Result<(Artifact, Vec<u8>)> {
+    let cannot_pull = || format!("cannot pull {reference}");
+    let mut session = Session::open(reference).with_context(cannot_pull)?;
+    let artifact = Artifact::find(&mut session, reference).with_context(cannot_pull)?;
+    let component = artifact.pull(&mut session).with_context(cannot_pull)?;
+    Ok((artifact, component))
+}
+
 /// An artifact whose manifest has been read, and whose component can be pulled.
+#[derive(Clone)]
 pub(crate) struct Artifact {
     /// The reference, with the digest of the manifest that was read.
     pub(crate) pinned: Reference,
     pub(crate) component_digest: Digest,
-    session: Session,
 }
 
 impl Artifact {
-    /// Reads the manifest that a reference names.
-    pub(crate) fn find(reference: &Reference) -> anyhow::Result<Self> {
-        Self::read_manifest(reference).with_context(|| format!("cannot pull {reference}"))
+    /// Returns the artifact that a version was pulled from, if that is in the repository of `reference`.
+    pub(crate) fn of_version(version: &Version, reference: &Reference) -> Option<Self> {
+        let source: Reference = version.source.as_ref()?.strip_prefix("oci://")?.parse().ok()?;
+        let pinned = reference.pinned_to(source.digest?);
+        let is_same_repository =
+            source.registry == reference.registry && source.repository == reference.repository;
+        is_same_repository.then_some(Self { pinned, component_digest: version.digest })
     }
 
-    fn read_manifest(reference: &Reference) -> anyhow::Result<Self> {
-        let mut session = Session::open(reference)?;
+    /// Reads the manifest that a reference names.
+    fn find(session: &mut Session, reference: &Reference) -> anyhow::Result<Self> {
         let bytes = session.get(&format!("manifests/{}", reference.digest_or_tag()), MAX_JSON_BYTES)?;
         let manifest_digest = Digest::of(&bytes);
         ensure!(
@@ -48,20 +65,16 @@ impl Artifact {
             "it has {} bytes, over the limit of {MAX_COMPONENT_BYTES}; build it for release",
             layer.size
         );
-        Ok(Self { pinned: reference.pinned_to(manifest_digest), component_digest: layer.digest, session })
+        Ok(Self { pinned: reference.pinned_to(manifest_digest), component_digest: layer.digest })
     }
 
     /// Downloads the component, and checks it against the manifest.
-    pub(crate) fn pull(&mut self) -> anyhow::Result<Vec<u8>> {
+    fn pull(&self, session: &mut Session) -> anyhow::Result<Vec<u8>> {
         let path = format!("blobs/{}", self.component_digest);
-        let component = self
-            .session
-            .get(&path, MAX_COMPONENT_BYTES as u64 + 1)
-            .with_context(|| format!("cannot pull {}", self.pinned))?;
+        let component = session.get(&path, MAX_COMPONENT_BYTES as u64 + 1)?;
         ensure!(
             Digest::of(&component) == self.component_digest,
-            "the registry sent another component for {}; do not trust it",
-            self.pinned
+            "the registry sent another component; do not trust it"
         );
         Ok(component)
     }

@@ -7,7 +7,7 @@ use anyhow::{anyhow, ensure};
 use evenkeel::engine::Digest;
 
 /// A reference is written `REGISTRY/REPOSITORY`, and then `:TAG`, `@DIGEST` or both.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reference {
     pub(super) registry: String,
     pub(super) repository: String,

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
+use evenkeel::engine::Digest;
 use evenkeel_server::admin::is_loopback;
-use ureq::http::{Response, StatusCode, Uri};
+use ureq::http::{Method, Response, StatusCode, Uri};
 use ureq::{Agent, Body};
 
-use super::{Reference, login};
+use super::http::{Answer, Denied, Request, check_rate_limit, header, read_body};
+use super::{Reference, credentials, login};
 use crate::support::http;
 
 pub(super) const MAX_JSON_BYTES: u64 = 1 << 20;
@@ -24,6 +26,8 @@ pub(super) struct Session {
     reference: Reference,
     /// The `Authorization` header, once the registry has asked for one.
     authorization: Option<String>,
+    /// Why the stored credentials could not be read. That matters only if the registry wants any.
+    credential_problem: Option<anyhow::Error>,
 }
 
 impl Session {
@@ -36,8 +40,9 @@ impl Session {
 
         let mut config = Agent::config_builder()
             .http_status_as_error(false)
+            .max_redirects(0)
             .https_only(!is_local)
-            .tls_config(http::tls(None)?)
+            .tls_config(http::tls(&http::TlsFiles::default())?)
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_recv_response(Some(ANSWER_TIMEOUT))
             .timeout_global(Some(PULL_TIMEOUT));
@@ -50,40 +55,64 @@ impl Session {
             repository_url: format!("{scheme}://{host}/v2/{}", reference.repository),
             reference: reference.clone(),
             authorization: None,
+            credential_problem: None,
         })
     }
 
-    /// Fetches a path below the repository, and logs in if the registry asks for that.
+    /// Fetches a path below the repository.
     pub(super) fn get(&mut self, path: &str, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
-        let mut response = self.call(path)?;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            let challenge = response.headers().get("www-authenticate").and_then(|value| value.to_str().ok());
-            self.authorization =
-                login::authorization(&self.agent, &self.reference, challenge.unwrap_or_default())?;
-            response = self.call(path)?;
-        }
-        read_body(response, &self.reference.registry, max_bytes)
+        let body = self.call(&Method::GET, path).and_then(|response| read_body(response, max_bytes));
+        body.map_err(|error| self.with_remedy(error))
     }
 
-    /// A redirect, as to a blob store, does not get the credentials.
-    fn call(&self, path: &str) -> anyhow::Result<Response<Body>> {
+    /// Asks for only the digest of a manifest. With `None`, a `GET` must tell the digest or what is wrong.
+    pub(super) fn manifest_digest(&mut self, reference: &Reference) -> anyhow::Result<Option<Digest>> {
+        let path = format!("manifests/{}", reference.digest_or_tag());
+        let response = self.call(&Method::HEAD, &path).map_err(|error| self.with_remedy(error))?;
+        check_rate_limit(&response)?;
+
+        let digest = header(&response, "docker-content-digest").filter(|_| response.status().is_success());
+        Ok(digest.and_then(|digest| Digest::try_from(digest.to_owned()).ok()))
+    }
+
+    /// Makes a request, and logs in if the registry asks for that.
+    fn call(&mut self, method: &Method, path: &str) -> anyhow::Result<Response<Body>> {
+        let Answer { response, is_from_origin } = self.send(method, path)?;
+        // Only the registry may name a token service, as that is given the credentials.
+        if response.status() != StatusCode::UNAUTHORIZED || !is_from_origin {
+            return Ok(response);
+        }
+
+        let credential = credentials::stored_for(&self.reference.registry).unwrap_or_else(|problem| {
+            self.credential_problem = Some(problem);
+            None
+        });
+        let headers = response.headers().get_all("www-authenticate");
+        let challenges: Vec<_> = headers.iter().filter_map(|value| value.to_str().ok()).collect();
+        self.authorization =
+            login::authorization(&self.agent, &self.reference, &challenges.join(", "), credential.as_ref())?;
+        Ok(self.send(method, path)?.response)
+    }
+
+    fn send(&self, method: &Method, path: &str) -> anyhow::Result<Answer> {
         let url = format!("{}/{path}", self.repository_url);
-        let mut request = self.agent.get(url).header("accept", MANIFEST_MEDIA_TYPE);
-        if let Some(authorization) = &self.authorization {
-            request = request.header("authorization", authorization);
-        }
-        request.call().context("the registry cannot be reached; check its name, and that it runs")
+        let request = Request {
+            method: method.clone(),
+            url: &url,
+            query: &[],
+            accept: MANIFEST_MEDIA_TYPE,
+            authorization: self.authorization.as_deref(),
+        };
+        request.send(&self.agent).context("the registry cannot be reached; check its name, and that it runs")
     }
-}
 
-/// Returns the body of a success, and turns anything else into an error that says what to do.
-pub(super) fn read_body(response: Response<Body>, registry: &str, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
-    match response.status() {
-        StatusCode::OK => Ok(response.into_body().into_with_config().limit(max_bytes).read_to_vec()?),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            bail!("access is denied; run `docker login {registry}`")
+    fn with_remedy(&self, error: anyhow::Error) -> anyhow::Error {
+        if !error.is::<Denied>() {
+            return error;
         }
-        StatusCode::NOT_FOUND => bail!("the registry has no such artifact; check the repository and the tag"),
-        status => bail!("the registry answered {status}; try again later"),
+        match &self.credential_problem {
+            Some(problem) => anyhow!("the registry needs credentials: {problem:#}"),
+            None => anyhow!("{error}; run `docker login {}`", self.reference.registry),
+        }
     }
 }

@@ -9,7 +9,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-pub(crate) use suggestion::{nearest, with_suggestion};
+pub(crate) use suggestion::nearest;
+use suggestion::with_suggestion;
 pub(crate) use table::{grid, table};
 
 /// A parser's message quotes a line of its input however long that is, so an error's lines are cut here.
@@ -48,9 +49,14 @@ impl Output {
         written.or_else(|error| ignore_closed_pipe(StdoutFailed(error).into()))
     }
 
+    /// Prints a warning on standard error.
+    pub(crate) fn warn(self, warning: &str) {
+        let _ = writeln!(io::stderr(), "warning: {}", printable(warning));
+    }
+
     /// Prints an error and its causes on standard error, and with `--json` on standard output too.
     pub(crate) fn error(self, error: &anyhow::Error) {
-        let message = with_suggestion(hints::with_hints(format!("{error:#}")));
+        let message = full_message(error);
         let lines: Vec<_> = message.lines().map(|line| printable(&shortened(line))).collect();
 
         // There is nowhere left to report a failure to report.
@@ -59,6 +65,15 @@ impl Output {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!({ "error": message }));
         }
     }
+}
+
+fn full_message(error: &anyhow::Error) -> String {
+    with_suggestion(hints::with_hints(format!("{error:#}")))
+}
+
+/// Words an error and its causes as a command would, for a log or a status.
+pub(crate) fn error_text(error: &anyhow::Error) -> String {
+    Vec::from_iter(full_message(error).lines().map(shortened)).join("\n")
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,67 @@
+//! The bearer token that a call to Temporal carries.
+
+use std::path::{Path, PathBuf};
+
+use tonic::metadata::{Ascii, MetadataValue};
+use tonic::{Request, Status};
+
+use crate::ConfigError;
+
+#[derive(Clone, Default)]
+pub(crate) enum Credential {
+    #[default]
+    None,
+    Fixed(MetadataValue<Ascii>),
+    /// The file is read for each call, so a rotated token is used at once.
+    File(PathBuf),
+}
+
+impl Credential {
+    pub(crate) fn api_key(key: &str) -> Result<Self, ConfigError> {
+        bearer(key).map(Self::Fixed).ok_or_else(|| ConfigError("the API key is not printable ASCII".into()))
+    }
+
+    /// Fails unless the file holds a token now.
+    pub(crate) fn file(path: &Path) -> Result<Self, ConfigError> {
+        read_token(path)?;
+        Ok(Self::File(path.into()))
+    }
+
+    /// Makes a request that carries the token.
+    pub(crate) async fn request<T>(&self, message: T) -> Result<Request<T>, Status> {
+        let authorization = match self.clone() {
+            Self::None => return Ok(Request::new(message)),
+            Self::Fixed(authorization) => authorization,
+            Self::File(path) => {
+                let read = tokio::task::spawn_blocking(move || read_token(&path)).await;
+                let read = read.map_err(|error| Status::from_error(error.into()))?;
+                read.map_err(|error| Status::from_error(error.into()))?
+            }
+        };
+
+        let mut request = Request::new(message);
+        request.metadata_mut().insert("authorization", authorization);
+        Ok(request)
+    }
+}
+
+fn read_token(path: &Path) -> Result<MetadataValue<Ascii>, ConfigError> {
+    let name = path.display();
+    let text =
+        std::fs::read_to_string(path).map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
+    bearer(text.trim_start_matches('\u{feff}'))
+        .ok_or_else(|| ConfigError(format!("{name} holds no token; put only the token in it, on one line")))
+}
+
+/// Returns the header for a token, which may have been copied with its `Bearer`.
+fn bearer(text: &str) -> Option<MetadataValue<Ascii>> {
+    let text = text.trim();
+    let token = text.strip_prefix("Bearer ").unwrap_or(text);
+    if token.is_empty() || !token.is_ascii() {
+        return None;
+    }
+
+    let mut header: MetadataValue<Ascii> = format!("Bearer {token}").parse().ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
