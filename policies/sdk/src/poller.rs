@@ -73,8 +73,9 @@ impl Observation {
 
     /// The fleet's names and the worker's identity.
     ///
-    /// In the sandbox this costs more than the rest of a decision. Keep what you derive from the
-    /// names in the pool's memory.
+    /// In the sandbox this costs more than the rest of a decision. A pool's names never change, so what you derive
+    /// from them alone can be kept in its memory. Memory outlives a change of settings, though. If the settings have
+    /// a part in a value, keep a fingerprint of them beside it, and derive it again when that differs.
     pub fn names(&self) -> Arc<Names> {
         #[cfg(target_arch = "wasm32")]
         if self.names_and_details.is_none() {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use crate::hook::{
     Native, PollerAnswer, PollerHook, PollerMemory, PollerQuestion, ThrottleAnswer, ThrottleHook,
-    ThrottleMemory, ThrottleQuestion, Words, call_poller, call_throttle,
+    ThrottleMemory, ThrottleQuestion, Words, call_poller, call_throttle, read_bytes, read_words,
 };
 use crate::poller::{self, Details, Fleet, Names, Pool};
-use crate::throttle::{self, Namespace};
+use crate::throttle::{self, Namespace, StreamId};
 
 /// How far a [`TestFleet`]'s clock moves with each decision.
 const DECISION_TIME: Duration = Duration::from_millis(10);
@@ -129,6 +129,16 @@ impl<P: poller::Policy> TestFleet<P> {
         self.pools.iter().map(|pool| pool.target).collect()
     }
 
+    /// The memory that the policy has left for the fleet.
+    pub fn fleet_memory(&self) -> P::FleetMemory {
+        read_words(self.memory, &mut false)
+    }
+
+    /// The memory that the policy has left for the pool at this index.
+    pub fn pool_memory(&self, pool: usize) -> P::PoolMemory {
+        read_words(self.pools[pool].memory, &mut false)
+    }
+
     fn observe(&self, pool: &TestPool, proposed: i32) -> poller::Observation {
         let counted = || self.pools.iter().filter(|pool| pool.weight > 0.0);
         let targets = || counted().map(|pool| pool.target);
@@ -156,6 +166,12 @@ impl<P: poller::Policy> TestFleet<P> {
 /// A replication stream under a throttle policy.
 #[derive(Debug)]
 pub struct TestStream<P> {
+    /// The stream that the policy is asked about.
+    pub id: StreamId,
+    /// The number of lanes that the policy is told of. It starts at 100.
+    pub max_lanes: u32,
+    /// The time that one tick covers. It starts at one second.
+    pub interval: Duration,
     policy: Native<P>,
     now: Duration,
     listed: Vec<String>,
@@ -164,11 +180,12 @@ pub struct TestStream<P> {
 }
 
 impl<P: throttle::Policy> TestStream<P> {
-    const TICK: Duration = Duration::from_secs(1);
-
     /// A stream that has seen nothing. `settings` is JSON.
     pub fn new(settings: &str) -> Result<Self, String> {
         Ok(Self {
+            id: StreamId::default(),
+            max_lanes: 100,
+            interval: Duration::from_secs(1),
             policy: Native::throttle(settings)?,
             now: Duration::ZERO,
             listed: Vec::new(),
@@ -177,19 +194,35 @@ impl<P: throttle::Policy> TestStream<P> {
         })
     }
 
-    /// Shows the policy one second of traffic, with `listed` set from its last answer, and returns
+    /// Replaces the settings and keeps the memory, as an upload of the same policy does.
+    pub fn configure(&mut self, settings: &str) -> Result<(), String> {
+        self.policy = Native::throttle(settings)?;
+        Ok(())
+    }
+
+    /// The memory that the policy has left for the stream.
+    pub fn stream_memory(&self) -> P::StreamMemory {
+        read_bytes(Some(&self.memory), &mut false)
+    }
+
+    /// The memory that the policy has left for a namespace. It is empty unless the last tick showed that id.
+    pub fn namespace_memory(&self, id: &str) -> P::NamespaceMemory {
+        read_bytes(self.namespace_memory.get(id), &mut false)
+    }
+
+    /// Shows the policy one interval of traffic, with `listed` set from its last answer, and returns
     /// its list.
     pub fn tick(&mut self, namespaces: &[Namespace]) -> Vec<String> {
-        self.now += Self::TICK;
+        self.now += self.interval;
         let mark = |seen: &Namespace| Namespace { listed: self.listed.contains(&seen.id), ..seen.clone() };
         let recall = |seen: &Namespace| self.namespace_memory.get(&seen.id).cloned().unwrap_or_default();
         let question = ThrottleQuestion {
             seen: throttle::Observation {
-                max_lanes: 100,
+                stream: self.id,
+                max_lanes: self.max_lanes,
                 now: self.now,
-                interval: Self::TICK,
+                interval: self.interval,
                 namespaces: namespaces.iter().map(mark).collect(),
-                ..Default::default()
             },
             memory: ThrottleMemory {
                 stream: self.memory.clone(),
@@ -204,5 +237,87 @@ impl<P: throttle::Policy> TestStream<P> {
         self.memory = answer.memory.stream;
         self.listed = answer.listed;
         self.listed.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// This policy adds its step to each memory at every decision.
+    #[derive(serde::Deserialize)]
+    struct Counter {
+        step: u32,
+    }
+
+    impl poller::Policy for Counter {
+        const NAME: &str = "counter";
+        type Settings = Self;
+        type FleetMemory = u32;
+        type PoolMemory = u32;
+
+        fn new(settings: Self) -> Result<Self, String> {
+            Ok(settings)
+        }
+
+        fn decide(&self, _: &poller::Observation, fleet: &mut u32, pool: &mut u32) -> poller::Decision {
+            *fleet += self.step;
+            *pool += self.step;
+            poller::Decision::forward()
+        }
+    }
+
+    impl throttle::Policy for Counter {
+        const NAME: &str = "counter";
+        type Settings = Self;
+        type StreamMemory = throttle::Observation;
+        type NamespaceMemory = u32;
+
+        fn new(settings: Self) -> Result<Self, String> {
+            Ok(settings)
+        }
+
+        fn decide(
+            &self,
+            seen: &throttle::Observation,
+            last_seen: &mut throttle::Observation,
+            namespaces: &mut [u32],
+        ) -> Vec<String> {
+            last_seen.clone_from(seen);
+            for count in namespaces {
+                *count += self.step;
+            }
+            Vec::new()
+        }
+    }
+
+    #[test]
+    fn a_fleet_shows_its_memory_and_that_of_each_pool() {
+        let mut fleet = TestFleet::<Counter>::new(r#"{"step": 2}"#, &[1, 1, 1]).unwrap();
+        for pool in [0, 0, 1] {
+            fleet.offer(pool, 0);
+        }
+
+        assert_eq!(fleet.fleet_memory(), 6);
+        assert_eq!([0, 1, 2].map(|pool| fleet.pool_memory(pool)), [4, 2, 0]);
+    }
+
+    #[test]
+    fn a_stream_can_be_set_up_and_keeps_its_memory_through_new_settings() {
+        let mut stream = TestStream::<Counter>::new(r#"{"step": 1}"#).unwrap();
+        stream.id.source_shard = 7;
+        stream.max_lanes = 2;
+        stream.interval = Duration::from_secs(5);
+
+        stream.tick(&[Namespace::new("shop")]);
+        stream.configure(r#"{"step": 10}"#).unwrap();
+        stream.tick(&[Namespace::new("shop")]);
+
+        assert_eq!(stream.namespace_memory("shop"), 11);
+        assert_eq!(stream.namespace_memory("other"), 0);
+        let seen = stream.stream_memory();
+        assert_eq!(seen.stream.source_shard, 7);
+        assert_eq!(seen.max_lanes, 2);
+        assert_eq!(seen.now, Duration::from_secs(10));
     }
 }

@@ -145,7 +145,19 @@ impl HookKind for Poller {
     }
 
     fn test_assertion(answer: &PollerAnswer) -> String {
-        format!("assert_eq!(answer.verdict, evenkeel_policy::poller::Verdict::{:?});", answer.verdict)
+        let PollerAnswer { verdict, weight, .. } = answer;
+        let of_verdict =
+            format!("assert_eq!(answer.verdict, evenkeel_policy::poller::Verdict::{verdict:?});");
+        // Rust has no literal for a number that is not finite.
+        let of_weight = if weight.is_finite() {
+            format!("assert_eq!(answer.weight, {weight:?});")
+        } else {
+            format!(
+                "assert_eq!(answer.weight.to_bits(), {:#x}, \"the weight was {weight}\");",
+                weight.to_bits()
+            )
+        };
+        format!("{of_verdict}\n    {of_weight}")
     }
 
     fn explain(

@@ -33,7 +33,7 @@ struct CheckFailed(String);
 struct Reported(String);
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::try_parse().unwrap_or_else(|error| args::with_hint(error).exit());
     let out = Output { json: args.json };
 
     let result = match args.command {

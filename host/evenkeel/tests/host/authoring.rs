@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use evenkeel::engine::{Digest, Hook};
-use evenkeel_testbed::{Server, repository, succeed};
+use evenkeel_testbed::{Server, assert_fails, repository, succeed};
 
 use crate::support::{BINARY, evenkeel, eventually, keep_busy, start_server, write};
 
@@ -34,9 +34,19 @@ fn go_live(server: &Server, project: &Path, hook: &str) {
         fs::copy(code.path(), server.data.path().join("compiled").join(code.file_name())).unwrap();
     }
 
+    assert_names_no_folder(&component, project.parent().unwrap());
     succeed(server.command(&["policy", "upload"]).arg(&component));
     let digest = Digest::of(&fs::read(component).unwrap());
     assert_eq!(server.json(&["policy", "status"])[hook]["active"]["digest"], digest.to_string());
+}
+
+/// Fails if a component names this folder, or one that any build on this machine uses.
+fn assert_names_no_folder(component: &Path, folder: &Path) {
+    let bytes = fs::read(component).unwrap();
+    let text = String::from_utf8_lossy(&bytes);
+    for local in [folder.to_str().unwrap(), env!("CARGO_TARGET_TMPDIR"), "registry/src"] {
+        assert!(!text.contains(local), "the component names {local}");
+    }
 }
 
 #[test]
@@ -101,6 +111,30 @@ fn each_new_rust_project_passes_its_tests_and_goes_live() {
         assert!(tests.contains("... ok"), "{tests}");
         go_live(&server, &project, hook);
     }
+}
+
+#[test]
+#[ignore = "needs Rust's Wasm target"]
+fn a_build_takes_settings_for_its_trial_and_hides_an_sdk_outside_the_project() {
+    let folder = tempfile::tempdir().unwrap();
+    let project = folder.path().join("strict");
+    let _turn = SHARED_TARGET.blocking_lock();
+    succeed(evenkeel().args(["policy", "new", "--hook=poller"]).arg(&project));
+
+    fs::rename(project.join("vendor"), folder.path().join("vendor")).unwrap();
+    let manifest = fs::read_to_string(project.join("Cargo.toml")).unwrap();
+    write(&project, "Cargo.toml", manifest.replace("\"vendor/", "\"../vendor/"));
+
+    let build_with = |settings: &str| {
+        let mut build = with_shared_target(evenkeel(), &project);
+        build.args(["policy", "build", "--settings"]).arg(write(&project, "settings.toml", settings));
+        // Flags in the environment would replace any that cargo is given as configuration.
+        build.env("RUSTFLAGS", "-W unused");
+        build
+    };
+    assert_fails(&mut build_with("ceiling = 0"), 1, "`ceiling` must be at least 1");
+    assert!(succeed(&mut build_with("ceiling = 3")).contains("passed"));
+    assert_names_no_folder(&project.join("strict.wasm"), folder.path());
 }
 
 /// Starts a project for each hook, makes it live, and sees the poller policy decide after a restart.

@@ -64,6 +64,9 @@ async fn a_replay_gives_the_recorded_verdicts_shows_where_another_policy_differs
     let decisions = same["decisions"].as_u64().unwrap();
     assert!(decisions > 1 && same["identical"] == decisions && same["dropped"] == 0, "{same}");
 
+    let exported = succeed(evenkeel().arg("replay").arg(&file).arg("--export=1"));
+    assert!(exported.contains("assert_eq!(answer.weight, 1.0);"), "{exported}");
+
     write(&server.data, "other.wasm", Guest::poller("other").replacing(7).build());
     write(&server.data, "bad.wasm", Guest::poller("bad").always(misdeed::PANIC).build());
     let other = replay(&["live.rec", "--policy=other.wasm"]);
@@ -76,4 +79,31 @@ async fn a_replay_gives_the_recorded_verdicts_shows_where_another_policy_differs
     write(&server.data, "cut.rec", &bytes[..bytes.len() - 30]);
     let cut = replay(&["cut.rec"]);
     assert!(cut["identical"] == decisions - 1 && cut["dropped"].is_null(), "{cut}");
+}
+
+#[test]
+fn a_scenarios_settings_for_no_policy_are_never_dropped_in_silence() {
+    let files = tempfile::tempdir().unwrap();
+    let simulate_with = |table: &str| {
+        let scenario = format!("duration = '1s'\n[[load]]\nrate = 5\n[[worker]]\n[settings.{table}]");
+        let mut command = evenkeel();
+        command.args(["simulate", "--seeds=1", "--policy=builtin:pass-through"]);
+        command.arg(write(&files, "scenario.toml", scenario));
+        command
+    };
+
+    for message in ["`[settings.fair_share]` names no policy", "did you mean `fair-share`?"] {
+        assert_fails(&mut simulate_with("fair_share"), 2, message);
+    }
+
+    let output = simulate_with("my-rule").output().unwrap();
+    let warning = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && warning.contains("`[settings.my-rule]`"), "{warning}");
+}
+
+#[test]
+fn a_scenario_after_check_with_no_equals_sign_gets_the_right_spelling() {
+    for arguments in [["my.wasm", "--check", "fleet.toml"], ["--check", "fleet.toml", "my.wasm"]] {
+        assert_fails(evenkeel().args(["policy", "upload"]).args(arguments), 2, "`--check=fleet.toml`");
+    }
 }

@@ -113,6 +113,11 @@ impl Scenario {
         matches!(self.model, Model::Fleet(_))
     }
 
+    /// Returns the names of the policies that the scenario has settings for.
+    pub fn policies_with_settings(&self) -> impl Iterator<Item = &str> {
+        self.settings.keys().map(String::as_str)
+    }
+
     /// Returns the scenario's settings for the policy of this name, in TOML.
     pub fn settings_for(&self, policy: &str) -> Option<String> {
         self.settings.get(policy).map(ToString::to_string)

@@ -13,6 +13,7 @@ pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};
 #[doc(hidden)]
 pub use {poller::call as call_poller, throttle::call as call_throttle};
+pub(crate) use {poller::read as read_words, throttle::read as read_bytes};
 
 /// Stands for a run of policy versions that share their memory.
 ///

@@ -93,7 +93,7 @@ pub fn call<P: Policy>(policy: &P, question: &PollerQuestion, discarded: &mut bo
 /// Stored words are masked with this, so that a value of all zeros is not mistaken for empty memory.
 const MASK: u64 = 0x9e37_79b9_7f4a_7c15;
 
-fn read<T: Memory>(words: Words, discarded: &mut bool) -> T {
+pub(crate) fn read<T: Memory>(words: Words, discarded: &mut bool) -> T {
     let bytes = words.map(|word| (word ^ MASK).to_le_bytes());
     let is_stored = words.iter().any(|&word| word != 0);
     memory::decode(is_stored.then_some(bytes.as_flattened()), discarded)

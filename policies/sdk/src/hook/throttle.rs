@@ -90,6 +90,6 @@ pub fn call<P: Policy>(policy: &P, question: &ThrottleQuestion, discarded: &mut 
     ThrottleAnswer { listed, memory: ThrottleMemory { stream, namespaces } }
 }
 
-fn read<T: Memory>(bytes: Option<&Vec<u8>>, discarded: &mut bool) -> T {
+pub(crate) fn read<T: Memory>(bytes: Option<&Vec<u8>>, discarded: &mut bool) -> T {
     memory::decode(bytes.filter(|bytes| !bytes.is_empty()).map(Vec::as_slice), discarded)
 }

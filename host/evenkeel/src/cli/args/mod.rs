@@ -1,11 +1,13 @@
 //! Every command and flag. The doc comments here are the text of `--help`.
 
+mod hint;
 mod policy;
 
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+pub(crate) use hint::with_hint;
 pub(crate) use policy::{
     Budget, Candidate, Language, OfHook, Patterns, Policy, Record, Replay, Rollout, Simulate,
 };

@@ -33,6 +33,9 @@ pub(crate) enum Policy {
         /// Where to write the component [default: the project's name and .wasm, in its directory]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Settings for its trial, in TOML or JSON. They are not stored in the component
+        #[arg(long, value_name = "FILE")]
+        settings: Option<PathBuf>,
         #[command(flatten)]
         budget: Budget,
     },
@@ -169,7 +172,7 @@ pub(crate) struct Patterns {
 
 #[derive(clap::Args)]
 pub(crate) struct Rollout {
-    /// First simulate it beside the active policy, on these scenarios or the shipped ones, and refuse it if it is clearly worse
+    /// First simulate it beside the active policy, and refuse it if it is clearly worse. A scenario needs the `=` [default: the shipped ones]
     #[arg(long, value_name = "SCENARIO", num_args = 0..=1, action = clap::ArgAction::Append, require_equals = true, default_missing_value = "shipped")]
     pub(crate) check: Vec<PathBuf>,
     /// Run it beside the active policy, where it changes nothing

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use evenkeel::engine::Inspection;
+use evenkeel::engine::{Inspection, Upload};
 use serde::Serialize;
 
 use super::{rust, script, show};
-use crate::args::Budget;
 use crate::distribution::source;
 use crate::support::output::Output;
 use crate::support::text_file;
@@ -15,12 +14,12 @@ use crate::support::text_file;
 pub(super) fn run(
     directory: &Path,
     output: Option<PathBuf>,
-    budget: Budget,
+    terms: &Upload,
     out: Output,
 ) -> anyhow::Result<()> {
     let BuiltProject { name, component } = build(directory)?;
     let policy = source::compile(&component)?;
-    let inspection = policy.inspect(&budget.terms(None)).map_err(source::refused)?;
+    let inspection = policy.inspect(terms).map_err(source::refused)?;
 
     let name = name.unwrap_or_else(|| inspection.hooks[0].name.replace(|c: char| !c.is_alphanumeric(), "-"));
     let path = output.unwrap_or_else(|| directory.join(name + ".wasm"));

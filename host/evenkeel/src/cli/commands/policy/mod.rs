@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod following;
 mod new;
+mod path_remaps;
 mod rust;
 mod script;
 mod show;
@@ -24,7 +25,10 @@ use crate::support::output::Output;
 pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
     match command {
         Policy::New { dir, hook, lang, from } => new::run(&dir, hook, lang, from.as_deref(), out),
-        Policy::Build { dir, output, budget } => build::run(&dir, output, budget, out),
+        Policy::Build { dir, output, settings, budget } => {
+            let terms = budget.terms(read_settings(settings.as_deref())?);
+            build::run(&dir, output, &terms, out)
+        }
         Policy::Inspect(candidate) => inspect(candidate, out),
         Policy::Keygen { key } => sign::keygen(&key, out),
         Policy::Sign { component, key, output } => {

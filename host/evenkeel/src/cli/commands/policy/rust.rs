@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use super::build::BuiltProject;
+use super::path_remaps;
 use crate::CheckFailed;
 
 /// The WASI targets would import WASI through `std`, even for a panic's text.
@@ -35,27 +36,48 @@ pub(super) fn build(directory: &Path) -> anyhow::Result<BuiltProject> {
 fn compile(directory: &Path) -> anyhow::Result<PathBuf> {
     let cargo = cargo_program()?;
     let rustc = rustc_beside(&cargo);
-    check_target(directory, rustc.as_deref().unwrap_or("rustc".as_ref()))?;
-
-    let mut command = Command::new(&cargo);
-    command.current_dir(directory).stderr(Stdio::inherit());
-    if let Some(rustc) = rustc {
-        command.env("RUSTC", rustc);
+    let sysroot = sysroot(directory, rustc.as_deref().unwrap_or("rustc".as_ref()));
+    if let Some(sysroot) = &sysroot {
+        ensure!(
+            sysroot.join("lib/rustlib").join(TARGET).join("lib").is_dir(),
+            "Rust's Wasm target is missing; run `rustup target add {TARGET}`, or set EVENKEEL_CARGO to a cargo that has it"
+        );
     }
+
+    let new_command = || {
+        let mut command = Command::new(&cargo);
+        command.current_dir(directory).stderr(Stdio::inherit());
+        if let Some(rustc) = &rustc {
+            command.env("RUSTC", rustc);
+        }
+        command
+    };
+
+    let metadata =
+        run_cargo(new_command().args(["metadata", "--format-version=1", "--filter-platform", TARGET]))?;
+    let remaps = path_remaps::flags(&metadata, sysroot.as_deref()).context("cannot read cargo's metadata")?;
+
+    let mut command = new_command();
     command.args(["rustc", "--lib", "--crate-type=cdylib", "--target", TARGET, "--profile=policy"]);
     command.arg("--message-format=json-render-diagnostics");
     command.args(PROFILE.map(|setting| format!("--config=profile.policy.{setting}")));
-    command.arg(format!("--config=target.{TARGET}.rustflags={}", toml::Value::from(path_remaps())));
+    add_rustflags(&mut command, &remaps);
     // What follows `--` reaches this crate alone, so a policy that it wraps exports nothing.
     command.args(["--", "--cfg=evenkeel_component"]);
 
+    last_module(&run_cargo(&mut command)?).context("cargo built no Wasm module")
+}
+
+/// Returns what the command printed on standard output.
+fn run_cargo(command: &mut Command) -> anyhow::Result<Vec<u8>> {
+    let program = command.get_program().display().to_string();
     let output = command
         .output()
-        .with_context(|| format!("cannot run {}; install Rust, or set EVENKEEL_CARGO", cargo.display()))?;
+        .with_context(|| format!("cannot run {program}; install Rust, or set EVENKEEL_CARGO"))?;
     if !output.status.success() {
         bail!(CheckFailed("the policy does not compile; see cargo's messages above".into()));
     }
-    last_module(&output.stdout).context("cargo built no Wasm module")
+    Ok(output.stdout)
 }
 
 fn cargo_program() -> io::Result<PathBuf> {
@@ -71,21 +93,10 @@ fn rustc_beside(cargo: &Path) -> Option<PathBuf> {
     (rustc.is_absolute() && rustc.is_file()).then_some(rustc)
 }
 
-fn check_target(directory: &Path, rustc: &Path) -> anyhow::Result<()> {
-    let mut command = Command::new(rustc);
-    command.current_dir(directory).args(["--print=target-libdir", "--target", TARGET]);
-    let output = match command.output() {
-        Ok(output) if output.status.success() => output,
-        // If there is no `rustc` to ask, cargo will say what is wrong.
-        _ => return Ok(()),
-    };
-
-    let target_libraries = String::from_utf8_lossy(&output.stdout);
-    ensure!(
-        Path::new(target_libraries.trim()).is_dir(),
-        "Rust's Wasm target is missing; run `rustup target add {TARGET}`, or set EVENKEEL_CARGO to a cargo that has it"
-    );
-    Ok(())
+/// Returns the toolchain's folder. If there is no `rustc` to ask, cargo will say what is wrong.
+fn sysroot(directory: &Path, rustc: &Path) -> Option<PathBuf> {
+    let output = Command::new(rustc).current_dir(directory).arg("--print=sysroot").output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// Finds the last Wasm module that cargo's JSON messages name.
@@ -101,27 +112,18 @@ fn last_module(messages: &[u8]) -> Option<PathBuf> {
     files.rfind(|file| file.extension() == Some("wasm".as_ref()))
 }
 
-/// Returns flags that keep the builder's home directory out of the source paths in panic messages.
-fn path_remaps() -> Vec<String> {
-    let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
+/// Adds flags for every crate of the build to those that the user has chosen.
+fn add_rustflags(command: &mut Command, ours: &[String]) {
+    const ENCODED: &str = "CARGO_ENCODED_RUSTFLAGS";
+    const SEPARATOR: &str = "\x1f";
 
-    // The last flag that fits a path wins, so the home directory comes first.
-    let mut flags = Vec::from_iter(env::home_dir().map(|home| remap(&home, "~")));
-    for registry in registry_sources().unwrap_or_default() {
-        flags.push(remap(&registry, "deps"));
-    }
-    flags
-}
-
-/// Returns the folders into which cargo unpacks crates, in order.
-fn registry_sources() -> Option<Vec<PathBuf>> {
-    let cargo_home = match env::var_os("CARGO_HOME") {
-        Some(path) => PathBuf::from(path),
-        None => env::home_dir()?.join(".cargo"),
+    // Cargo ignores the flags in its configuration once either variable is set.
+    let plain = env::var("RUSTFLAGS").map(|flags| Vec::from_iter(flags.split_whitespace()).join(SEPARATOR));
+    match env::var(ENCODED).or(plain) {
+        Ok(users) if users.is_empty() => command.env(ENCODED, ours.join(SEPARATOR)),
+        Ok(users) => command.env(ENCODED, [users, ours.join(SEPARATOR)].join(SEPARATOR)),
+        Err(_) => {
+            command.arg(format!("--config=target.{TARGET}.rustflags={}", toml::Value::from(ours.to_vec())))
+        }
     };
-
-    let entries = fs::read_dir(cargo_home.join("registry/src")).ok()?;
-    let mut folders = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
-    folders.sort();
-    Some(folders)
 }

@@ -42,6 +42,11 @@ impl CheckedPolicy {
         self.names.iter().map(|named| named.hook)
     }
 
+    /// Returns what the policy calls itself on each of its hooks.
+    pub(super) fn own_names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|named| named.name.as_str())
+    }
+
     /// Describes the policy's first fault in any run, if it had one.
     pub(super) fn first_fault(&self) -> Option<String> {
         let fault = self.policy.first_fault()?;

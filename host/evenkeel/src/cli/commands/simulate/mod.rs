@@ -25,6 +25,10 @@ pub(crate) fn run(args: Simulate, out: Output) -> anyhow::Result<()> {
     let policies = load_policies(&args)?;
     let hooks = Vec::from_iter(policies.iter().flat_map(CheckedPolicy::hooks));
     let scenarios = load_scenarios(&args.scenarios, &hooks)?;
+    let policy_names = Vec::from_iter(policies.iter().flat_map(CheckedPolicy::own_names));
+    for named in &scenarios {
+        named.check_settings_names(&policy_names)?;
+    }
 
     let first_seed = u64::from(args.first_seed);
     let seeds = first_seed..first_seed + u64::from(args.seeds);

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use evenkeel::engine::Hook;
+use evenkeel::engine::{Builtin, Hook};
 use evenkeel_sim::{SHIPPED, Scenario};
 
 use crate::hooks;
-use crate::support::output::nearest;
+use crate::support::output::{nearest, printable};
 use crate::support::text_file;
 
 /// This name stands for every shipped scenario that fits.
@@ -17,6 +17,26 @@ pub(crate) struct NamedScenario {
     /// The path of the scenario's file, or the name that it is shipped under.
     pub(crate) name: String,
     pub(crate) scenario: Scenario,
+}
+
+impl NamedScenario {
+    /// Refuses a `[settings.NAME]` that misspells a policy, and warns of any other that no policy will get.
+    ///
+    /// The others are not refused, as one scenario may hold settings for policies that run at different times.
+    pub(super) fn check_settings_names(&self, policies: &[&str]) -> anyhow::Result<()> {
+        let builtins = Builtin::ALL.iter().map(|builtin| builtin.name());
+        let known = Vec::from_iter(builtins.chain(policies.iter().copied()));
+        let lacks_settings = |name: &&str| self.scenario.settings_for(name).is_none();
+
+        for unknown in self.scenario.policies_with_settings().filter(|name| !known.contains(name)) {
+            let problem = format!("in {}: `[settings.{unknown}]` names no policy of this run", self.name);
+            match nearest(unknown, known.iter().copied().filter(lacks_settings)) {
+                Some(meant) => bail!("{problem}; did you mean `{meant}`?"),
+                None => eprintln!("{}", printable(&format!("warning: {problem}, so it is not used"))),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Loads the scenarios that are named, or with no name, the shipped ones. It keeps those that are for these hooks.
