@@ -38,8 +38,11 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let admin_tasks = all_tasks.child();
 
     #[cfg(feature = "server")]
+    let mut certificates = evenkeel_server::Certificates::default();
+    #[cfg(feature = "server")]
     if let Some(connect_source) = choices.network.connect_source.take() {
-        choices.make_receiver = Some(connect_source(&choices.network.replication, &work_tasks)?);
+        choices.make_receiver =
+            Some(connect_source(&choices.network.replication, &work_tasks, &mut certificates)?);
     }
     #[cfg(feature = "server")]
     let health = {
@@ -49,6 +52,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     // The ports come before the policies, so that a taken port is reported without waiting for a compile.
     #[cfg(feature = "server")]
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
+    #[cfg(feature = "server")]
+    certificates.include(bound_ports.certificates());
 
     let engine = open_engine(choices.open_engine, choices.engine_options).await?;
     if let Some(prepare) = choices.prepare_engine {
@@ -70,6 +75,7 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         Role::Embedded => None,
         Role::Gateway(config) => {
             let gateway = evenkeel_server::Gateway::new(*config, bound_ports.worker_port()?, fleets.clone())?;
+            certificates.include(gateway.certificates());
             Some(Arc::new(gateway))
         }
     };
@@ -96,6 +102,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         gateway,
         #[cfg(feature = "server")]
         health,
+        #[cfg(feature = "server")]
+        certificates,
         more_metrics: choices.more_metrics,
         all_tasks,
     });

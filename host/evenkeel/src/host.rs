@@ -44,6 +44,8 @@ pub(crate) struct Parts {
     pub(crate) gateway: Option<Arc<evenkeel_server::Gateway>>,
     #[cfg(feature = "server")]
     pub(crate) health: Arc<evenkeel_server::Health>,
+    #[cfg(feature = "server")]
+    pub(crate) certificates: evenkeel_server::Certificates,
     pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     /// This group is the parent of the host's two, and so counts the tasks of both.
     pub(crate) all_tasks: TaskGroup,
@@ -136,6 +138,8 @@ impl Parts {
         sink.sample(&BACKGROUND_TASKS, &["host"], self.all_tasks.count_all() as f64);
         #[cfg(feature = "server")]
         self.health.report(sink);
+        #[cfg(feature = "server")]
+        self.certificates.report(sink);
         self.engine.report(sink);
         for source in &self.more_metrics {
             source.report(sink);

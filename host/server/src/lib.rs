@@ -17,7 +17,7 @@ pub use embedded::frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig, own_upstream};
 pub use health::{Health, HealthCheck};
 pub use net::listener::{Listener, ListenerOptions};
-pub use net::tls::{Identity, ListenerTls, UpstreamTls};
+pub use net::tls::{CertificateExpiry, Certificates, Identity, ListenerTls, UpstreamTls};
 pub use replication::ReplicationOptions;
 pub use temporal::survey;
 

@@ -18,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 pub const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
 const MAX_STREAMS: usize = 20_000;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+/// This is above any window, so that a stream's capacity shows the window that its peer has given it.
+const SEND_BUFFER_BYTES: usize = 1 << 30;
 /// How long a test waits for something that should come at once.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -115,6 +117,7 @@ async fn serve(
 ) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let mut builder = h2::server::Builder::new();
+    builder.max_send_buffer_size(SEND_BUFFER_BYTES);
     builder.max_concurrent_streams(max_streams).max_pending_accept_reset_streams(MAX_STREAMS);
     let mut connection =
         builder.initial_connection_window_size(CONNECTION_WINDOW_BYTES).handshake(socket).await.ok()?;
@@ -200,12 +203,22 @@ pub struct Reply {
 impl Peer {
     /// Connects without TLS.
     pub async fn connect(address: impl ToString) -> Self {
+        Self::connect_with(address, |_| ()).await
+    }
+
+    /// Connects without TLS, and with other settings of HTTP/2.
+    pub async fn connect_with(
+        address: impl ToString,
+        configure: impl FnOnce(&mut h2::client::Builder),
+    ) -> Self {
         let socket = TcpStream::connect(address.to_string()).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        let handshake = h2::client::Builder::new()
+        let mut builder = h2::client::Builder::new();
+        builder
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .handshake(socket);
-        let (sender, mut connection) = handshake.await.unwrap();
+            .max_send_buffer_size(SEND_BUFFER_BYTES);
+        configure(&mut builder);
+        let (sender, mut connection) = builder.handshake(socket).await.unwrap();
 
         let freeze = CancellationToken::new();
         let frozen = freeze.clone();
@@ -231,8 +244,14 @@ impl Peer {
 
     /// Sends a call's headers.
     pub fn open(&self, path: &str, headers: &[(&str, &str)]) -> Call {
-        let mut request = Request::post(format!("http://peer{path}")).body(()).unwrap();
-        *request.headers_mut() = with_content_type(&[&[("te", "trailers")], headers].concat());
+        let usual = [("content-type", "application/grpc"), ("te", "trailers")];
+        self.open_exactly(&format!("http://peer{path}"), &[&usual, headers].concat())
+    }
+
+    /// Sends a call to this URI, with these headers and no others.
+    pub fn open_exactly(&self, uri: &str, headers: &[(&str, &str)]) -> Call {
+        let mut request = Request::post(uri).body(()).unwrap();
+        *request.headers_mut() = header_map(headers);
         let (response, body) = self.sender.clone().send_request(request, false).unwrap();
         Call { response, body }
     }
@@ -248,12 +267,17 @@ impl Peer {
 impl Call {
     /// Waits for the whole response.
     pub async fn reply(self) -> Reply {
-        let (head, mut stream) = self.response.await.unwrap().into_parts();
-        Reply {
+        self.try_reply().await.unwrap()
+    }
+
+    /// Waits for the whole response, or for the stream or its connection to fail.
+    pub async fn try_reply(self) -> Result<Reply, h2::Error> {
+        let (head, mut stream) = self.response.await?.into_parts();
+        Ok(Reply {
             headers: head.headers,
-            body: read_all(&mut stream).await.unwrap(),
-            trailers: stream.trailers().await.unwrap(),
-        }
+            body: read_all(&mut stream).await?,
+            trailers: stream.trailers().await?,
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::{Access, Admin, AdminOptions, Audit, Token};
 use evenkeel_server::replication::{ReplicationOptions, ReplicationService};
-use evenkeel_server::{Activities, Frontend, Listener};
+use evenkeel_server::{Activities, Certificates, Frontend, Listener};
 
 use super::Role;
 use crate::StartError;
@@ -46,6 +46,17 @@ impl Ports {
             ports.admin = Some(AdminPort::bind(admin, choices.admin_options).await?);
         }
         Ok(ports)
+    }
+
+    pub(super) fn certificates(&self) -> Certificates {
+        let mut certificates = Certificates::default();
+        if let Some(port) = &self.workers {
+            certificates.include(port.listener.certificates("listener"));
+        }
+        if let Some(port) = &self.admin {
+            certificates.include(port.listener.certificates("admin"));
+        }
+        certificates
     }
 
     /// The port for workers, which a gateway cannot do without.
@@ -117,6 +128,7 @@ impl AdminPort {
             sender: parts.sender.clone(),
             receiver: parts.receiver.clone(),
             metrics: parts.clone(),
+            certificates: parts.certificates.clone(),
             options: self.options,
             audit: self.audit,
             is_on_loopback: self.listener.address().ip().is_loopback(),

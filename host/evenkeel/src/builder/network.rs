@@ -6,7 +6,9 @@ use evenkeel_replication::{Applier, Config, Receiver};
 use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::AdminOptions;
 use evenkeel_server::replication::{GrpcSource, ReplicationOptions, SourceNames};
-use evenkeel_server::{ActivityConfig, ConfigError, GatewayConfig, HealthCheck, ListenerOptions};
+use evenkeel_server::{
+    ActivityConfig, Certificates, ConfigError, GatewayConfig, HealthCheck, ListenerOptions,
+};
 
 use super::MakeReceiver;
 use crate::assemble::Role;
@@ -32,8 +34,11 @@ pub(crate) struct AdminChoice {
 }
 
 /// Connects to the source cluster. It runs at the start, as the options may be chosen after the address.
-type ConnectSource =
-    Box<dyn FnOnce(&ReplicationOptions, &TaskGroup) -> Result<MakeReceiver, ConfigError> + Send>;
+/// It adds the certificates that it uses to the host's.
+type ConnectSource = Box<
+    dyn FnOnce(&ReplicationOptions, &TaskGroup, &mut Certificates) -> Result<MakeReceiver, ConfigError>
+        + Send,
+>;
 
 impl Builder {
     /// Serves Temporal workers and clients at `HOST:PORT`. Port 0 picks a free one.
@@ -88,8 +93,9 @@ impl Builder {
         applier: impl Applier,
     ) -> Self {
         let address = address.into();
-        self.network.connect_source = Some(Box::new(move |options, tasks| {
+        self.network.connect_source = Some(Box::new(move |options, tasks, certificates| {
             let source = GrpcSource::new(&address, options, config.cluster_id)?;
+            certificates.include(source.certificates());
             let names = Arc::new(SourceNames::new(source.clone(), config.names));
             config.names = names.clone();
 

@@ -10,12 +10,16 @@ use serde::{Deserialize, Serialize};
 use super::{
     Access, Admin, AdminState, ApiError, AuditEntry, Caller, FollowStatus, prometheus, run_blocking,
 };
+use crate::CertificateExpiry;
 
 /// The body of `GET /v1/host`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct HostInfo {
     /// The version of Evenkeel.
     pub version: String,
+    /// When each certificate in use expires.
+    #[serde(default)]
+    pub certificates: Vec<CertificateExpiry>,
     /// The name of the caller's token.
     pub token: String,
     /// What the caller's token allows.
@@ -32,6 +36,7 @@ pub struct HostInfo {
 pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> Json<HostInfo> {
     Json(HostInfo {
         version: env!("CARGO_PKG_VERSION").into(),
+        certificates: admin.certificates.expiries(),
         token: token.name,
         access: token.access,
         follow_status: admin

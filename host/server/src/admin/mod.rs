@@ -31,7 +31,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Health, Listener};
+use crate::{Certificates, Health, Listener};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -60,6 +60,8 @@ pub struct Admin {
     pub sender: Option<Arc<Sender>>,
     /// What `/metrics` shows.
     pub metrics: Arc<dyn Report + Send + Sync>,
+    /// The certificates that the host has in use.
+    pub certificates: Certificates,
     /// How the port is protected. Every call under `/v1/` must carry one of these options' tokens.
     pub options: AdminOptions,
     /// The log of the calls that are not reads.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::HeaderName;
 
 use crate::net::dial::Target;
+use crate::net::keepalive::UPSTREAM_PING_INTERVAL;
 use crate::proxy::{MAX_LINKS, ProxyConfig};
 use crate::{ConfigError, ListenerOptions, UpstreamTls};
 
@@ -26,6 +27,9 @@ pub struct GatewayConfig {
     pub connections_per_address: usize,
     /// How often names are looked up again. The default is 10 s.
     pub resolve_interval: Duration,
+    /// A connection to upstream that is silent for this long is pinged. The default is 30 s, as in Temporal's SDKs.
+    /// It doubles each time that upstream closes a connection for too many pings.
+    pub ping_interval: Duration,
     /// The metadata by which upstream knows a caller. The default is `authorization` and `authorization-extras`.
     pub credential_headers: Vec<String>,
     /// The most bytes that are held for one worker connection. The default is 64 MiB.
@@ -34,7 +38,8 @@ pub struct GatewayConfig {
     pub max_total_bytes: usize,
     /// How long the port stays open once a drain has begun, for a balancer to notice. The default is 2 s.
     pub drain_delay: Duration,
-    /// When a drain ends the calls that are still open, as UNAVAILABLE. The default is 20 s.
+    /// When a drain ends the calls that are still open: polls with no task, and others as UNAVAILABLE. The default
+    /// is 20 s.
     pub drain_timeout: Duration,
 }
 
@@ -47,6 +52,7 @@ impl GatewayConfig {
             allow_admin: false,
             connections_per_address: 4,
             resolve_interval: Duration::from_secs(10),
+            ping_interval: UPSTREAM_PING_INTERVAL,
             credential_headers: vec!["authorization".into(), "authorization-extras".into()],
             max_connection_bytes: 64 << 20,
             max_total_bytes: 512 << 20,
@@ -97,6 +103,9 @@ impl GatewayConfig {
         if self.resolve_interval.is_zero() {
             return refuse("`gateway.resolve_interval` must be above 0");
         }
+        if self.ping_interval.is_zero() {
+            return refuse("`gateway.ping_interval` must be above 0");
+        }
         if !(MIN_CONNECTION_BYTES..=self.max_total_bytes).contains(&self.max_connection_bytes) {
             return refuse(
                 "`gateway.max_connection_bytes` must be at least 1 MiB, and at most `gateway.max_total_bytes`",
@@ -124,7 +133,8 @@ impl GatewayConfig {
 
     /// Parses the upstream addresses, and loads the TLS files.
     pub(super) fn targets(&self) -> Result<Vec<Target>, ConfigError> {
-        Target::parse_all(&self.upstream, self.tls.as_ref())
+        let targets = Target::parse_all(&self.upstream, self.tls.as_ref())?;
+        Ok(targets.into_iter().map(|target| target.with_ping_interval(self.ping_interval)).collect())
     }
 
     pub(super) fn proxy_config(&self) -> ProxyConfig {

@@ -5,6 +5,7 @@
 
 mod config;
 mod decoding;
+mod draining;
 mod heartbeats;
 mod metrics;
 mod privilege;
@@ -20,9 +21,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::proxy::{Interceptor, Proxy};
 use crate::temporal::methods::WorkerRequest;
-use crate::{ConfigError, Listener};
+use crate::{Certificates, ConfigError, Listener};
 pub use config::{GatewayConfig, own_upstream};
 use decoding::Decoding;
+use draining::EmptyPolls;
 use heartbeats::Heartbeats;
 use metrics::{CallMetrics, UnreadCounts};
 use privilege::PrivilegeGuard;
@@ -32,14 +34,23 @@ use trust::Trust;
 /// A gateway that is ready to [serve](Gateway::serve).
 pub struct Gateway {
     proxy: Arc<dyn AnyProxy>,
+    certificates: Certificates,
 }
 
 impl Gateway {
     /// Checks the configuration, also against the port that it will serve, and loads the TLS files.
     pub fn new(config: GatewayConfig, listener: &Listener, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
         config.check(listener.address(), &listener.options)?;
-        let proxy = Proxy::new(config.targets()?, config.proxy_config(), interceptors(&config, fleets)?);
-        Ok(Self { proxy: Arc::new(proxy) })
+        let targets = config.targets()?;
+        // All targets share one set of TLS files.
+        let certificates = targets[0].connector().map(|tls| tls.certificates("gateway")).unwrap_or_default();
+        let proxy = Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets)?);
+        Ok(Self { proxy: Arc::new(proxy), certificates })
+    }
+
+    /// Returns the certificates that are used towards upstream.
+    pub fn certificates(&self) -> Certificates {
+        self.certificates.clone()
     }
 
     /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open polls get
@@ -66,7 +77,8 @@ fn interceptors(
         .then(Decoding::new(unread.clone()))
         .then(Trust::new(config.parsed_credential_headers()?))
         .then(Scaling::new(fleets.clone(), unread))
-        .then(Heartbeats::new(fleets));
+        .then(Heartbeats::new(fleets))
+        .then(EmptyPolls);
     Ok(chain)
 }
 

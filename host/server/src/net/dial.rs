@@ -13,11 +13,10 @@ use tokio_util::either::Either;
 use tonic::transport::Endpoint;
 
 use crate::ConfigError;
+use crate::net::keepalive::{PingInterval, UPSTREAM_PING_INTERVAL};
 use crate::net::tls::{Connector, UpstreamTls};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Temporal refuses pings that are less than 10 s apart.
-pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 pub(crate) type Io = Either<TcpStream, Box<tokio_rustls::client::TlsStream<TcpStream>>>;
 
@@ -28,6 +27,8 @@ pub(crate) struct Target {
     pub(crate) scheme: Scheme,
     /// The authority that requests name, which a proxy in front of Temporal may route by.
     pub(crate) authority: Authority,
+    /// The connections to all of the target's addresses share this.
+    pub(crate) ping_interval: Arc<PingInterval>,
     tls: Option<TargetTls>,
 }
 
@@ -63,7 +64,12 @@ impl Target {
         if address.port().is_none() || address.host().is_empty() || text.contains('@') {
             return Err(not_an_address());
         }
-        Ok(Self { scheme: Scheme::HTTP, authority: address.clone(), address, tls: None })
+        let ping_interval = Arc::new(PingInterval::new(UPSTREAM_PING_INTERVAL));
+        Ok(Self { scheme: Scheme::HTTP, authority: address.clone(), address, ping_interval, tls: None })
+    }
+
+    pub(crate) fn with_ping_interval(self, interval: Duration) -> Self {
+        Self { ping_interval: Arc::new(PingInterval::new(interval)), ..self }
     }
 
     fn with_tls(self, connector: Arc<Connector>, chosen_name: Option<&str>) -> Result<Self, ConfigError> {
@@ -78,7 +84,7 @@ impl Target {
             None => self.authority,
         };
         let tls = Some(TargetTls { connector, server_name });
-        Ok(Self { address: self.address, scheme: Scheme::HTTPS, authority, tls })
+        Ok(Self { scheme: Scheme::HTTPS, authority, tls, ..self })
     }
 
     /// The holder of the target's TLS files, if it uses TLS.
@@ -89,7 +95,7 @@ impl Target {
     /// Connects to one of the target's addresses.
     pub(crate) async fn dial(&self, to: impl ToSocketAddrs) -> io::Result<Io> {
         let socket = TcpStream::connect(to).await?;
-        socket.set_nodelay(true)?;
+        super::tune(&socket)?;
 
         let Some(tls) = &self.tls else { return Ok(Either::Left(socket)) };
         let stream = tls.connector.connect(tls.server_name.clone(), socket).await?;
@@ -102,7 +108,7 @@ impl Target {
         let endpoint = Endpoint::from(self.uri(Scheme::HTTP))
             .origin(self.uri(self.scheme.clone()))
             .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL);
+            .http2_keep_alive_interval(self.ping_interval.get());
 
         let connector = tower::service_fn(move |_| {
             let target = self.clone();

@@ -20,9 +20,11 @@ pub(super) struct Budget {
 /// way can finish.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
+    /// A stream's window stays wide behind a slow reader, which only saves round trips.
+    WideWindow,
     /// A whole message is held so that it can be read, which may be skipped.
     Inspection,
-    /// A stream's window fills up behind a slow reader.
+    /// A stream's narrow window fills up behind a slow reader.
     Window,
     /// The bytes are queued for a socket.
     Sending,
@@ -59,6 +61,7 @@ impl Budget {
 
     fn limit_for(&self, purpose: Purpose) -> usize {
         match purpose {
+            Purpose::WideWindow => self.limit / 4,
             Purpose::Inspection => self.limit / 2,
             Purpose::Window => self.limit / 4 * 3,
             Purpose::Sending => self.limit,
@@ -116,7 +119,7 @@ impl AsRef<[u8]> for ChargedBytes {
 
 #[cfg(test)]
 mod tests {
-    use super::Purpose::{Inspection, Sending, Window};
+    use super::Purpose::{Inspection, Sending, WideWindow, Window};
     use super::*;
 
     const MIB: usize = 1 << 20;
@@ -125,11 +128,12 @@ mod tests {
     fn each_purpose_has_its_share_of_a_connections_budget() {
         let total = Budget::root(100 * MIB);
         let connection = total.child(4 * MIB);
-        let held = [(2, Inspection), (1, Window), (1, Sending)].map(|(mebibytes, purpose)| {
-            let reservation = connection.reserve(mebibytes * MIB, purpose).unwrap();
-            assert!(connection.reserve(1, purpose).is_none());
-            reservation.attach("bytes".into()).slice(1..)
-        });
+        let held =
+            [(1, WideWindow), (1, Inspection), (1, Window), (1, Sending)].map(|(mebibytes, purpose)| {
+                let reservation = connection.reserve(mebibytes * MIB, purpose).unwrap();
+                assert!(connection.reserve(1, purpose).is_none());
+                reservation.attach("bytes".into()).slice(1..)
+            });
         assert_eq!(total.used(), 4 * MIB);
 
         drop(held);

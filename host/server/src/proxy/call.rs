@@ -12,8 +12,9 @@ use tonic::Status;
 use super::connection::Client;
 use super::interception::Interception;
 use super::pump::{Body, PumpError};
-use super::reply::Reply;
+use super::reply::{Reply, refuse_if_over};
 use super::upstream::UpstreamCall;
+use super::window::StreamWindow;
 use super::{Ending, Interceptor, Verdict};
 
 /// Why a call ended without an answer.
@@ -32,6 +33,11 @@ pub(super) enum Failure {
 const SHUTTING_DOWN: Failure = Failure::Unavailable("the gateway is shutting down");
 const UPSTREAM_UNREACHABLE: Failure = Failure::Unavailable("the gateway cannot reach Temporal");
 const UPSTREAM_LOST: Failure = Failure::Unavailable("the gateway lost its connection to Temporal");
+const UPSTREAM_RESET: Failure =
+    Failure::Unavailable("Temporal reset the call, as it does if an answer has over 16 MiB of metadata");
+const UPSTREAM_REFUSED: Failure = Failure::Unavailable(
+    "the gateway refused an answer from Temporal that is not valid HTTP/2, or has over 16 MiB of metadata",
+);
 const STALLED: Failure =
     Failure::Unavailable("the gateway holds too much for this connection, as its peer is not reading");
 
@@ -46,7 +52,7 @@ pub(super) async fn serve<I: Interceptor>(
 
     let outcome =
         client.end_calls.run_until_cancelled(forward(client, request, &mut interception, &mut reply)).await;
-    match outcome.unwrap_or(Err(SHUTTING_DOWN)) {
+    match outcome.unwrap_or_else(|| end_for_drain(&mut interception, &mut reply)) {
         // The call has had its ending already, unless upstream sent no trailers.
         Ok(()) => interception.end(Ending::Upstream(&HeaderMap::new())),
         Err(Failure::Cancelled) => interception.end(Ending::Reset),
@@ -65,6 +71,19 @@ pub(super) async fn serve<I: Interceptor>(
     }
 }
 
+/// Ends a call that has outlasted a drain. Upstream's end of it has been dropped.
+fn end_for_drain<I: Interceptor>(
+    interception: &mut Interception<'_, I>,
+    reply: &mut Reply,
+) -> Result<(), Failure> {
+    if reply.has_begun() {
+        return Err(SHUTTING_DOWN);
+    }
+    let answer = interception.drain_answer().ok_or(SHUTTING_DOWN)?;
+    interception.end(Ending::Answered(answer.status.code()));
+    reply.answer(answer)
+}
+
 /// Returning drops upstream's end of the stream, which cancels the call there if it is still open.
 async fn forward<I: Interceptor>(
     client: &Client<I>,
@@ -73,7 +92,7 @@ async fn forward<I: Interceptor>(
     reply: &mut Reply,
 ) -> Result<(), Failure> {
     let (mut head, stream) = request.into_parts();
-    let mut body = Body::new(stream, &client.budget);
+    let mut body = Body::new(stream, &client.window, &client.budget);
 
     if let Verdict::Answer(answer) =
         interception.request(&client.certificate, &mut head.headers, &mut body, reply).await?
@@ -86,13 +105,12 @@ async fn forward<I: Interceptor>(
     let opened =
         reply.unless_cancelled(client.proxy.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
     let opened = opened.ok_or(UPSTREAM_UNREACHABLE)?;
-    let UpstreamCall { lease: _lease, response, mut request_sink } =
-        opened.map_err(Failure::from_upstream)?;
+    let UpstreamCall { lease, response, mut request_sink } = opened.map_err(Failure::from_upstream)?;
 
     tokio::select! {
         biased;
         failure = send_request_body(body, &mut request_sink), if has_body => Err(failure),
-        outcome = return_response(client, response, interception, reply) => outcome,
+        outcome = return_response(client, response, lease.window(), interception, reply) => outcome,
     }
 }
 
@@ -109,22 +127,29 @@ async fn send_request_body(body: Body<'_>, sink: &mut SendStream<Bytes>) -> Fail
 async fn return_response<I: Interceptor>(
     client: &Client<I>,
     response: ResponseFuture,
+    window: &StreamWindow,
     interception: &mut Interception<'_, I>,
     reply: &mut Reply,
 ) -> Result<(), Failure> {
     let response = reply.unless_cancelled(response).await?.map_err(Failure::from_upstream)?;
     let (mut head, stream) = response.into_parts();
-    let mut body = Body::new(stream, &client.budget);
+    let mut body = Body::new(stream, window, &client.budget);
     interception.response(&mut head.headers, &mut body, reply).await?;
 
-    if body.is_empty() {
+    let max_header_bytes = client.max_header_bytes();
+    let is_refused = refuse_if_over(max_header_bytes, &mut head.headers);
+    if is_refused || body.is_empty() {
         // The status of such a response is in its headers.
         interception.end(Ending::Upstream(&head.headers));
         return reply.send_only_headers(head);
     }
 
     let sink = reply.send_headers(head)?;
-    let pumped = body.pump(sink, |trailers| interception.end(Ending::Upstream(trailers))).await;
+    let on_trailers = |trailers: &mut HeaderMap| {
+        refuse_if_over(max_header_bytes, trailers);
+        interception.end(Ending::Upstream(trailers));
+    };
+    let pumped = body.pump(sink, on_trailers).await;
     pumped.map_err(|error| match error {
         PumpError::Source(error) => Failure::from_upstream(error),
         PumpError::Sink => Failure::Cancelled,
@@ -134,6 +159,9 @@ async fn return_response<I: Interceptor>(
 
 impl Failure {
     pub(super) fn from_upstream(error: h2::Error) -> Self {
+        if error.is_library() {
+            return UPSTREAM_REFUSED;
+        }
         if !error.is_remote() {
             return UPSTREAM_LOST;
         }
@@ -141,6 +169,7 @@ impl Failure {
             Some(Reason::CANCEL) if error.is_reset() => Self::CancelledUpstream,
             Some(Reason::REFUSED_STREAM) if error.is_reset() => Self::Unprocessed,
             Some(Reason::NO_ERROR) if error.is_go_away() => Self::Unprocessed,
+            Some(Reason::INTERNAL_ERROR) if error.is_reset() => UPSTREAM_RESET,
             _ => UPSTREAM_LOST,
         }
     }

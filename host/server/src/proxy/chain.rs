@@ -2,7 +2,7 @@
 
 use evenkeel_metrics::Sink;
 
-use super::{Ending, Interceptor, Message, Request, Verdict, Wants};
+use super::{Answer, Ending, Interceptor, Message, Request, Verdict, Wants};
 
 /// What [`Interceptor::then`] makes. Each of the two is given only the steps that it wants.
 pub(crate) struct Chain<Outer, Inner> {
@@ -53,6 +53,10 @@ impl<Outer: Interceptor, Inner: Interceptor<Notes = Outer::Notes>> Interceptor f
         if self.outer.wants(&state.outer).response {
             self.outer.on_response(&mut state.outer, response);
         }
+    }
+
+    fn on_drain_timeout(&self, state: &Self::State) -> Option<Answer> {
+        self.inner.on_drain_timeout(&state.inner).or_else(|| self.outer.on_drain_timeout(&state.outer))
     }
 
     fn on_end(&self, state: &mut Self::State, ending: Ending<'_>) {

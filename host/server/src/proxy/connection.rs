@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,11 +13,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
-use super::{
-    CONNECTION_WINDOW_BYTES, Interceptor, MAX_HEADER_BYTES, Proxy, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES,
-    call, until_dead,
-};
-use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_STREAMS};
+use super::window::{StreamWindow, WIDE_WINDOW_BYTES};
+use super::{CONNECTION_WINDOW_BYTES, Interceptor, Proxy, SEND_BUFFER_BYTES, call};
+use crate::net::activity::Activity;
+use crate::net::keepalive::until_dead;
+use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_REQUEST_HEADER_BYTES, MAX_STREAMS};
 
 /// What the calls of one connection share.
 pub(super) struct Client<I> {
@@ -27,6 +27,16 @@ pub(super) struct Client<I> {
     pub(super) budget: Arc<Budget>,
     /// This is cancelled when a drain runs out of time.
     pub(super) end_calls: CancellationToken,
+    pub(super) window: StreamWindow,
+    activity: Arc<Activity>,
+    max_header_bytes: OnceLock<usize>,
+}
+
+impl<I> Client<I> {
+    /// Returns the most metadata that the client takes. Its settings come before its first call.
+    pub(super) fn max_header_bytes(&self) -> usize {
+        *self.max_header_bytes.get_or_init(|| self.activity.max_header_bytes().unwrap_or(usize::MAX))
+    }
 }
 
 /// Serves a connection until it closes or fails a ping.
@@ -37,13 +47,23 @@ pub(super) async fn serve<I: Interceptor>(
     end_calls: CancellationToken,
 ) {
     let Accepted { io, certificate, retirement } = accepted;
-    let handshake = server_settings().handshake::<_, Bytes>(io);
+    let activity = io.activity();
+    let handshake = server_settings(proxy.config.max_connection_bytes).handshake::<_, Bytes>(io);
     let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return };
 
     let budget = proxy.budget.child(proxy.config.max_connection_bytes);
-    let client = Client { proxy, certificate, budget, end_calls };
+    let client = Client {
+        proxy,
+        certificate,
+        budget,
+        end_calls,
+        window: StreamWindow::new(),
+        activity,
+        max_header_bytes: OnceLock::new(),
+    };
     let mut calls = FuturesUnordered::new();
-    let mut dead = pin!(until_dead(connection.ping_pong(), ping_interval));
+    let mut dead =
+        pin!(until_dead(connection.ping_pong(), &client.activity, || ping_interval, ping_interval));
     let mut retirement = pin!(retirement.due().fuse());
 
     poll_fn(|context| {
@@ -66,6 +86,7 @@ pub(super) async fn serve<I: Interceptor>(
         if calls.len() > calls_before {
             advance(&mut calls, context);
         }
+        client.window.update(context, |bytes| connection.set_initial_window_size(bytes));
         Poll::Pending
     })
     .await;
@@ -76,16 +97,18 @@ fn advance(calls: &mut FuturesUnordered<impl Future<Output = ()>>, context: &mut
     while let Poll::Ready(Some(())) = calls.poll_next_unpin(context) {}
 }
 
-fn server_settings() -> h2::server::Builder {
+fn server_settings(max_connection_bytes: usize) -> h2::server::Builder {
+    // This bounds even a client that ignores the narrowing of its streams' windows.
+    let connection_window_bytes = max_connection_bytes.min(CONNECTION_WINDOW_BYTES as usize) as u32;
     let mut settings = h2::server::Builder::new();
     settings
         .max_concurrent_streams(MAX_STREAMS)
         // A worker that shuts down cancels all its calls at once.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .max_concurrent_reset_streams(MAX_STREAMS as usize)
-        .initial_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .initial_window_size(WIDE_WINDOW_BYTES)
+        .initial_connection_window_size(connection_window_bytes)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
-        .max_header_list_size(MAX_HEADER_BYTES);
+        .max_header_list_size(MAX_REQUEST_HEADER_BYTES);
     settings
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::call::Failure;
 use super::pump::Body;
 use super::reply::Reply;
-use super::{Ending, Interceptor, Request, Verdict};
+use super::{Answer, Ending, Interceptor, Request, Verdict};
 use crate::net::grpc_timeout;
 
 /// The largest response that is read, before or after inflating. Temporal takes requests of half this size.
@@ -44,21 +44,23 @@ impl<'a, I: Interceptor> Interception<'a, I> {
         if !wants.any_of_request() {
             return Ok(Verdict::Forward);
         }
-        if wants.request {
-            body.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
-        }
 
         let held_since;
         let verdict = {
-            let mut notes = I::Notes::default();
-            let mut request = Request { certificate, message: body.message(headers, MAX_REQUEST_BYTES) };
-            let mut verdict = pin!(self.interceptor.on_request(&mut self.state, &mut request, &mut notes));
-            // Most calls are not held. They need no clock, and their headers stay as they are.
+            let mut verdict = pin!(async {
+                if wants.request {
+                    body.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
+                }
+                let mut notes = I::Notes::default();
+                let mut request = Request { certificate, message: body.message(headers, MAX_REQUEST_BYTES) };
+                Ok::<_, Failure>(self.interceptor.on_request(&mut self.state, &mut request, &mut notes).await)
+            });
+            // Most calls arrive whole and are not held. They need no clock, and their headers stay as they are.
             if let Some(verdict) = poll_immediate(&mut verdict).await {
-                return Ok(verdict);
+                return verdict;
             }
             held_since = Instant::now();
-            reply.unless_cancelled(verdict).await?
+            reply.unless_cancelled(verdict).await??
         };
         // With its whole deadline, upstream could act on a call that the client has given up on.
         grpc_timeout::shorten(headers, held_since.elapsed());
@@ -78,6 +80,11 @@ impl<'a, I: Interceptor> Interception<'a, I> {
             self.interceptor.on_response(&mut self.state, &mut body.message(headers, MAX_RESPONSE_BYTES));
         }
         Ok(())
+    }
+
+    /// Returns the interceptor's answer to a call that has outlasted a drain, if it has one.
+    pub(super) fn drain_answer(&self) -> Option<Answer> {
+        self.interceptor.on_drain_timeout(&self.state)
     }
 
     /// Tells the interceptor how the call ended. Only the first ending counts.

@@ -44,6 +44,12 @@ pub(crate) trait Interceptor: Send + Sync + Sized + 'static {
     /// Sees upstream's response before the client does, and may edit it.
     fn on_response(&self, _state: &mut Self::State, _response: &mut Message<'_>) {}
 
+    /// May answer a call that is still open when a drain runs out of time, and whose response has not begun. With no
+    /// answer, it ends as UNAVAILABLE. This is asked whatever the interceptor wants.
+    fn on_drain_timeout(&self, _state: &Self::State) -> Option<Answer> {
+        None
+    }
+
     /// Learns how the call ended, before the client does. This happens exactly once, whatever ended the call, and
     /// even if its request never reached this interceptor.
     fn on_end(&self, _state: &mut Self::State, _ending: Ending<'_>) {}

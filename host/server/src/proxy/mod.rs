@@ -17,13 +17,13 @@ mod reply;
 #[cfg(test)]
 mod tests;
 mod upstream;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_runtime::TaskGroup;
-use h2::{Ping, PingPong};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::Listener;
@@ -37,13 +37,12 @@ pub(crate) use metrics::Counter;
 pub(crate) use upstream::MAX_LINKS;
 use upstream::Upstreams;
 
-/// What a peer may send on one stream before the proxy has passed it on.
-const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 /// This is as large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// What one stream may have queued for the socket.
 const SEND_BUFFER_BYTES: usize = 64 << 10;
-const MAX_HEADER_BYTES: u32 = 256 << 10;
+/// This is the limit of Temporal's Go SDK. An error's details travel in the trailers, and can be large.
+const MAX_RESPONSE_HEADER_BYTES: u32 = 16 << 20;
 /// How long the last answers of a drain get to reach their clients.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -124,17 +123,5 @@ impl<I: Interceptor> Proxy<I> {
 
     fn drain_time_after_close(&self) -> Duration {
         self.config.drain_timeout - self.config.drain_delay
-    }
-}
-
-/// Pings a peer, and returns when a ping has gone unanswered for as long as the pause between two.
-async fn until_dead(ping_pong: Option<PingPong>, interval: Duration) {
-    let Some(mut ping_pong) = ping_pong else { return };
-    loop {
-        sleep(interval).await;
-        let answer = timeout(interval, ping_pong.ping(Ping::opaque())).await;
-        if !matches!(answer, Ok(Ok(_))) {
-            return;
-        }
     }
 }

@@ -10,9 +10,10 @@ use h2::{RecvStream, SendStream};
 use http::HeaderMap;
 use tokio::time::{sleep, timeout};
 
+use super::Message;
 use super::budget::{Budget, Purpose, Reservation};
 use super::framing::framed_length;
-use super::{Message, STREAM_WINDOW_BYTES};
+use super::window::{Backlog, StreamWindow};
 
 /// How long a call that has no room in the budget may go without moving.
 const STALL_AFTER: Duration = Duration::from_secs(1);
@@ -22,8 +23,10 @@ const BUDGET_RETRY: Duration = Duration::from_millis(10);
 pub(super) struct Body<'a> {
     source: RecvStream,
     gathered: Gathered,
-    /// The charge for the source's window, which is taken when the reader first falls behind.
-    window: Option<Reservation>,
+    /// The window of the connection that the source is on.
+    window: &'a StreamWindow,
+    /// This exists while the reader is behind.
+    backlog: Option<Backlog<'a>>,
     budget: &'a Arc<Budget>,
 }
 
@@ -54,8 +57,8 @@ struct PartialMessage {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(source: RecvStream, budget: &'a Arc<Budget>) -> Self {
-        Self { source, gathered: Gathered::default(), window: None, budget }
+    pub(super) fn new(source: RecvStream, window: &'a StreamWindow, budget: &'a Arc<Budget>) -> Self {
+        Self { source, gathered: Gathered::default(), window, backlog: None, budget }
     }
 
     /// Whether nothing follows the headers, not even trailers.
@@ -106,11 +109,11 @@ impl<'a> Body<'a> {
         Message { headers, gathered: &mut self.gathered, budget: self.budget, limit }
     }
 
-    /// Sends the whole body on. `on_trailers` sees the trailers just before they go.
+    /// Sends the whole body on. `on_trailers` sees the trailers, and may edit them, just before they go.
     pub(super) async fn pump(
         mut self,
         sink: &mut SendStream<Bytes>,
-        on_trailers: impl FnOnce(&HeaderMap),
+        on_trailers: impl FnOnce(&mut HeaderMap),
     ) -> Result<(), PumpError> {
         let mut chunk = std::mem::take(&mut self.gathered.bytes);
         // What `gather` read has been released already.
@@ -123,6 +126,9 @@ impl<'a> Body<'a> {
             if is_last {
                 return Ok(());
             }
+            if self.backlog.is_some() && self.source.flow_control().used_capacity() == 0 {
+                self.backlog = None;
+            }
 
             let next =
                 unless_reset(sink, |context| self.source.poll_data(context).map(Option::transpose)).await?;
@@ -132,8 +138,8 @@ impl<'a> Body<'a> {
         }
 
         let sent = match unless_reset(sink, |context| self.source.poll_trailers(context)).await? {
-            Some(trailers) => {
-                on_trailers(&trailers);
+            Some(mut trailers) => {
+                on_trailers(&mut trailers);
                 sink.send_trailers(trailers)
             }
             None => sink.send_data(Bytes::new(), true),
@@ -181,14 +187,18 @@ impl<'a> Body<'a> {
             Poll::Ready(Ok(()))
         });
 
-        if self.window.is_none() && !self.gathered.is_prepaid {
-            self.window = self.budget.reserve(STREAM_WINDOW_BYTES as usize, Purpose::Window);
-        }
-        if self.window.is_some() || self.gathered.is_prepaid {
+        if self.gathered.is_prepaid || self.charge_backlog() {
             has_capacity.await
         } else {
             timeout(STALL_AFTER, has_capacity).await.unwrap_or(Err(PumpError::Stalled))
         }
+    }
+
+    /// Returns whether the budget pays for what piles up behind the reader.
+    fn charge_backlog(&mut self) -> bool {
+        let waiting_bytes = self.source.flow_control().used_capacity();
+        let backlog = self.backlog.get_or_insert_with(|| Backlog::begin(self.window, self.budget));
+        backlog.try_charge(self.budget, waiting_bytes)
     }
 
     async fn wait_for_budget(&self, bytes: usize) -> Result<Reservation, PumpError> {

@@ -7,11 +7,14 @@ use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
-use http::{HeaderValue, Response};
-use tonic::Status;
+use http::{HeaderMap, HeaderValue, Response};
+use tonic::{Code, Status};
 
 use super::call::Failure;
 use super::{Answer, framing};
+
+/// What HTTP/2 adds to each header when it measures a list of them.
+const HEADER_OVERHEAD_BYTES: usize = 32;
 
 /// Sends a client its response.
 pub(super) struct Reply {
@@ -32,6 +35,11 @@ impl Reply {
             _ = poll_fn(|context| self.respond.poll_reset(context)) => Err(Failure::Cancelled),
             done = work => Ok(done),
         }
+    }
+
+    /// Whether any of the response has gone to the client.
+    pub(super) fn has_begun(&self) -> bool {
+        self.body.is_some()
     }
 
     /// Begins the response, and returns where its body goes.
@@ -78,4 +86,26 @@ impl Reply {
     pub(super) fn reset(&mut self, reason: Reason) {
         self.respond.send_reset(reason);
     }
+}
+
+/// Puts an error in the place of headers or trailers that are over the client's limit, and returns whether it did.
+///
+/// Temporal fails such a call with the same code. If they were sent, the client might close its whole connection.
+pub(super) fn refuse_if_over(limit: usize, headers: &mut HeaderMap) -> bool {
+    let sizes = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD_BYTES);
+    let bytes: usize = sizes.sum();
+    if bytes <= limit {
+        return false;
+    }
+
+    let code = Code::from_bytes(headers.get("grpc-status").map_or(&[][..], HeaderValue::as_bytes));
+    let status = Status::internal(format!(
+        "Temporal answered {code:?} with {bytes} bytes of metadata, and this client takes only {limit}"
+    ));
+    let (mut refusal, ()) = status.into_http::<()>().into_parts();
+    if !headers.contains_key(CONTENT_TYPE) {
+        refusal.headers.remove(CONTENT_TYPE);
+    }
+    *headers = refusal.headers;
+    true
 }

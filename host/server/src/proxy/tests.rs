@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use evenkeel_testbed::{Call, Peer, Stub, frame};
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
 use tonic::Status;
 
 use super::*;

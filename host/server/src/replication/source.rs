@@ -19,10 +19,10 @@ use tonic_prost::ProstCodec;
 
 use super::codec::{self, RawFrame};
 use super::{MAX_MESSAGE_BYTES, ReplicationOptions, STREAM_KEYS};
-use crate::ConfigError;
 use crate::net::credential::Credential;
 use crate::net::dial::{self, Target};
 use crate::net::tls::Connector;
+use crate::{Certificates, ConfigError};
 
 const STREAM_PATH: &str =
     "/temporal.server.api.adminservice.v1.AdminService/StreamWorkflowReplicationMessages";
@@ -52,6 +52,11 @@ impl GrpcSource {
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         });
         Ok(Self { channel, credential: options.credential()?, tls, cluster_id })
+    }
+
+    /// Returns the certificates that are used towards the source.
+    pub fn certificates(&self) -> Certificates {
+        self.tls.as_ref().map(|tls| tls.certificates("replication")).unwrap_or_default()
     }
 
     /// Reloads the TLS files when they change. It returns only if there are none.

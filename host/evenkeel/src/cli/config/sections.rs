@@ -131,6 +131,8 @@ pub(crate) struct Gateway {
     connections_per_address: Option<usize>,
     #[serde(with = "humantime_serde")]
     resolve_interval: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    ping_interval: Option<Duration>,
     credential_headers: Option<Vec<String>>,
     max_connection_bytes: Option<usize>,
     max_total_bytes: Option<usize>,
@@ -161,7 +163,7 @@ impl Gateway {
     pub(crate) fn resolve(self, upstream: Vec<String>) -> anyhow::Result<GatewayConfig> {
         let mut config = GatewayConfig::new(upstream);
         overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
-        overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout);
+        overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout, ping_interval);
 
         let default_drain_delay = config.drain_delay.min(config.drain_timeout);
         config.drain_delay = self.drain_delay.unwrap_or(default_drain_delay);

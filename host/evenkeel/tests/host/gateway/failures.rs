@@ -190,6 +190,30 @@ async fn an_idle_gateway_stops_at_once_and_leaves_no_task() {
         .await;
 }
 
+#[tokio::test]
+async fn a_drain_ends_a_steered_poll_with_no_suggestion_and_never_passes_off_half_a_task() {
+    let configure = |config: &mut GatewayConfig| {
+        config.drain_delay = Duration::ZERO;
+        config.drain_timeout = Duration::ZERO;
+    };
+    let mut rig = Rig::with(|stub| gateway(&[stub], configure)).await.replacing(1).await;
+    let steered = rig.open_poll().await;
+
+    // Upstream has not vouched for this caller, so its response streams through.
+    let mut begun = rig.send(POLL, &[("authorization", "new")], plain(&poll("other", 5))).await;
+    let mut from_server = begun.incoming.begin(&[]);
+    from_server.send_data(plain(&task(None)).slice(..7), false).unwrap();
+    let mut to_client = (&mut begun.call.response).await.unwrap().into_body();
+    to_client.data().await.unwrap().unwrap();
+
+    rig.host.shutdown().await;
+    let empty = steered.call.reply().await;
+    assert_eq!(empty.status(), 0);
+    assert_eq!(empty.body, plain(&()));
+    assert!(to_client.data().await.is_none());
+    assert_eq!(to_client.trailers().await.unwrap().unwrap()["grpc-status"], "14");
+}
+
 #[cfg(unix)]
 #[tokio::test(flavor = "multi_thread")]
 async fn sigterm_turns_readiness_off_and_drains() {
@@ -207,12 +231,18 @@ async fn sigterm_turns_readiness_off_and_drains() {
     };
     let busy = open_poll().await;
     let idle = open_poll().await;
+    let other = peer.call(&path("GetWorkflowExecutionHistory"), &[], plain(&()));
+    let _other_at_stub = stub.next().await;
 
     server.process.terminate();
     eventually("GOAWAY", || peer.is_going_away()).await;
     assert_eq!(http().get(format!("http://{}/readyz", server.admin)).call().unwrap().status(), 503);
     busy.incoming.answer(&[], plain(&task(None)));
-    assert_eq!([busy.call.reply().await.status(), idle.call.reply().await.status()], [0, UNAVAILABLE]);
+    assert_eq!(busy.call.reply().await.body, plain(&task(None)));
+    let empty = idle.call.reply().await;
+    assert_eq!(empty.status(), 0);
+    assert_eq!(empty.body, plain(&()));
+    assert_eq!(other.reply().await.status(), UNAVAILABLE);
     idle.incoming.cancelled().await;
     assert!(server.process.0.wait().unwrap().success());
 }

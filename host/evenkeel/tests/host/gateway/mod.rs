@@ -1,7 +1,10 @@
 //! The gateway between stub peers, and at the end, between real ones.
 
+mod certificates;
 mod failures;
+mod odd_clients;
 mod real;
+mod slow_links;
 mod steering;
 mod survey;
 mod task_waits;

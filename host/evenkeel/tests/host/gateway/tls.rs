@@ -96,7 +96,7 @@ async fn frontend(options: ListenerOptions) -> Frontend {
     Frontend { _host: host, address }
 }
 
-async fn status(host: &Host, path: &str) -> u8 {
+pub(super) async fn status(host: &Host, path: &str) -> u8 {
     connect(host).await.call(path, &[], plain(&())).reply().await.status()
 }
 

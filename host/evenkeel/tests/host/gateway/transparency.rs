@@ -94,10 +94,50 @@ async fn what_cannot_be_read_passes_unchanged_and_is_counted() {
 #[tokio::test]
 async fn a_request_that_never_finishes_is_left_to_upstream() {
     let mut rig = Rig::start().await;
-    let mut call = rig.peer.open(&path(POLL), &[]);
+    let mut call = rig.peer.open(&path(POLL), &[("grpc-timeout", "70S")]);
     let start = plain(&poll("w", 5)).slice(..9);
     call.body.send_data(start.clone(), false).unwrap();
-    assert_eq!(rig.stub.next().await.request.body_mut().data().await.unwrap().unwrap(), start);
+    let mut incoming = rig.stub.next().await;
+    assert_eq!(incoming.request.body_mut().data().await.unwrap().unwrap(), start);
+
+    let timeout = incoming.request.headers()["grpc-timeout"].to_str().unwrap();
+    let millis_left: u32 = timeout.strip_suffix('m').unwrap().parse().unwrap();
+    assert!(millis_left < 69_000, "the wait for the request comes off its deadline, and left {timeout}");
+}
+
+#[tokio::test]
+async fn huge_trailers_pass_unless_the_client_has_said_that_it_cannot_take_them() {
+    let mut rig = Rig::start().await;
+    let details = "A".repeat(350_000);
+    let error = [("grpc-status", "6"), ("grpc-status-details-bin", details.as_str())];
+    let fail = async |rig: &mut Rig, is_after_headers: bool| {
+        let OpenCall { call, mut incoming } = rig.send("StartWorkflowExecution", &[], plain(&())).await;
+        if is_after_headers {
+            let trailers = error.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            incoming.begin(&[]).send_trailers(trailers.collect()).unwrap();
+        } else {
+            incoming.fail(&error);
+        }
+        let reply = call.reply().await;
+        reply.trailers.unwrap_or(reply.headers)
+    };
+
+    for is_after_headers in [false, true] {
+        let passed = fail(&mut rig, is_after_headers).await;
+        assert!(error.iter().all(|(name, value)| passed[*name] == value));
+    }
+
+    // This is the limit of the SDKs that are built on Temporal's Rust core.
+    rig.peer = Peer::connect_with(rig.host.listen_address().unwrap(), |settings| {
+        settings.max_header_list_size(16 << 10);
+    })
+    .await;
+    for is_after_headers in [false, true, false] {
+        let refused = fail(&mut rig, is_after_headers).await;
+        assert_eq!(refused["grpc-status"], "13");
+        let message = refused["grpc-message"].to_str().unwrap();
+        assert!(message.contains("AlreadyExists") && message.contains("16384"), "{message}");
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use crate::ConfigError;
-use crate::net::tls::{Acceptor, ListenerTls};
+use crate::net::activity::Watched;
+use crate::net::tls::{Acceptor, Certificates, ListenerTls};
 use linger::Linger;
 
 /// Further connections wait in the kernel's queue.
@@ -24,6 +25,7 @@ const MAX_CONNECTIONS: usize = 10_000;
 const ACCEPT_QUEUE: u32 = 4096;
 /// Each open poll is a stream, and one connection may carry many workers.
 pub(crate) const MAX_STREAMS: u32 = 20_000;
+pub(crate) const MAX_REQUEST_HEADER_BYTES: u32 = 256 << 10;
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This age is long enough to mean never, and short enough to be multiplied.
 const MAX_AGE: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -35,8 +37,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct ListenerOptions {
     /// The port's TLS settings. By default, TLS is not used.
     pub tls: Option<ListenerTls>,
-    /// A connection is pinged this often, and closed if it takes as long to answer: a poll on a dead
-    /// connection would swallow a task. The default is 10 s.
+    /// A connection that is silent for this long is pinged, and closed if it stays silent for as long again: a poll
+    /// on a dead connection would swallow a task. A peer that reads is not silent. The default is 10 s.
     pub ping_interval: Duration,
     /// A client is asked to reconnect at this age, give or take 25 %, so that workers spread over
     /// several hosts. Its open calls go on. The default is 5 min.
@@ -83,9 +85,11 @@ pub struct Listener {
     pub(crate) options: ListenerOptions,
 }
 
+type Socket = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
+
 /// An admitted connection.
 pub(crate) struct Accepted {
-    pub(crate) io: Linger<Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>>,
+    pub(crate) io: Watched<Linger<Socket>>,
     /// The client's certificate in DER, which is empty if it has none.
     pub(crate) certificate: Vec<u8>,
     pub(crate) retirement: Retirement,
@@ -121,6 +125,11 @@ impl Listener {
     /// Returns the address that is listened on. If port 0 was asked for, it has the port that the system picked.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Returns the port's certificates, under the name `role`.
+    pub fn certificates(&self, role: &'static str) -> Certificates {
+        self.tls.as_ref().map(|tls| tls.certificates(role)).unwrap_or_default()
     }
 
     /// Runs `serve` on `tasks` for each connection, until `stop`. The port is then closed.
@@ -170,7 +179,7 @@ impl Listener {
 
     async fn try_accept(&self) -> io::Result<Arrival> {
         let (socket, peer) = self.socket.accept().await?;
-        socket.set_nodelay(true)?;
+        super::tune(&socket)?;
         Ok(Arrival { socket, peer })
     }
 }
@@ -185,12 +194,12 @@ impl Arrival {
     /// Returns `None` if the TLS handshake fails or takes too long.
     async fn admit(self, tls: Option<Arc<Acceptor>>, retirement: Retirement) -> Option<Accepted> {
         let Some(tls) = tls else {
-            let io = Linger::new(Either::Left(self.socket));
+            let io = Watched::new(Linger::new(Either::Left(self.socket)));
             return Some(Accepted { io, certificate: Vec::new(), retirement });
         };
 
         let client = timeout(HANDSHAKE_TIMEOUT, tls.accept(self.socket, self.peer)).await.ok().flatten()?;
-        let io = Linger::new(Either::Right(Box::new(client.stream)));
+        let io = Watched::new(Linger::new(Either::Right(Box::new(client.stream))));
         Some(Accepted { io, certificate: client.certificate, retirement })
     }
 }

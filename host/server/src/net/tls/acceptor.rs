@@ -16,8 +16,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use x509_parser::extensions::GeneralName;
 
-use super::reload::Reloading;
-use super::{HTTP_2, Identity, provider, roots};
+use super::expiry::{Certificates, Dates};
+use super::reload::{Built, Reloading};
+use super::self_signed::OrTrustedCa;
+use super::{Authorities, HTTP_2, Identity, provider};
 use crate::ConfigError;
 
 /// A refused client retries, so its refusals are logged no more often than this.
@@ -41,8 +43,10 @@ impl ListenerTls {
         Self { identity, client_ca: None, allowed_subjects: Vec::new() }
     }
 
-    fn build(&self) -> Result<ServerConfig, ConfigError> {
-        let verifier = self.client_verifier()?;
+    fn build(&self) -> Result<Built<ServerConfig>, ConfigError> {
+        let authorities = self.client_ca.as_deref().map(Authorities::load).transpose()?;
+        let last_ca_expiry = authorities.as_ref().and_then(Authorities::last_expiry);
+        let verifier = client_verifier(authorities)?;
         let loaded = self.identity.load()?;
         let mismatch = |error| self.identity.mismatch(error);
 
@@ -53,14 +57,16 @@ impl ListenerTls {
             .with_single_cert(loaded.chain, loaded.key)
             .map_err(mismatch)?;
         config.alpn_protocols = vec![HTTP_2.into(), b"http/1.1".into()];
-        Ok(config)
+        Ok(Built { value: config, dates: Dates { own: Some(loaded.validity), last_ca_expiry } })
     }
+}
 
-    fn client_verifier(&self) -> Result<Arc<dyn ClientCertVerifier>, ConfigError> {
-        let Some(path) = &self.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
-        let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(path)?), provider());
-        builder.build().map_err(|error| ConfigError(format!("cannot use {}: {error}", path.display())))
-    }
+fn client_verifier(authorities: Option<Authorities>) -> Result<Arc<dyn ClientCertVerifier>, ConfigError> {
+    let Some(authorities) = authorities else { return Ok(WebPkiClientVerifier::no_client_auth()) };
+    let usual = WebPkiClientVerifier::builder_with_provider(authorities.roots, provider())
+        .build()
+        .map_err(|error| ConfigError(format!("cannot use `tls.client_ca`: {error}")))?;
+    Ok(Arc::new(OrTrustedCa { usual, trusted: authorities.certificates }))
 }
 
 /// A client that has passed the handshake and the check of its subject.
@@ -91,6 +97,10 @@ impl Acceptor {
             allowed_subjects,
             next_log: Mutex::new(Instant::now()),
         })
+    }
+
+    pub(crate) fn certificates(&self, role: &'static str) -> Certificates {
+        self.config.certificates(role)
     }
 
     /// Follows the files. It never returns.

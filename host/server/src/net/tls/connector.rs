@@ -1,15 +1,20 @@
 //! TLS towards Temporal.
 
+use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::reload::Reloading;
-use super::{HTTP_2, Identity, provider, roots};
+use super::expiry::{Certificates, Dates};
+use super::reload::{Built, Reloading};
+use super::self_signed::OrTrustedCa;
+use super::{Authorities, HTTP_2, Identity, provider};
 use crate::ConfigError;
 
 /// TLS to an upstream Temporal cluster.
@@ -25,19 +30,29 @@ pub struct UpstreamTls {
 }
 
 impl UpstreamTls {
-    fn build(&self) -> Result<ClientConfig, ConfigError> {
-        let trusted = match &self.ca {
-            Some(path) => roots(path)?,
-            None => system_roots()?,
+    fn build(&self) -> Result<Built<ClientConfig>, ConfigError> {
+        let authorities = match &self.ca {
+            Some(path) => Authorities::load(path)?,
+            None => Authorities { roots: Arc::new(system_roots()?), certificates: Vec::new() },
         };
+        let mut dates = Dates { own: None, last_ca_expiry: authorities.last_expiry() };
+
+        let usual = WebPkiServerVerifier::builder_with_provider(authorities.roots, provider())
+            .build()
+            .map_err(|error| ConfigError(error.to_string()))?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| ConfigError(error.to_string()))?
-            .with_root_certificates(trusted);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(OrTrustedCa {
+                usual,
+                trusted: authorities.certificates,
+            }));
 
         let mut config = match &self.identity {
             Some(identity) => {
                 let loaded = identity.load()?;
+                dates.own = Some(loaded.validity);
                 builder
                     .with_client_auth_cert(loaded.chain, loaded.key)
                     .map_err(|error| identity.mismatch(error))?
@@ -45,7 +60,7 @@ impl UpstreamTls {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![HTTP_2.into()];
-        Ok(config)
+        Ok(Built { value: config, dates })
     }
 }
 
@@ -71,6 +86,10 @@ impl Connector {
         Ok(Self { config })
     }
 
+    pub(crate) fn certificates(&self, role: &'static str) -> Certificates {
+        self.config.certificates(role)
+    }
+
     /// Follows the files. It never returns.
     pub(crate) async fn keep_fresh(&self) {
         self.config.keep_fresh().await;
@@ -80,7 +99,25 @@ impl Connector {
         &self,
         name: ServerName<'static>,
         socket: TcpStream,
-    ) -> std::io::Result<TlsStream<TcpStream>> {
-        TlsConnector::from(self.config.current()).connect(name, socket).await
+    ) -> io::Result<TlsStream<TcpStream>> {
+        TlsConnector::from(self.config.current()).connect(name, socket).await.map_err(with_remedy)
     }
+}
+
+/// Adds the next step to the refusal of a server's certificate, which rustls words for programmers.
+fn with_remedy(error: io::Error) -> io::Error {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
+    let Some(rustls::Error::InvalidCertificate(fault)) = cause else { return error };
+    let remedy = match fault {
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            "set `server_name` to one of its alternative names; with openssl, give it one by \
+             `-addext subjectAltName=DNS:NAME`"
+        }
+        // A self-signed certificate that is not trusted comes as `Other`.
+        CertificateError::UnknownIssuer | CertificateError::BadSignature | CertificateError::Other(_) => {
+            "set `ca` to the certificate of its issuer, or to the certificate itself if it is self-signed"
+        }
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {remedy}"))
 }

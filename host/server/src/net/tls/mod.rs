@@ -2,7 +2,9 @@
 
 mod acceptor;
 mod connector;
+mod expiry;
 mod reload;
+mod self_signed;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,11 +13,14 @@ use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::certificate::Validity;
+use x509_parser::time::ASN1Time;
 
 pub(crate) use acceptor::Acceptor;
 pub use acceptor::ListenerTls;
 pub(crate) use connector::Connector;
 pub use connector::UpstreamTls;
+pub use expiry::{CertificateExpiry, Certificates};
 
 use crate::ConfigError;
 
@@ -34,6 +39,7 @@ pub struct Identity {
 struct LoadedIdentity {
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
+    validity: Validity,
 }
 
 impl Identity {
@@ -42,7 +48,8 @@ impl Identity {
         let chain = certificates(&self.cert)?;
         let key = PrivateKeyDer::from_pem_slice(&key_pem)
             .map_err(|_| wrong_content(&self.key, "an unencrypted private key"))?;
-        Ok(LoadedIdentity { chain, key })
+        let validity = expiry::unexpired(&self.cert, &chain[0])?;
+        Ok(LoadedIdentity { chain, key, validity })
     }
 
     fn mismatch(&self, error: rustls::Error) -> ConfigError {
@@ -85,10 +92,23 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError
     }
 }
 
-fn roots(path: &Path) -> Result<RootCertStore, ConfigError> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(path)? {
-        roots.add(certificate).map_err(|_| wrong_content(path, "a CA certificate"))?;
+/// What a file of CAs holds.
+struct Authorities {
+    roots: Arc<RootCertStore>,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Authorities {
+    fn load(path: &Path) -> Result<Self, ConfigError> {
+        let certificates = certificates(path)?;
+        let mut roots = RootCertStore::empty();
+        for certificate in &certificates {
+            roots.add(certificate.clone()).map_err(|_| wrong_content(path, "a CA certificate"))?;
+        }
+        Ok(Self { roots: Arc::new(roots), certificates })
     }
-    Ok(roots)
+
+    fn last_expiry(&self) -> Option<ASN1Time> {
+        self.certificates.iter().filter_map(expiry::validity).map(|validity| validity.not_after).max()
+    }
 }

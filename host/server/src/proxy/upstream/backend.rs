@@ -16,6 +16,7 @@ use tower::BoxError;
 
 use super::link::Link;
 use crate::net::dial::{CONNECT_TIMEOUT, Target};
+use crate::proxy::window::StreamWindow;
 
 /// The most connections to one address. More than the configured number are opened only if upstream caps its
 /// streams.
@@ -169,6 +170,11 @@ impl Lease {
         backend.open_calls.fetch_add(1, Relaxed);
         link.open_calls.fetch_add(1, Relaxed);
         Self { backend, link }
+    }
+
+    /// The window of the link that the call is on.
+    pub(in crate::proxy) fn window(&self) -> &StreamWindow {
+        &self.link.window
     }
 
     pub(super) fn target(&self) -> &Target {

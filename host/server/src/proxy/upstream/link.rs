@@ -1,25 +1,34 @@
 //! One HTTP/2 connection to upstream.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_runtime::Spawner;
+use futures_util::FutureExt;
 use h2::Ping;
 use h2::client::SendRequest;
 use tower::BoxError;
 
-use crate::net::dial::{PING_INTERVAL, Target};
+use crate::net::activity::Watched;
+use crate::net::dial::Target;
+use crate::net::keepalive::until_dead;
 use crate::net::listener::MAX_STREAMS;
-use crate::proxy::{
-    CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, SEND_BUFFER_BYTES, STREAM_WINDOW_BYTES, until_dead,
-};
+use crate::proxy::window::{StreamWindow, WIDE_WINDOW_BYTES};
+use crate::proxy::{CONNECTION_WINDOW_BYTES, MAX_RESPONSE_HEADER_BYTES, SEND_BUFFER_BYTES};
+
+/// How long upstream may stay silent after a ping.
+const PING_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A connection that many clients' calls share. It closes once this and all its calls are dropped.
 pub(super) struct Link {
     sender: SendRequest<Bytes>,
     pub(super) open_calls: AtomicUsize,
+    pub(super) window: Arc<StreamWindow>,
 }
 
 impl Link {
@@ -30,7 +39,8 @@ impl Link {
         tasks: &Spawner,
         on_close: impl FnOnce() + Send + 'static,
     ) -> Result<Self, BoxError> {
-        let io = target.dial(address).await?;
+        let io = Watched::new(target.dial(address).await?);
+        let activity = io.activity();
         let (sender, mut connection) = client_settings().handshake(io).await?;
 
         // Only an answer shows that the peer speaks HTTP/2 and has accepted our certificate.
@@ -46,14 +56,28 @@ impl Link {
             }
         }
 
+        let window = Arc::new(StreamWindow::new());
+        let link = Self { sender, open_calls: AtomicUsize::new(0), window: window.clone() };
+        let ping_interval = target.ping_interval.clone();
         tasks.spawn("link", async move {
-            tokio::select! {
-                _ = connection => {}
-                () = until_dead(Some(ping_pong), PING_INTERVAL) => {}
+            let first_interval = ping_interval.get();
+            let run = poll_fn(|context| {
+                let ended = connection.poll_unpin(context);
+                window.update(context, |bytes| connection.set_initial_window_size(bytes));
+                ended
+            });
+            let ended = tokio::select! {
+                ended = run => ended,
+                () = until_dead(Some(ping_pong), &activity, || ping_interval.get(), PING_PATIENCE) => Ok(()),
+            };
+            if let Err(error) = ended {
+                ping_interval.handle_error(first_interval, &error);
             }
+            // From here on the link gives out no sender, which is how its owner finds it closed.
+            drop(connection);
             on_close();
         });
-        Ok(Self { sender, open_calls: AtomicUsize::new(0) })
+        Ok(link)
     }
 
     /// Returns a handle that can send a call, or `None` after a GOAWAY or an error.
@@ -74,10 +98,10 @@ impl Link {
 fn client_settings() -> h2::client::Builder {
     let mut settings = h2::client::Builder::new();
     settings
-        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_window_size(WIDE_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
-        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_header_list_size(MAX_RESPONSE_HEADER_BYTES)
         // Clients share this connection, so no number of cancelled calls may bring it down.
         .max_concurrent_reset_streams(MAX_STREAMS as usize)
         .max_local_error_reset_streams(None)
