@@ -54,6 +54,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
     #[cfg(feature = "server")]
     certificates.include(bound_ports.certificates());
+    #[cfg(feature = "server")]
+    choices.more_metrics.extend(bound_ports.metrics());
 
     let engine = open_engine(choices.open_engine, choices.engine_options).await?;
     if let Some(prepare) = choices.prepare_engine {

@@ -3,6 +3,7 @@
 //! Embedders reach it through `evenkeel::Host`. Only what `evenkeel` re-exports is kept compatible.
 
 pub mod admin;
+mod damage;
 mod embedded;
 mod gateway;
 mod health;

@@ -23,6 +23,29 @@ pub trait PolicyStore: Send + 'static {
     fn retain_components(&mut self, keep: &[Digest]) -> io::Result<()>;
 }
 
+/// A store can be chosen at run time.
+impl PolicyStore for Box<dyn PolicyStore> {
+    fn load_state(&mut self) -> io::Result<Option<Vec<u8>>> {
+        (**self).load_state()
+    }
+
+    fn save_state(&mut self, state: &[u8]) -> io::Result<()> {
+        (**self).save_state(state)
+    }
+
+    fn load_component(&mut self, digest: Digest) -> io::Result<Vec<u8>> {
+        (**self).load_component(digest)
+    }
+
+    fn save_component(&mut self, digest: Digest, component: &[u8]) -> io::Result<()> {
+        (**self).save_component(digest, component)
+    }
+
+    fn retain_components(&mut self, keep: &[Digest]) -> io::Result<()> {
+        (**self).retain_components(keep)
+    }
+}
+
 /// A [`PolicyStore`] in a directory: `state.json`, and a `.wasm` file for each digest.
 #[derive(Debug)]
 pub struct DirectoryStore {

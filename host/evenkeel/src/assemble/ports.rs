@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use evenkeel_metrics::Report;
 use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::{Access, Admin, AdminOptions, Audit, Token};
 use evenkeel_server::replication::{ReplicationOptions, ReplicationService};
@@ -57,6 +58,13 @@ impl Ports {
             certificates.include(port.listener.certificates("admin"));
         }
         certificates
+    }
+
+    /// The metrics of the files that the ports keep.
+    pub(super) fn metrics(&self) -> impl Iterator<Item = Arc<dyn Report + Send + Sync>> {
+        let activities = self.workers.as_ref().and_then(|port| port.activities.as_ref());
+        let audit = self.admin.as_ref().map(|port| port.audit.metrics());
+        activities.map(Activities::metrics).into_iter().chain(audit)
     }
 
     /// The port for workers, which a gateway cannot do without.

@@ -23,5 +23,6 @@ mod repository;
 mod rollout;
 mod settings;
 mod simulation;
+mod stores;
 mod support;
 mod swaps;

@@ -2,16 +2,20 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::Request;
 use axum::response::Response;
+use evenkeel_metrics::Report;
+use evenkeel_runtime::sqlite::DamagedRows;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::ConfigError;
+use crate::damage::StoreDamage;
 
 const FORMAT: u32 = 1;
 const MAX_IN_MEMORY: usize = 500;
@@ -45,18 +49,25 @@ pub(super) struct Outcome(pub(super) String);
 pub struct Audit {
     path: Option<PathBuf>,
     recent: Mutex<VecDeque<AuditEntry>>,
+    damage: Arc<StoreDamage>,
 }
 
 impl Audit {
     /// Reads the end of the file, or creates it.
     pub fn open(path: Option<PathBuf>) -> Result<Self, ConfigError> {
+        let damage = StoreDamage::of("audit");
         let recent = match &path {
-            Some(path) => read_recent(path).map_err(|error| {
+            Some(path) => read_recent(path, &damage.rows).map_err(|error| {
                 ConfigError(format!("cannot use the audit log {}: {error}", path.display()))
             })?,
             None => VecDeque::new(),
         };
-        Ok(Self { path, recent: Mutex::new(recent) })
+        Ok(Self { path, recent: Mutex::new(recent), damage })
+    }
+
+    /// Returns the metrics, which can be read while an admin port has the log.
+    pub fn metrics(&self) -> Arc<dyn Report + Send + Sync> {
+        self.damage.clone()
     }
 
     pub(super) fn recent(&self) -> Vec<AuditEntry> {
@@ -112,23 +123,24 @@ impl Drop for PendingEntry<'_> {
     }
 }
 
-/// Returns the newest entries, oldest first, and leaves the file ready to be appended to.
-fn read_recent(path: &Path) -> io::Result<VecDeque<AuditEntry>> {
+/// Returns the newest entries, oldest first. A damaged line among them is counted, and stays in its file.
+fn read_recent(path: &Path, damaged: &DamagedRows) -> io::Result<VecDeque<AuditEntry>> {
     // This creates the file if there is none, and shows that it can be written.
     append(path, b"")?;
     let mut text = fs::read(rotated_path(path)).unwrap_or_default();
+    text.push(b'\n');
     text.extend(fs::read(path)?);
 
-    // A line that a crash cut short must not swallow the next.
-    if !text.is_empty() && !text.ends_with(b"\n") {
-        append(path, b"\n")?;
-    }
-
-    let newest_first =
-        text.rsplit(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    let newest_first = text.rsplit(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
     let mut recent = VecDeque::new();
-    for entry in newest_first.take(MAX_IN_MEMORY) {
-        recent.push_front(entry);
+    for (from_end, line) in (1..).zip(newest_first) {
+        match serde_json::from_slice(line) {
+            Ok(entry) => recent.push_front(entry),
+            Err(cause) => damaged.note("audit entry", -from_end, &cause),
+        }
+        if recent.len() == MAX_IN_MEMORY {
+            break;
+        }
     }
     Ok(recent)
 }
@@ -146,7 +158,18 @@ fn rotated_path(path: &Path) -> PathBuf {
 }
 
 fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    File::options().create(true).append(true).open(path)?.write_all(bytes)
+    let mut file = File::options().create(true).read(true).append(true).open(path)?;
+
+    // A line that a crash or a full disk cut short must not swallow the next.
+    if file.metadata()?.len() > 0 {
+        let mut last = [0];
+        file.seek(SeekFrom::End(-1))?;
+        file.read_exact(&mut last)?;
+        if last != *b"\n" {
+            file.write_all(b"\n")?;
+        }
+    }
+    file.write_all(bytes)
 }
 
 #[cfg(test)]
@@ -165,7 +188,7 @@ mod tests {
         append(&path, (" ".repeat(MAX_FILE_BYTES as usize) + "\n").as_bytes()).unwrap();
         call(&audit, "rotated");
         append(&path, b"{\"format\": 1, \"a").unwrap();
-        call(&Audit::open(Some(path.clone())).unwrap(), "last");
+        call(&audit, "last");
 
         assert_eq!(audit.recent().len(), MAX_IN_MEMORY);
         assert!(fs::metadata(&path).unwrap().len() < 1000);
@@ -173,5 +196,6 @@ mod tests {
         let tokens: Vec<_> = reopened.recent().into_iter().map(|entry| entry.token).collect();
         assert_eq!(tokens.len(), MAX_IN_MEMORY);
         assert_eq!(tokens[MAX_IN_MEMORY - 3..], ["early", "rotated", "last"]);
+        assert_eq!(reopened.metrics().metric("evenkeel_damaged_rows_total", &["audit"]), Some(1.0));
     }
 }

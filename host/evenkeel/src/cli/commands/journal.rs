@@ -37,7 +37,7 @@ pub(crate) async fn run(args: args::Journal, out: Output) -> anyhow::Result<()> 
         "there is no {}; give the --data-dir of a host that has run with --replicate-from",
         path.display()
     );
-    let journal = Journal::open(path)?;
+    let journal = Journal::open_read_only(path)?;
 
     // Reading past the limit tells whether there are more.
     let mut entries: Vec<Entry> = Vec::new();
@@ -48,6 +48,11 @@ pub(crate) async fn run(args: args::Journal, out: Output) -> anyhow::Result<()> 
             break;
         }
         entries.extend(more.into_iter().map(Entry::from));
+    }
+
+    let damaged = journal.damaged_entries();
+    if damaged > 0 {
+        out.progress(&format!("Damaged entries that are left out: {damaged}. They are still in the file."))?;
     }
 
     let footer = page.cut(&mut entries, |entry| entry.number);

@@ -179,6 +179,7 @@ async fn with_replication(
         if let Some(retention) = plan.journal_retention {
             background_tasks.spawn("journal-pruner", keep_pruning(journal.clone(), retention));
         }
+        builder = builder.metrics_of(Arc::new(journal.clone()));
         builder = builder.replicate_from(source, plan.receiver, journal);
     }
 

@@ -15,19 +15,22 @@ mod view;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use evenkeel_matcher::{Added, Matcher};
+use evenkeel_metrics::Report;
+use evenkeel_runtime::Clock;
 use evenkeel_runtime::sqlite::Database;
-use evenkeel_runtime::{Clock, now, sleep_until};
 use evenkeel_wire::workflow::*;
 use futures_util::future::join_all;
 use prost::Message;
+use tokio::time::timeout;
 use tonic::{Code, Status};
 use uuid::Uuid;
 
 use crate::ConfigError;
+use crate::damage::StoreDamage;
 pub(crate) use options::{check_queue, refuse_if};
 use progress::Progress;
 use run::{Attempt, Reused, Run};
@@ -39,6 +42,8 @@ const MAX_RETENTION: Duration = Duration::from_secs(100 * 365 * 86_400);
 /// Deadlines are handled together, so one can be this late.
 const TIMER_RESOLUTION: Duration = Duration::from_millis(20);
 const RETRY_TIMERS_AFTER: Duration = Duration::from_secs(1);
+/// A wait for a deadline looks at the time of day this often, as no timer hears of a step of the clock.
+const READ_CLOCK_EVERY: Duration = Duration::from_secs(1);
 
 /// Where standalone activities are kept, and for how long.
 #[derive(Clone, Debug)]
@@ -73,6 +78,7 @@ pub struct Activities {
     clock: Clock,
     retention: Duration,
     signals: Arc<Signals>,
+    damage: Arc<StoreDamage>,
 }
 
 impl Activities {
@@ -81,7 +87,18 @@ impl Activities {
         config.check()?;
         let database = Database::open(config.path.as_deref(), &table::SCHEMA)
             .map_err(|error| ConfigError(error.to_string()))?;
-        Ok(Self { database, clock: Clock::start(), retention: config.retention, signals: Arc::default() })
+        Ok(Self {
+            database,
+            clock: Clock::start(),
+            retention: config.retention,
+            signals: Arc::default(),
+            damage: StoreDamage::of("activities"),
+        })
+    }
+
+    /// Returns the metrics, which can be read while a frontend has the database.
+    pub fn metrics(&self) -> Arc<dyn Report + Send + Sync> {
+        self.damage.clone()
     }
 
     pub(crate) async fn start(
@@ -237,22 +254,26 @@ impl Activities {
 
     async fn wait_for_next_deadline(&self) {
         loop {
-            let wake_at = self.next_wake();
-            tokio::select! {
-                () = sleep_until(wake_at) => return,
-                () = self.signals.due_sooner.notified() => {}
+            let due_sooner = self.signals.due_sooner.notified();
+            let Some(wait) = self.time_to_next_deadline() else {
+                due_sooner.await;
+                continue;
+            };
+            let was_woken = timeout(wait.min(READ_CLOCK_EVERY), due_sooner).await.is_ok();
+            if !was_woken && wait <= READ_CLOCK_EVERY {
+                return;
             }
         }
     }
 
-    fn next_wake(&self) -> Option<Instant> {
+    fn time_to_next_deadline(&self) -> Option<Duration> {
         let next_due = (*self.signals.next_due.lock())?;
         let wait = match next_due.duration_since(self.clock.now()) {
             Ok(wait) => wait.max(TIMER_RESOLUTION),
             // With a backlog of deadlines there is no pause between rounds.
             Err(_) => Duration::ZERO,
         };
-        Some(now() + wait)
+        Some(wait)
     }
 
     async fn offer(&self, matcher: &Matcher, attempt: Attempt) -> Result<(), evenkeel_matcher::Error> {
@@ -287,10 +308,17 @@ impl Activities {
             text => Some(text.parse().map_err(|_| Status::invalid_argument("the run id is not a UUID"))?),
         };
 
-        self.call(move |store| match store.table.find(&namespace, &activity_id, id)? {
-            Some(run) => work(store, run),
-            None => {
-                Ok(Err(Status::not_found("no such activity, or it is older than `activities.retention`")))
+        self.call(move |store| {
+            let Some(stored) = store.table.find(&namespace, &activity_id, id)? else {
+                return Ok(Err(Status::not_found(
+                    "no such activity, or it is older than `activities.retention`",
+                )));
+            };
+            match store.unless_damaged(stored)? {
+                Some(run) => work(store, run),
+                None => Ok(Err(Status::failed_precondition(
+                    "the stored activity is damaged, and has been set aside; start it again",
+                ))),
             }
         })
         .await
@@ -315,7 +343,16 @@ impl Activities {
         let now = self.clock.now();
         let retention = self.retention;
         let signals = self.signals.clone();
-        move |connection| work(&RunStore { table: Table { connection }, now, retention, signals: &signals })
+        let damage = self.damage.clone();
+        move |connection| {
+            work(&RunStore {
+                table: Table { connection },
+                now,
+                retention,
+                signals: &signals,
+                damaged: &damage.rows,
+            })
+        }
     }
 }
 
@@ -327,7 +364,9 @@ struct AcceptedStart {
 
 /// Stores the run, unless an earlier run with its activity id stands in its place or in its way.
 fn accept_start(store: &RunStore, mut run: Run, input: Option<&[u8]>) -> StoreResult<AcceptedStart> {
-    if let Some(earlier) = store.table.find(&run.request.namespace, &run.request.activity_id, None)? {
+    if let Some(stored) = store.table.find(&run.request.namespace, &run.request.activity_id, None)?
+        && let Some(earlier) = store.unless_damaged(stored)?
+    {
         match earlier.reused_by(&run.request) {
             Reused::SameRun => return Ok(Ok(AcceptedStart { run_id: earlier.id, first_attempt: None })),
             Reused::Refused => return Ok(Err(already_started(&earlier))),

@@ -3,13 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use evenkeel_runtime::Waiters;
+use evenkeel_runtime::sqlite::DamagedRows;
 use parking_lot::Mutex;
 use rusqlite::Result;
 use tokio::sync::Notify;
 use tonic::Status;
 
 use super::run::{Attempt, Run, attempt_is_over};
-use super::table::{DueRows, Table};
+use super::table::{DueRows, StoredRun, Table};
 use super::token::TaskToken;
 
 /// This is fewer than the matcher lets wait, so that a burst of retries is not refused.
@@ -24,6 +25,7 @@ pub(super) struct RunStore<'a> {
     pub(super) now: SystemTime,
     pub(super) retention: Duration,
     pub(super) signals: &'a Signals,
+    pub(super) damaged: &'a DamagedRows,
 }
 
 /// The tasks that wait for a change. They are woken before the commit, so each reads the row again.
@@ -44,6 +46,23 @@ pub(super) struct ActivityKey {
 }
 
 impl RunStore<'_> {
+    /// Returns a row's run, or sets the row aside if it is damaged.
+    pub(super) fn unless_damaged(&self, stored: StoredRun) -> Result<Option<Run>> {
+        match stored {
+            StoredRun::Sound(run) => Ok(Some(*run)),
+            StoredRun::Damaged { row, cause } => {
+                self.damaged.note("activity", row, &cause);
+                self.table.set_aside(row)?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Returns the run in this row, if there is one and it is sound.
+    fn get(&self, row: i64) -> Result<Option<Run>> {
+        self.table.get(row)?.map_or(Ok(None), |stored| self.unless_damaged(stored))
+    }
+
     pub(super) fn insert(&self, run: &mut Run, input: Option<&[u8]>) -> Result<()> {
         let due = self.set_timer(run);
         run.row = self.table.insert(run, input, due)?;
@@ -75,15 +94,10 @@ impl RunStore<'_> {
         token: TaskToken,
         change: impl FnOnce(&mut Run) -> Result<T, Status>,
     ) -> StoreResult<T> {
-        match self.table.get(token.row) {
-            Ok(Some(run)) => self.change(run, change),
-            Ok(None) => Ok(Err(attempt_is_over())),
-            // If this were an error, the token would keep the head of its queue for good.
-            Err(rusqlite::Error::FromSqlConversionFailure(.., cause)) => {
-                tracing::error!(row = token.row, "a stored activity is damaged, and will not run: {cause}");
-                Ok(Err(attempt_is_over()))
-            }
-            Err(error) => Err(error),
+        match self.get(token.row)? {
+            Some(run) => self.change(run, change),
+            // If a damaged run were an error, its token would keep the head of its queue for good.
+            None => Ok(Err(attempt_is_over())),
         }
     }
 
@@ -94,18 +108,11 @@ impl RunStore<'_> {
 
         let mut attempts = Vec::new();
         for row in rows {
-            match self.table.get(row) {
-                Ok(Some(run)) if run.closed_at().is_none() => {
-                    if let Ok(Some(attempt)) = self.change(run, |run| Ok(run.handle_deadline(self.now)))? {
-                        attempts.push(attempt);
-                    }
-                }
-                Ok(_) => self.table.delete(row)?,
-                Err(rusqlite::Error::FromSqlConversionFailure(.., cause)) => {
-                    tracing::error!(row, "a stored activity is damaged, and will not time out: {cause}");
-                    self.table.set_aside(row)?;
-                }
-                Err(error) => return Err(error),
+            let Some(run) = self.get(row)? else { continue };
+            if run.closed_at().is_some() {
+                self.table.delete(row)?;
+            } else if let Ok(Some(attempt)) = self.change(run, |run| Ok(run.handle_deadline(self.now)))? {
+                attempts.push(attempt);
             }
         }
         Ok(attempts)

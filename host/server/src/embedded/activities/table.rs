@@ -7,7 +7,6 @@ use evenkeel_runtime::sqlite::Schema;
 use evenkeel_runtime::{from_micros, to_micros};
 use evenkeel_wire::workflow::StartRequest;
 use prost::Message;
-use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 use uuid::Uuid;
 
@@ -39,6 +38,14 @@ pub(super) struct Table<'a> {
     pub(super) connection: &'a Connection,
 }
 
+/// A row of the table of runs.
+pub(super) enum StoredRun {
+    Sound(Box<Run>),
+    Damaged { row: i64, cause: BoxError },
+}
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 pub(super) struct DueRows {
     pub(super) rows: Vec<i64>,
     /// When the first of the other rows is due.
@@ -46,7 +53,7 @@ pub(super) struct DueRows {
 }
 
 impl Table<'_> {
-    pub(super) fn get(&self, row: i64) -> Result<Option<Run>> {
+    pub(super) fn get(&self, row: i64) -> Result<Option<StoredRun>> {
         self.connection
             .prepare_cached("SELECT row, run_id, request, progress FROM runs WHERE row = ?")?
             .query_row([row], decode_run)
@@ -54,7 +61,12 @@ impl Table<'_> {
     }
 
     /// Returns the run with this id, or the newest run if no id is given.
-    pub(super) fn find(&self, namespace: &str, activity_id: &str, id: Option<Uuid>) -> Result<Option<Run>> {
+    pub(super) fn find(
+        &self,
+        namespace: &str,
+        activity_id: &str,
+        id: Option<Uuid>,
+    ) -> Result<Option<StoredRun>> {
         let query = "SELECT row, run_id, request, progress FROM runs
                      WHERE namespace = ?1 AND activity_id = ?2 AND (?3 IS NULL OR run_id = ?3) ORDER BY row DESC";
         self.connection
@@ -133,8 +145,9 @@ fn encode_progress(run: &Run) -> Vec<u8> {
     postcard::to_extend(&run.progress, vec![PROGRESS_FORMAT]).expect("times after 1970 always encode")
 }
 
-fn decode_run(row: &Row) -> Result<Run> {
-    let decode = || -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
+/// Damage is not returned as an error, which would fail every call that shares the transaction.
+fn decode_run(row: &Row) -> Result<StoredRun> {
+    let decode = || -> std::result::Result<_, BoxError> {
         let request = StartRequest::decode(row.get_ref(2)?.as_blob()?)?;
         let stored = row.get_ref(3)?.as_blob()?;
         let encoded = stored.strip_prefix(&[PROGRESS_FORMAT]).ok_or("its format is unknown")?;
@@ -142,5 +155,8 @@ fn decode_run(row: &Row) -> Result<Run> {
         let id = Uuid::from_bytes(row.get(1)?);
         Ok(Run::new(row.get(0)?, id, request, progress)?)
     };
-    decode().map_err(|error| rusqlite::Error::FromSqlConversionFailure(3, Type::Blob, error))
+    Ok(match decode() {
+        Ok(run) => StoredRun::Sound(Box::new(run)),
+        Err(cause) => StoredRun::Damaged { row: row.get(0)?, cause },
+    })
 }

@@ -226,6 +226,7 @@ fn a_bad_start_and_every_option_that_would_be_ignored_are_refused() {
 #[test]
 fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one() {
     let signals = Signals::default();
+    let damage = StoreDamage::of("activities");
     let connection = rusqlite::Connection::open_in_memory().unwrap();
     connection.execute_batch(table::SCHEMA.steps[0]).unwrap();
     let store = |second| RunStore {
@@ -233,6 +234,7 @@ fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one()
         now: at(second),
         retention: Duration::from_secs(100),
         signals: &signals,
+        damaged: &damage.rows,
     };
     for _ in 0..300 {
         store(0)
@@ -253,4 +255,51 @@ fn the_timers_work_from_the_rows_delete_old_outcomes_and_survive_a_damaged_one()
     );
     assert_eq!([111, 111].map(round), [(0, 200), (0, 2)]);
     assert_eq!(*signals.next_due.lock(), None);
+    assert_eq!(damage.rows.count(), 1);
+}
+
+#[tokio::test]
+async fn a_damaged_run_fails_no_other_call_is_kept_and_frees_its_id() {
+    let activities = Activities::open(&ActivityConfig::default()).unwrap();
+    let start = async |id: &'static str| {
+        let run = scheduled(|request| request.activity_id = id.into());
+        activities.call(|store| accept_start(store, run, None)).await.unwrap().first_attempt.is_some()
+    };
+    let describe = |id: &str| {
+        let request = DescribeActivityRequest {
+            namespace: "default".into(),
+            activity_id: id.into(),
+            ..Default::default()
+        };
+        activities.describe(request)
+    };
+    assert!(start("damaged").await && start("sound").await);
+    let damage = "UPDATE runs SET progress = x'ff' WHERE activity_id = 'damaged'";
+    activities.database.call(|file| file.execute(damage, [])).await.unwrap();
+
+    let (sound, damaged) = tokio::join!(describe("sound"), describe("damaged"));
+    assert!(sound.is_ok());
+    assert_eq!(damaged.unwrap_err().code(), Code::FailedPrecondition);
+
+    assert!(start("damaged").await);
+    assert!(describe("damaged").await.is_ok());
+    assert_eq!(activities.metrics().metric("evenkeel_damaged_rows_total", &["activities"]), Some(1.0));
+    let kept = "SELECT count(*) FROM runs WHERE progress = x'ff'";
+    let kept = activities.database.call(|file| file.query_one(kept, [], |row| row.get::<_, i64>(0)));
+    assert_eq!(kept.await.unwrap(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_a_deadline_ends_when_the_wall_clock_steps_past_it() {
+    use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+    static STEPPED_SECONDS: AtomicU64 = AtomicU64::new(0);
+    let clock = Clock::following(|| SystemTime::now() + Duration::from_secs(STEPPED_SECONDS.load(SeqCst)));
+    let activities = Activities { clock, ..Activities::open(&ActivityConfig::default()).unwrap() };
+    *activities.signals.next_due.lock() = Some(clock.now() + Duration::from_secs(3600));
+
+    let mut waiting = std::pin::pin!(activities.wait_for_next_deadline());
+    assert!(timeout(Duration::from_secs(60), &mut waiting).await.is_err());
+    STEPPED_SECONDS.store(3600, SeqCst);
+    assert!(timeout(2 * READ_CLOCK_EVERY, waiting).await.is_ok());
 }
