@@ -5,6 +5,7 @@ use std::sync::Arc;
 use evenkeel::Host;
 use evenkeel::engine::{Action, DirectoryStore, Origin, Pauser, PolicyStore};
 use evenkeel::matcher::store::{MemoryStore, Store};
+use evenkeel::policy::hook::{PollerHook, ThrottleHook};
 use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, Journal, Task};
 use evenkeel_testbed::succeed;
@@ -45,13 +46,18 @@ async fn a_host_reports_the_damage_of_each_store_and_the_size_of_its_dead_letter
 }
 
 #[tokio::test]
-async fn stores_can_be_chosen_at_run_time() {
+async fn stores_and_hooks_can_be_chosen_at_run_time() {
+    let first = Host::builder().start().await.unwrap();
     let directory = tempfile::tempdir().unwrap();
     let policies: Box<dyn PolicyStore> = Box::new(DirectoryStore::open(directory.path()).unwrap());
     let backlogs: Arc<dyn Store> = Arc::new(MemoryStore::default());
+    let poller: Arc<dyn PollerHook> = first.engine().poller_hook();
+    let throttle: Box<dyn ThrottleHook> = Box::new(first.engine().throttle_hook());
+    assert_eq!(throttle.digest(), first.engine().throttle_hook().digest());
+    assert!(throttle.for_stream(StreamId::default()).is_some());
 
     let builder = Host::builder().policy_store(policies).matcher_store(backlogs);
-    let host = builder.start().await.unwrap();
+    let host = builder.poller_hook(poller).throttle_hook(throttle).start().await.unwrap();
     host.engine().act(Action::Pause(Pauser::Operator), &Origin::default()).unwrap();
     assert!(directory.path().join("state.json").exists());
 }

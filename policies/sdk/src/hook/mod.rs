@@ -4,6 +4,7 @@
 //! its memory as bytes. The engine implements both for Wasm components, and [`Native`] does so for a
 //! Rust type.
 
+mod pointers;
 mod poller;
 mod throttle;
 

@@ -1,0 +1,48 @@
+//! A hook behind a pointer is a hook, so that one can be chosen at run time.
+//!
+//! Of boxes, only `Box<dyn Trait>` has an impl. One for every `Box<T>` could overlap an impl that an embedder
+//! has written for a box of their own type.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{
+    MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
+};
+use crate::poller::Names;
+use crate::throttle::StreamId;
+
+macro_rules! for_arc_and_box {
+    (impl $name:ident $methods:tt) => {
+        impl<T: $name + ?Sized> $name for Arc<T> $methods
+        impl $name for Box<dyn $name> $methods
+    };
+}
+
+for_arc_and_box!(impl PollerHook {
+    fn decide(&self, now: Instant, ask: &mut dyn FnMut(MemoryEpoch) -> PollerQuestion) -> Option<PollerAnswer> {
+        (**self).decide(now, ask)
+    }
+
+    fn for_fleet(&self, names: &Names) -> Option<Arc<dyn PollerHook>> {
+        (**self).for_fleet(names)
+    }
+});
+
+for_arc_and_box!(impl ThrottleHook {
+    fn decide(
+        &self,
+        now: Instant,
+        ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
+    ) -> Option<ThrottleAnswer> {
+        (**self).decide(now, ask)
+    }
+
+    fn for_stream(&self, stream: StreamId) -> Option<Arc<dyn ThrottleHook>> {
+        (**self).for_stream(stream)
+    }
+
+    fn digest(&self) -> String {
+        (**self).digest()
+    }
+});
