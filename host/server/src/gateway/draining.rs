@@ -19,7 +19,7 @@ impl Interceptor for EmptyPolls {
     type State = EmptyPollsCall;
 
     fn start(&self, path: &str) -> EmptyPollsCall {
-        EmptyPollsCall { is_poll: Method::of(path).and_then(Method::decision_field).is_some() }
+        EmptyPollsCall { is_poll: Method::of(path).and_then(Method::task_layout).is_some() }
     }
 
     fn wants(&self, _call: &EmptyPollsCall) -> Wants {
