@@ -1,8 +1,9 @@
 //! The gateway, with `fair-share` deciding on every call, beside nginx's `grpc_pass`, in front of one stub.
 //!
-//! It needs Linux, for `/proc`, and `nginx` on `PATH`.
+//! It also shows what the metrics of calls cost. It needs Linux, for `/proc`, and for the comparison `nginx` on `PATH`.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc;
@@ -11,12 +12,17 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use evenkeel_benches::{cpu_time, is_benchmarking, release_binary};
 use evenkeel_testbed::{Peer, Process, Server, Stub, WORKFLOW_SERVICE, evenkeel, frame, free_address};
-use evenkeel_wire::workflow::{ActivityTask, PollRequest, PoolInfo, ScalingDecision, TaskQueue};
+use evenkeel_wire::workflow::{
+    ActivityTask, CompleteRequest, PollRequest, PoolInfo, ScalingDecision, TaskQueue,
+};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use futures_util::future::join_all;
 use prost::Message;
 
 /// The contenders take turns, so that a change in the machine's load hits them all alike.
 const ROUNDS: usize = 20;
+const METRICS_ROUNDS: usize = 41;
 const SINGLE_CALLS: usize = 1000;
 const BUSY_CALLS: usize = 100;
 const BUSY_CONCURRENCY: usize = 32;
@@ -46,21 +52,107 @@ async fn main() {
 
     let binary = release_binary();
     let stub = start_stub();
-    let directory = tempfile::tempdir().unwrap();
-    let Some(nginx) = start_nginx(&stub, directory.path()).await else {
-        return println!("Not run: this needs nginx on PATH. Debian's package is nginx-light.");
+    measure_call_metrics(&binary, &stub).await;
+    compare_with_nginx(&binary, &stub).await;
+    measure_open_polls(&binary).await;
+}
+
+fn start_on_one_thread(binary: &Path, flags: &[&str]) -> Server {
+    let mut command = evenkeel(binary);
+    command.env("TOKIO_WORKER_THREADS", "1");
+    Server::start_with(command, tempfile::tempdir().unwrap(), flags)
+}
+
+/// Runs two gateways that differ only in `listener.call_metrics`. They are kept busy, which is when a call takes
+/// least CPU, and the metrics' share is largest.
+async fn measure_call_metrics(binary: &Path, stub: &str) {
+    let with = start_on_one_thread(binary, &["--upstream", stub]);
+    let without = start_on_one_thread(binary, &["--upstream", stub, "--set=listener.call_metrics=false"]);
+
+    println!(
+        "CPU for a call, {BUSY_CONCURRENCY} at once. The ratio is the median of {METRICS_ROUNDS} rounds:"
+    );
+    println!("{:20}{:>15}{:>15}{:>9}", "", "metrics off", "metrics on", "ratio");
+    let completion = completion();
+    for (name, method, request) in [
+        ("poll", "PollActivityTaskQueue", poll(0)),
+        ("result", "RespondActivityTaskCompleted", frame(false, &completion)),
+        ("result, gzipped", "RespondActivityTaskCompleted", frame(true, &gzip(&completion))),
+    ] {
+        let mut off = Vec::new();
+        let mut on = Vec::new();
+        let mut ratios = Vec::new();
+        for _ in 0..METRICS_ROUNDS {
+            let micros_off = cpu_micros_for_call(&without, method, &request).await;
+            let micros_on = cpu_micros_for_call(&with, method, &request).await;
+            off.push(micros_off);
+            on.push(micros_on);
+            ratios.push(micros_on / micros_off);
+        }
+        println!("{name:20}{:>12.1} µs{:>12.1} µs{:>8.3}x", median(off), median(on), median(ratios));
+    }
+
+    let has_counted = |gateway: &Server| gateway.metrics().contains(r#"namespace="default",code="OK""#);
+    assert!(has_counted(&with) && !has_counted(&without));
+}
+
+async fn cpu_micros_for_call(gateway: &Server, method: &str, request: &Bytes) -> f64 {
+    let peer = &Peer::connect(&gateway.listen).await;
+    let path = &format!("{WORKFLOW_SERVICE}{method}");
+    let metadata = &[&METADATA[..], &[("grpc-encoding", "gzip")]].concat();
+    let worker = |_| async move {
+        for _ in 0..BUSY_CALLS {
+            assert_eq!(peer.call(path, metadata, request.clone()).reply().await.status(), 0);
+        }
     };
-    let mut one_thread = evenkeel(&binary);
-    one_thread.env("TOKIO_WORKER_THREADS", "1");
-    let one_thread = Server::start_with(one_thread, tempfile::tempdir().unwrap(), &["--upstream", &stub]);
-    let gateway = Server::start(&binary, &["--upstream", &stub]);
+
+    let process = gateway.process.0.id();
+    let before = cpu_time(process);
+    join_all((0..BUSY_CONCURRENCY).map(worker)).await;
+    let used = cpu_time(process).saturating_sub(before);
+    used.as_secs_f64() * 1e6 / (BUSY_CALLS * BUSY_CONCURRENCY) as f64
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// An activity's result, in which the namespace comes after the token and the payload.
+fn completion() -> Vec<u8> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut text = |length: usize| -> Vec<u8> { (0..length).map(|_| rng.alphanumeric() as u8).collect() };
+    let request = CompleteRequest {
+        task_token: text(150).into(),
+        result: Some(text(200).into()),
+        ..CompleteRequest::default()
+    };
+
+    let mut message = request.encode_to_vec();
+    prost::encoding::string::encode(4, &"default".to_owned(), &mut message);
+    message
+}
+
+fn gzip(message: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(message).unwrap();
+    encoder.finish().unwrap()
+}
+
+async fn compare_with_nginx(binary: &Path, stub: &str) {
+    let directory = tempfile::tempdir().unwrap();
+    let Some(nginx) = start_nginx(stub, directory.path()).await else {
+        return println!("Not compared with nginx, which is not on PATH. Debian's package is nginx-light.");
+    };
+    let one_thread = start_on_one_thread(binary, &["--upstream", stub]);
+    let gateway = Server::start(binary, &["--upstream", stub]);
 
     let mut contenders = Vec::new();
     for (name, address, process) in [
-        ("direct", &stub, None),
-        ("nginx, 1 worker", &nginx.address, Some(&nginx.process)),
-        ("gateway, 1 thread", &one_thread.listen, Some(&one_thread.process)),
-        ("gateway, all cores", &gateway.listen, Some(&gateway.process)),
+        ("direct", stub, None),
+        ("nginx, 1 worker", nginx.address.as_str(), Some(&nginx.process)),
+        ("gateway, 1 thread", one_thread.listen.as_str(), Some(&one_thread.process)),
+        ("gateway, all cores", gateway.listen.as_str(), Some(&gateway.process)),
     ] {
         let peer = Peer::connect(address).await;
         let process = process.map(|process| process.0.id());
@@ -87,7 +179,6 @@ async fn main() {
         "The last gateway's policy made {} decisions with {} faults.",
         status["decisions"], status["faults"]
     );
-    measure_open_polls(&binary).await;
 }
 
 impl Contender {

@@ -76,7 +76,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let gateway = match choices.role {
         Role::Embedded => None,
         Role::Gateway(config) => {
-            let gateway = evenkeel_server::Gateway::new(*config, bound_ports.worker_port()?, fleets.clone())?;
+            let (listener, traffic) = bound_ports.worker_port()?;
+            let gateway = evenkeel_server::Gateway::new(*config, listener, fleets.clone(), traffic)?;
             certificates.include(gateway.certificates());
             Some(Arc::new(gateway))
         }
@@ -106,6 +107,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         health,
         #[cfg(feature = "server")]
         certificates,
+        #[cfg(feature = "server")]
+        traffic: bound_ports.traffic(),
         more_metrics: choices.more_metrics,
         all_tasks,
     });

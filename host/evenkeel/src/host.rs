@@ -4,15 +4,18 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use evenkeel_engine::{Engine, HistoryEntry, Upload};
+use evenkeel_engine::{Engine, HistoryEntry, Hook, Upload};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
-use evenkeel_metrics::{BACKGROUND_TASKS, Report, Sink, capped};
+use evenkeel_metrics::{BACKGROUND_TASKS, Metric, Report, Sink, capped};
 use evenkeel_replication::Receiver;
 use evenkeel_replication::sender::Sender;
 use evenkeel_runtime::TaskGroup;
 
 use crate::Builder;
+
+static BUILD_INFO: Metric =
+    Metric::gauge("evenkeel_build_info", "1, with the release as a label.", &["version"]);
 
 /// A running Evenkeel. Dropping it aborts its work; [`Host::shutdown`] also waits for that to end.
 pub struct Host {
@@ -46,6 +49,8 @@ pub(crate) struct Parts {
     pub(crate) health: Arc<evenkeel_server::Health>,
     #[cfg(feature = "server")]
     pub(crate) certificates: evenkeel_server::Certificates,
+    #[cfg(feature = "server")]
+    pub(crate) traffic: Option<Arc<evenkeel_server::Traffic>>,
     pub(crate) more_metrics: Vec<Arc<dyn Report + Send + Sync>>,
     /// This group is the parent of the host's two, and so counts the tasks of both.
     pub(crate) all_tasks: TaskGroup,
@@ -136,16 +141,23 @@ impl Report for Parts {
 impl Parts {
     fn report_all(&self, sink: &mut dyn Sink) {
         sink.sample(&BACKGROUND_TASKS, &["host"], self.all_tasks.count_all() as f64);
+        sink.sample(&BUILD_INFO, &[env!("CARGO_PKG_VERSION")], 1.0);
         #[cfg(feature = "server")]
         self.health.report(sink);
         #[cfg(feature = "server")]
         self.certificates.report(sink);
-        self.engine.report(sink);
+        self.report_engine(sink);
         for source in &self.more_metrics {
             source.report(sink);
         }
         self.fleets.report(sink);
-        self.matcher.report(sink);
+        if self.uses_matcher() {
+            self.matcher.report(sink);
+        }
+        #[cfg(feature = "server")]
+        if let Some(traffic) = &self.traffic {
+            traffic.report(sink);
+        }
         #[cfg(feature = "server")]
         if let Some(gateway) = &self.gateway {
             gateway.report(sink);
@@ -156,6 +168,25 @@ impl Parts {
         if let Some(sender) = &self.sender {
             sender.report(sink);
         }
+    }
+
+    /// With no receiver, only an embedder can call the throttle hook. So its counters are left out until they count.
+    fn report_engine(&self, sink: &mut dyn Sink) {
+        self.engine.report(&mut |metric: &'static Metric, labels: &[&str], value: f64| {
+            let is_unused = metric.is_counter && labels == [Hook::Throttle.as_str()] && value == 0.0;
+            if self.receiver.is_some() || !is_unused {
+                sink.sample(metric, labels, value);
+            }
+        });
+    }
+
+    /// A gateway's matcher has no work, unless an embedder gives it some.
+    fn uses_matcher(&self) -> bool {
+        #[cfg(feature = "server")]
+        if self.gateway.is_some() {
+            return self.matcher.status().queues > 0;
+        }
+        true
     }
 }
 

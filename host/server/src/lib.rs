@@ -12,6 +12,7 @@ mod proxy;
 pub mod remedy;
 pub mod replication;
 mod temporal;
+mod traffic;
 
 pub use embedded::activities::{Activities, ActivityConfig};
 pub use embedded::frontend::Frontend;
@@ -21,6 +22,7 @@ pub use net::listener::{Listener, ListenerOptions};
 pub use net::tls::{CertificateExpiry, Certificates, Identity, ListenerTls, UpstreamTls};
 pub use replication::ReplicationOptions;
 pub use temporal::survey;
+pub use traffic::{LatencyView, MethodView, Traffic, TrafficView};
 
 /// A setting, an address or a TLS file cannot be used. The message names it, and gives the remedy.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use evenkeel_metrics::Report;
 use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::{Access, Admin, AdminOptions, Audit, Token};
 use evenkeel_server::replication::{ReplicationOptions, ReplicationService};
-use evenkeel_server::{Activities, Certificates, Frontend, Listener};
+use evenkeel_server::{Activities, Certificates, Frontend, Listener, Traffic};
 
 use super::Role;
 use crate::StartError;
@@ -21,6 +21,7 @@ pub(super) struct Ports {
 
 struct WorkerPort {
     listener: Listener,
+    traffic: Arc<Traffic>,
     /// Only the embedded server keeps activities.
     activities: Option<Activities>,
     replication: ReplicationOptions,
@@ -41,7 +42,9 @@ impl Ports {
                 Role::Embedded => Some(Activities::open(&choices.activities)?),
                 Role::Gateway(_) => None,
             };
-            ports.workers = Some(WorkerPort { listener, activities, replication: choices.replication });
+            let traffic = Arc::new(Traffic::new(&listener));
+            ports.workers =
+                Some(WorkerPort { listener, traffic, activities, replication: choices.replication });
         }
         if let Some(admin) = choices.admin {
             ports.admin = Some(AdminPort::bind(admin, choices.admin_options).await?);
@@ -67,10 +70,14 @@ impl Ports {
         activities.map(Activities::metrics).into_iter().chain(audit)
     }
 
-    /// The port for workers, which a gateway cannot do without.
-    pub(super) fn worker_port(&self) -> Result<&Listener, StartError> {
+    pub(super) fn traffic(&self) -> Option<Arc<Traffic>> {
+        self.workers.as_ref().map(|port| port.traffic.clone())
+    }
+
+    /// The port for workers with its figures, which a gateway cannot do without.
+    pub(super) fn worker_port(&self) -> Result<(&Listener, Arc<Traffic>), StartError> {
         match &self.workers {
-            Some(port) => Ok(&port.listener),
+            Some(port) => Ok((&port.listener, port.traffic.clone())),
             None => Err(StartError::Config("a gateway needs a port; call `Builder::listen`".into())),
         }
     }
@@ -103,7 +110,7 @@ impl WorkerPort {
             let fleets = parts.fleets.clone();
             let replication = replication_service(parts, &self.replication);
             tasks.spawn_graceful("frontend", |stop| {
-                Frontend::serve(self.listener, matcher, fleets, activities, replication, stop)
+                Frontend::serve(self.listener, matcher, fleets, activities, replication, self.traffic, stop)
             });
         }
     }
@@ -135,6 +142,7 @@ impl AdminPort {
             matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
             sender: parts.sender.clone(),
             receiver: parts.receiver.clone(),
+            traffic: parts.traffic.clone(),
             metrics: parts.clone(),
             certificates: parts.certificates.clone(),
             options: self.options,

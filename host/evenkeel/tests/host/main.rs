@@ -26,3 +26,4 @@ mod simulation;
 mod stores;
 mod support;
 mod swaps;
+mod traffic;

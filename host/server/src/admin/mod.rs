@@ -13,6 +13,7 @@ mod origin;
 mod policies;
 mod prometheus;
 mod replication;
+mod traffic;
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Certificates, Health, Listener};
+use crate::{Certificates, Health, Listener, Traffic};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -58,6 +59,8 @@ pub struct Admin {
     pub receiver: Option<Arc<Receiver>>,
     /// The replication sender, if there is one.
     pub sender: Option<Arc<Sender>>,
+    /// The calls of the worker port, if there is one.
+    pub traffic: Option<Arc<Traffic>>,
     /// What `/metrics` shows.
     pub metrics: Arc<dyn Report + Send + Sync>,
     /// The certificates that the host has in use.
@@ -108,6 +111,7 @@ fn api_routes() -> Routes {
         ("/v1/policies/{hook}/record", post(decisions::record)),
         ("/v1/components/{digest}", get(policies::component)),
         ("/v1/fleets", get(host::fleets)),
+        ("/v1/traffic", get(traffic::view)),
         ("/v1/matcher", get(matcher::status).post(matcher::change)),
         ("/v1/matcher/config", get(matcher::watch_config)),
         ("/v1/replication", get(replication::status)),

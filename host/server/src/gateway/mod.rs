@@ -1,13 +1,14 @@
 //! A transparent gRPC gateway in front of a Temporal cluster: a proxy, with one interceptor for each concern.
 //!
-//! Only polls, heartbeats and shutdowns are read, and only the scaling decision of a response that carries a task
-//! is changed.
+//! Polls, heartbeats and shutdowns are decoded, and other requests are only scanned for their namespace. Only the
+//! scaling decision of a response that carries a task is changed.
 
 mod config;
 mod decoding;
 mod draining;
 mod heartbeats;
 mod metrics;
+mod observation;
 mod privilege;
 mod scaling;
 mod trust;
@@ -21,12 +22,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::proxy::{Interceptor, Proxy};
 use crate::temporal::methods::WorkerRequest;
-use crate::{Certificates, ConfigError, Listener};
+use crate::{Certificates, ConfigError, Listener, Traffic};
 pub use config::{GatewayConfig, own_upstream};
 use decoding::Decoding;
 use draining::EmptyPolls;
 use heartbeats::Heartbeats;
 use metrics::{CallMetrics, UnreadCounts};
+use observation::Observation;
 use privilege::PrivilegeGuard;
 use scaling::Scaling;
 use trust::Trust;
@@ -39,12 +41,17 @@ pub struct Gateway {
 
 impl Gateway {
     /// Checks the configuration, also against the port that it will serve, and loads the TLS files.
-    pub fn new(config: GatewayConfig, listener: &Listener, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
+    pub fn new(
+        config: GatewayConfig,
+        listener: &Listener,
+        fleets: Arc<Fleets>,
+        traffic: Arc<Traffic>,
+    ) -> Result<Self, ConfigError> {
         config.check(listener.address(), &listener.options)?;
         let targets = config.targets()?;
         // All targets share one set of TLS files.
         let certificates = targets[0].connector().map(|tls| tls.certificates("gateway")).unwrap_or_default();
-        let proxy = Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets)?);
+        let proxy = Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets, traffic)?);
         Ok(Self { proxy: Arc::new(proxy), certificates })
     }
 
@@ -70,11 +77,13 @@ impl Report for Gateway {
 fn interceptors(
     config: &GatewayConfig,
     fleets: Arc<Fleets>,
+    traffic: Arc<Traffic>,
 ) -> Result<impl Interceptor + use<>, ConfigError> {
     let unread = Arc::new(UnreadCounts::default());
     let chain = CallMetrics::new(unread.clone())
         .then(PrivilegeGuard::new(config))
         .then(Decoding::new(unread.clone()))
+        .then(Observation::new(traffic))
         .then(Trust::new(config.parsed_credential_headers()?))
         .then(Scaling::new(fleets.clone(), unread))
         .then(Heartbeats::new(fleets))

@@ -48,7 +48,8 @@ pub(super) async fn serve<I: Interceptor>(
     respond: SendResponse<Bytes>,
 ) {
     let mut reply = Reply::new(respond);
-    let mut interception = Interception::start(&client.proxy.interceptor, request.uri().path());
+    let mut interception =
+        Interception::start(&client.proxy.interceptor, request.uri().path(), client.address);
 
     let outcome =
         client.end_calls.run_until_cancelled(forward(client, request, &mut interception, &mut reply)).await;
@@ -106,6 +107,7 @@ async fn forward<I: Interceptor>(
         reply.unless_cancelled(client.proxy.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
     let opened = opened.ok_or(UPSTREAM_UNREACHABLE)?;
     let UpstreamCall { lease, response, mut request_sink } = opened.map_err(Failure::from_upstream)?;
+    interception.sent_to(lease.address());
 
     tokio::select! {
         biased;

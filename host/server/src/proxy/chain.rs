@@ -2,7 +2,7 @@
 
 use evenkeel_metrics::Sink;
 
-use super::{Answer, Ending, Interceptor, Message, Request, Verdict, Wants};
+use super::{Answer, Ending, Interceptor, Message, Parties, Request, Verdict, Wants};
 
 /// What [`Interceptor::then`] makes. Each of the two is given only the steps that it wants.
 pub(crate) struct Chain<Outer, Inner> {
@@ -57,6 +57,11 @@ impl<Outer: Interceptor, Inner: Interceptor<Notes = Outer::Notes>> Interceptor f
 
     fn on_drain_timeout(&self, state: &Self::State) -> Option<Answer> {
         self.inner.on_drain_timeout(&state.inner).or_else(|| self.outer.on_drain_timeout(&state.outer))
+    }
+
+    fn on_parties(&self, state: &mut Self::State, parties: Parties) {
+        self.inner.on_parties(&mut state.inner, parties);
+        self.outer.on_parties(&mut state.outer, parties);
     }
 
     fn on_end(&self, state: &mut Self::State, ending: Ending<'_>) {

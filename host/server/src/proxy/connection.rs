@@ -1,6 +1,7 @@
 //! One client's connection. Its calls run inside its task, so they end, and are cancelled upstream, with it.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
@@ -22,6 +23,7 @@ use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_REQUEST_HEADER_BYTES
 /// What the calls of one connection share.
 pub(super) struct Client<I> {
     pub(super) proxy: Arc<Proxy<I>>,
+    pub(super) address: SocketAddr,
     /// The client's certificate in DER, which is empty if it has none.
     pub(super) certificate: Vec<u8>,
     pub(super) budget: Arc<Budget>,
@@ -46,7 +48,7 @@ pub(super) async fn serve<I: Interceptor>(
     ping_interval: Duration,
     end_calls: CancellationToken,
 ) {
-    let Accepted { io, certificate, retirement } = accepted;
+    let Accepted { io, certificate, retirement, peer } = accepted;
     let activity = io.activity();
     let handshake = server_settings(proxy.config.max_connection_bytes).handshake::<_, Bytes>(io);
     let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return };
@@ -54,6 +56,7 @@ pub(super) async fn serve<I: Interceptor>(
     let budget = proxy.budget.child(proxy.config.max_connection_bytes);
     let client = Client {
         proxy,
+        address: peer,
         certificate,
         budget,
         end_calls,

@@ -1,5 +1,6 @@
 //! Takes an interceptor through the steps of one call.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 use super::call::Failure;
 use super::pump::Body;
 use super::reply::Reply;
-use super::{Answer, Ending, Interceptor, Request, Verdict};
+use super::{Answer, Ending, Interceptor, Parties, Request, Verdict};
 use crate::net::grpc_timeout;
 
 /// The largest response that is read, before or after inflating. Temporal takes requests of half this size.
@@ -24,12 +25,18 @@ const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) struct Interception<'a, I: Interceptor> {
     interceptor: &'a I,
     state: I::State,
+    parties: Parties,
     has_ended: bool,
 }
 
 impl<'a, I: Interceptor> Interception<'a, I> {
-    pub(super) fn start(interceptor: &'a I, path: &str) -> Self {
-        Self { interceptor, state: interceptor.start(path), has_ended: false }
+    pub(super) fn start(interceptor: &'a I, path: &str, client: SocketAddr) -> Self {
+        let parties = Parties { client, upstream: None };
+        Self { interceptor, state: interceptor.start(path), parties, has_ended: false }
+    }
+
+    pub(super) fn sent_to(&mut self, upstream: SocketAddr) {
+        self.parties.upstream = Some(upstream);
     }
 
     /// Returns once the request may go upstream, or has an answer.
@@ -48,8 +55,10 @@ impl<'a, I: Interceptor> Interception<'a, I> {
         let held_since;
         let verdict = {
             let mut verdict = pin!(async {
-                if wants.request {
-                    body.gather(MAX_REQUEST_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
+                if wants.request || wants.request_start {
+                    // With no room for a message, gathering stops at the piece that tells the message's length.
+                    let limit = if wants.request { MAX_REQUEST_BYTES } else { 0 };
+                    body.gather(limit, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
                 }
                 let mut notes = I::Notes::default();
                 let mut request = Request { certificate, message: body.message(headers, MAX_REQUEST_BYTES) };
@@ -94,6 +103,7 @@ impl<'a, I: Interceptor> Interception<'a, I> {
         }
         self.has_ended = true;
         if self.interceptor.wants(&self.state).ending {
+            self.interceptor.on_parties(&mut self.state, self.parties);
             self.interceptor.on_end(&mut self.state, ending);
         }
     }

@@ -1,5 +1,7 @@
 //! The seam between the proxy and whatever reads, holds, edits or answers its calls.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use evenkeel_metrics::Sink;
 use http::HeaderMap;
@@ -50,6 +52,9 @@ pub(crate) trait Interceptor: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Learns whom the call was between, just before [`Interceptor::on_end`].
+    fn on_parties(&self, _state: &mut Self::State, _parties: Parties) {}
+
     /// Learns how the call ended, before the client does. This happens exactly once, whatever ended the call, and
     /// even if its request never reached this interceptor.
     fn on_end(&self, _state: &mut Self::State, _ending: Ending<'_>) {}
@@ -69,6 +74,8 @@ pub(crate) trait Interceptor: Send + Sync + Sized + 'static {
 pub(crate) struct Wants {
     /// It wants [`Interceptor::on_request`], and needs only the headers there.
     pub(crate) request_headers: bool,
+    /// It wants [`Interceptor::on_request`], once the request's body has begun.
+    pub(crate) request_start: bool,
     /// It wants [`Interceptor::on_request`], once the request's first message has arrived.
     pub(crate) request: bool,
     /// It wants [`Interceptor::on_response`], once the response's first message has arrived.
@@ -79,11 +86,12 @@ pub(crate) struct Wants {
 
 impl Wants {
     pub(crate) const NOTHING: Self =
-        Self { request_headers: false, request: false, response: false, ending: false };
+        Self { request_headers: false, request_start: false, request: false, response: false, ending: false };
 
     pub(super) fn union(self, other: Self) -> Self {
         Self {
             request_headers: self.request_headers || other.request_headers,
+            request_start: self.request_start || other.request_start,
             request: self.request || other.request,
             response: self.response || other.response,
             ending: self.ending || other.ending,
@@ -91,7 +99,7 @@ impl Wants {
     }
 
     pub(super) fn any_of_request(self) -> bool {
-        self.request_headers || self.request
+        self.request_headers || self.request_start || self.request
     }
 }
 
@@ -115,6 +123,14 @@ pub(crate) struct Answer {
     /// The encoded response, which a status of OK needs. It is charged to no budget, so it must be small.
     pub(crate) message: Option<Bytes>,
     pub(crate) status: Status,
+}
+
+/// The two ends of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Parties {
+    pub(crate) client: SocketAddr,
+    /// The address that the call was sent to, if it got so far.
+    pub(crate) upstream: Option<SocketAddr>,
 }
 
 /// How a call ended.

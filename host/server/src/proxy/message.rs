@@ -7,12 +7,13 @@ use http::header::CONTENT_LENGTH;
 
 use super::budget::{Budget, Purpose, Reservation};
 use super::framing::{self, Unframed, Unread};
-use super::pump::Gathered;
+use super::pump::{Gathered, Watcher};
 
 /// The headers and the first message of a request or a response, before they are sent on.
 pub(crate) struct Message<'a> {
     pub(crate) headers: &'a mut HeaderMap,
     pub(super) gathered: &'a mut Gathered,
+    pub(super) watcher: &'a mut Option<Watcher>,
     pub(super) budget: &'a Arc<Budget>,
     /// The most bytes that the message may inflate to.
     pub(super) limit: usize,
@@ -27,6 +28,19 @@ impl Message<'_> {
     /// Returns the message, with the edits made so far. One that cannot be read still goes on, as it came.
     pub(crate) fn read(&self) -> Result<Unframed, Unread> {
         framing::unframe(&self.gathered.bytes, self.headers, self.limit)
+    }
+
+    /// Returns the start of the body as it will be sent, with gRPC's prefix.
+    pub(crate) fn bytes_so_far(&self) -> &[u8] {
+        &self.gathered.bytes
+    }
+
+    /// Shows `watch` each later piece of the body on its way. `room` pays for what it keeps. A body has one watcher.
+    pub(crate) fn watch_rest(&mut self, room: Reservation, watch: impl Fn(&[u8]) + Send + Sync + 'static) {
+        *self.watcher = Some(Box::new(move |bytes: &[u8]| {
+            let _room = &room;
+            watch(bytes);
+        }));
     }
 
     /// Takes room from the client's budget, for an edit or for something else that is made of the message.

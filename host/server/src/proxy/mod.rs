@@ -31,7 +31,7 @@ use crate::net::dial::Target;
 use budget::Budget;
 pub(crate) use budget::Reservation;
 pub(crate) use framing::Unread;
-pub(crate) use interceptor::{Answer, Ending, Interceptor, Request, Verdict, Wants};
+pub(crate) use interceptor::{Answer, Ending, Interceptor, Parties, Request, Verdict, Wants};
 pub(crate) use message::Message;
 pub(crate) use metrics::Counter;
 pub(crate) use upstream::MAX_LINKS;

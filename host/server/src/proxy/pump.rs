@@ -27,6 +27,7 @@ pub(super) struct Body<'a> {
     window: &'a StreamWindow,
     /// This exists while the reader is behind.
     backlog: Option<Backlog<'a>>,
+    watcher: Option<Watcher>,
     budget: &'a Arc<Budget>,
 }
 
@@ -37,6 +38,9 @@ pub(super) struct Gathered {
     /// Whether the bytes carry a charge of their own, so that they are sent whatever the budget's state.
     is_prepaid: bool,
 }
+
+/// Sees each piece of a body that follows those that were gathered.
+pub(super) type Watcher = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 /// Why a body could not be sent to its end.
 pub(super) enum PumpError {
@@ -58,7 +62,7 @@ struct PartialMessage {
 
 impl<'a> Body<'a> {
     pub(super) fn new(source: RecvStream, window: &'a StreamWindow, budget: &'a Arc<Budget>) -> Self {
-        Self { source, gathered: Gathered::default(), window, backlog: None, budget }
+        Self { source, gathered: Gathered::default(), window, backlog: None, watcher: None, budget }
     }
 
     /// Whether nothing follows the headers, not even trailers.
@@ -106,7 +110,13 @@ impl<'a> Body<'a> {
 
     /// Lends an interceptor what [`Body::gather`] has read.
     pub(super) fn message<'m>(&'m mut self, headers: &'m mut HeaderMap, limit: usize) -> Message<'m> {
-        Message { headers, gathered: &mut self.gathered, budget: self.budget, limit }
+        Message {
+            headers,
+            gathered: &mut self.gathered,
+            watcher: &mut self.watcher,
+            budget: self.budget,
+            limit,
+        }
     }
 
     /// Sends the whole body on. `on_trailers` sees the trailers, and may edit them, just before they go.
@@ -133,6 +143,9 @@ impl<'a> Body<'a> {
             let next =
                 unless_reset(sink, |context| self.source.poll_data(context).map(Option::transpose)).await?;
             let Some(next) = next else { break };
+            if let Some(watch) = &self.watcher {
+                watch(&next);
+            }
             unreleased_bytes = next.len();
             chunk = next;
         }

@@ -63,6 +63,7 @@ impl Interceptor for Scripted {
     fn wants(&self, action: &Action) -> Wants {
         Wants {
             request_headers: *action == Action::Refuse,
+            request_start: false,
             request: matches!(action, Action::Hold | Action::Edit | Action::Answer),
             response: *action == Action::Edit,
             ending: *action != Action::Ignore,

@@ -1,7 +1,9 @@
 //! What Temporal's methods and messages mean.
 
+pub(crate) mod catalog;
 pub(crate) mod fields;
 pub(crate) mod methods;
 pub(crate) mod scaling;
+pub(crate) mod subject;
 pub mod survey;
 pub(crate) mod workers;

@@ -9,6 +9,7 @@ use evenkeel::policy::poller::PoolKind;
 use evenkeel_server::survey::{Survey, SurveyError, SurveyErrorKind, SurveyedFleet};
 use serde::Serialize;
 
+use super::traffic;
 use crate::args::Fleet;
 use crate::config::Config;
 use crate::support::client::Client;
@@ -42,7 +43,8 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         fleets.retain(|fleet| args.namespace.is_empty() || args.namespace.contains(&fleet.id.namespace));
         Ok(fleets)
     };
-    print_fleets(fetch, show_host, args.watch.then_some(HOST_REFRESH), out)
+    let show = |fleets: &[FleetSnapshot]| traffic::summary(&client, &args.namespace) + &show_host(fleets);
+    print_fleets(fetch, show, args.watch.then_some(HOST_REFRESH), out)
 }
 
 fn with_remedy(error: SurveyError) -> anyhow::Error {
@@ -64,7 +66,7 @@ fn with_remedy(error: SurveyError) -> anyhow::Error {
 /// Prints the fleets once, or again and again if there is a time to refresh after.
 fn print_fleets<T: Serialize>(
     fetch: impl Fn() -> anyhow::Result<Vec<T>>,
-    show: fn(&[T]) -> String,
+    show: impl Fn(&[T]) -> String,
     refresh_after: Option<Duration>,
     out: Output,
 ) -> anyhow::Result<()> {

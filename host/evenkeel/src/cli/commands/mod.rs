@@ -11,3 +11,4 @@ pub(crate) mod replication;
 pub(crate) mod serve;
 pub(crate) mod simulate;
 mod stop_signal;
+mod traffic;

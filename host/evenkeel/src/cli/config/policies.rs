@@ -9,6 +9,9 @@ use evenkeel::engine::signing::PublicKey;
 use evenkeel::engine::{Compiler, MAX_COMPONENT_BYTES, Options};
 use evenkeel::{AdminOptions, Token};
 use serde::Deserialize;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::sections::ListenerTls;
 use crate::distribution::follow::Follower;
@@ -148,7 +151,6 @@ enum Format {
     Json,
 }
 
-/// There is no level below these, at which libraries would log the headers that hold tokens.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Level {
@@ -157,6 +159,7 @@ enum Level {
     Warn,
     #[default]
     Info,
+    Debug,
 }
 
 impl Log {
@@ -165,12 +168,17 @@ impl Log {
             Level::Error => tracing::Level::ERROR,
             Level::Warn => tracing::Level::WARN,
             Level::Info => tracing::Level::INFO,
+            Level::Debug => tracing::Level::DEBUG,
         };
+        // Below `info`, libraries log headers, which hold credentials. The prefix covers all of our own crates.
+        let libraries_level = level.min(tracing::Level::INFO);
+        let filter = Targets::new().with_default(libraries_level).with_target("evenkeel", level);
+
         let logger =
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
         match self.format {
-            Format::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-            Format::Json => logger.json().flatten_event(true).init(),
+            Format::Text => logger.with_ansi(std::io::stderr().is_terminal()).finish().with(filter).init(),
+            Format::Json => logger.json().flatten_event(true).finish().with(filter).init(),
         }
     }
 }

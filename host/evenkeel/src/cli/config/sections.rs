@@ -88,6 +88,7 @@ pub(crate) struct Listener {
     ping_interval: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub(crate) max_connection_age: Option<Duration>,
+    call_metrics: Option<bool>,
     tls: Option<ListenerTls>,
 }
 
@@ -103,7 +104,7 @@ pub(super) struct ListenerTls {
 impl Listener {
     pub(crate) fn resolve(self) -> anyhow::Result<ListenerOptions> {
         let mut options = ListenerOptions::default();
-        overlay!(self => options: ping_interval);
+        overlay!(self => options: ping_interval, call_metrics);
         options.max_connection_age =
             self.max_connection_age.or(options.max_connection_age).filter(|age| !age.is_zero());
         options.tls = self.tls.map(|tls| tls.resolve("listener.tls")).transpose()?;

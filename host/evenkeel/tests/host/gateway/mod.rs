@@ -9,6 +9,7 @@ mod steering;
 mod survey;
 mod task_waits;
 mod tls;
+mod traffic;
 mod transparency;
 
 use std::io::Write;

@@ -20,7 +20,8 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 
 use crate::replication::ReplicationService;
-use crate::{Activities, Listener};
+use crate::traffic::Observed;
+use crate::{Activities, Listener, Traffic};
 use roster::{Roster, WorkerKey};
 
 /// This is Temporal's limit, and counts the bytes after inflating.
@@ -49,6 +50,7 @@ impl Frontend {
         fleets: Arc<Fleets>,
         activities: Activities,
         replication: Option<ReplicationService>,
+        traffic: Arc<Traffic>,
         stop: CancellationToken,
     ) {
         let frontend = Arc::new(Self {
@@ -64,7 +66,7 @@ impl Frontend {
             .accept_compressed(CompressionEncoding::Gzip)
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let admin_service = replication.map(ReplicationService::into_server);
-        let service = tower::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+        let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
             let is_admin_call = request.uri().path().starts_with(ADMIN_SERVICE);
             match &admin_service {
                 Some(admin_service) if is_admin_call => admin_service.clone().oneshot(request).left_future(),
@@ -73,7 +75,7 @@ impl Frontend {
         });
 
         tokio::join!(
-            listener.serve(service, &stop),
+            listener.serve(Observed { service, traffic }, &stop),
             stop.run_until_cancelled(frontend.activities.run_timers(&frontend.matcher)),
             stop.run_until_cancelled(frontend.expire_workers())
         );

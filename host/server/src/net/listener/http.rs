@@ -12,7 +12,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio_util::sync::CancellationToken;
-use tower::Service;
+use tower::{Service, ServiceExt};
 
 use super::{Accepted, Listener, MAX_REQUEST_HEADER_BYTES, MAX_STREAMS};
 use crate::net::activity::Activity;
@@ -26,6 +26,8 @@ const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
 
 impl Listener {
     /// Serves HTTP/1.1 and HTTP/2 until `stop`, and returns once every connection has ended.
+    ///
+    /// Each request has its client's address among its extensions.
     pub(crate) async fn serve<S, B>(self, service: S, stop: &CancellationToken)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
@@ -47,7 +49,11 @@ impl Listener {
             .keep_alive_timeout(HYPER_PING_TIMEOUT);
 
         let serve = move |accepted: Accepted| {
-            let Accepted { io, retirement, .. } = accepted;
+            let Accepted { io, retirement, peer, .. } = accepted;
+            let service = service.map_request(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(peer);
+                request
+            });
             let activity = io.activity();
             let connection =
                 http.serve_connection(TokioIo::new(io), TowerToHyperService::new(service)).into_owned();

@@ -1,5 +1,6 @@
 //! Accepts connections, with or without TLS, and owns every task that serves them.
 
+mod count;
 mod http;
 mod linger;
 
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ConfigError;
 use crate::net::activity::Watched;
 use crate::net::tls::{Acceptor, Certificates, ListenerTls};
+pub(crate) use count::ConnectionCount;
 use linger::Linger;
 
 /// Further connections wait in the kernel's queue.
@@ -43,6 +45,8 @@ pub struct ListenerOptions {
     /// A client is asked to reconnect at this age, give or take 25 %, so that workers spread over
     /// several hosts. Its open calls go on. The default is 5 min.
     pub max_connection_age: Option<Duration>,
+    /// Whether calls are counted and timed by method and namespace. The default is true.
+    pub call_metrics: bool,
 }
 
 impl Default for ListenerOptions {
@@ -51,6 +55,7 @@ impl Default for ListenerOptions {
             tls: None,
             ping_interval: Duration::from_secs(10),
             max_connection_age: Some(Duration::from_secs(300)),
+            call_metrics: true,
         }
     }
 }
@@ -83,6 +88,7 @@ pub struct Listener {
     address: SocketAddr,
     tls: Option<Arc<Acceptor>>,
     pub(crate) options: ListenerOptions,
+    pub(crate) connections: Arc<ConnectionCount>,
 }
 
 type Socket = Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>;
@@ -93,6 +99,7 @@ pub(crate) struct Accepted {
     /// The client's certificate in DER, which is empty if it has none.
     pub(crate) certificate: Vec<u8>,
     pub(crate) retirement: Retirement,
+    pub(crate) peer: SocketAddr,
 }
 
 /// When a connection should take no more calls.
@@ -119,7 +126,7 @@ impl Listener {
         };
         let socket = open(address).await.map_err(cannot_listen)?;
         let address = socket.local_addr().map_err(cannot_listen)?;
-        Ok(Self { socket, address, tls, options })
+        Ok(Self { socket, address, tls, options, connections: Arc::default() })
     }
 
     /// Returns the address that is listened on. If port 0 was asked for, it has the port that the system picked.
@@ -156,9 +163,11 @@ impl Listener {
             let retirement = Retirement { age: self.options.draw_connection_age(), stop: stop.child_token() };
             let tls = self.tls.clone();
             let serve = serve.clone();
+            let connections = self.connections.clone();
             tasks.spawn("connection", async move {
                 let _slot = slot;
                 let Some(accepted) = arrival.admit(tls, retirement).await else { return };
+                let _counted = connections.add();
                 serve(accepted).await;
             });
         }
@@ -195,12 +204,12 @@ impl Arrival {
     async fn admit(self, tls: Option<Arc<Acceptor>>, retirement: Retirement) -> Option<Accepted> {
         let Some(tls) = tls else {
             let io = Watched::new(Linger::new(Either::Left(self.socket)));
-            return Some(Accepted { io, certificate: Vec::new(), retirement });
+            return Some(Accepted { io, certificate: Vec::new(), retirement, peer: self.peer });
         };
 
         let client = timeout(HANDSHAKE_TIMEOUT, tls.accept(self.socket, self.peer)).await.ok().flatten()?;
         let io = Watched::new(Linger::new(Either::Right(Box::new(client.stream))));
-        Some(Accepted { io, certificate: client.certificate, retirement })
+        Some(Accepted { io, certificate: client.certificate, retirement, peer: self.peer })
     }
 }
 

@@ -177,6 +177,10 @@ impl Lease {
         &self.link.window
     }
 
+    pub(in crate::proxy) fn address(&self) -> SocketAddr {
+        self.backend.address
+    }
+
     pub(super) fn target(&self) -> &Target {
         &self.backend.target
     }
