@@ -5,34 +5,36 @@ use std::time::Duration;
 
 use crossbeam_utils::sync::Parker;
 use evenkeel_policy::Pattern;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::hook::exchange::ExplainFilter;
-use crate::live::{LiveHook, LossyReceiver, LossySender, Routes, ShadowJob, lossy_channel};
+use crate::live::{LiveHook, LossyReceiver, LossySender, ShadowJob, lossy_channel};
 use crate::recording::Recorder;
-use crate::rollout::control::Control;
-use crate::rollout::library::Library;
+use crate::rollout::coordinator::Coordinator;
+use crate::rollout::published::Published;
 use crate::rollout::store::MemoryStore;
 use crate::sandbox::{Program, Sandbox};
 use crate::thread::OwnedThread;
 use crate::{
-    Action, BindingScope, Digest, Error, Explanation, HistoryEntry, Hook, HookStatus, Options, Origin,
-    PerHook, PolicyStore, Settings, Status, Upload, Version,
+    Action, BindingScope, Digest, Error, Explanation, HistoryEntry, Hook, Options, Origin, PolicyStore,
+    Settings, Status, Upload, Version,
 };
 
-const RETRY_STORE_EVERY: Duration = Duration::from_secs(5);
+/// How often a save or a withdrawal that has failed is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 /// Holds the versions of each hook, and changes their roles on request.
 ///
-/// The hooks never block on I/O or on a swap. Every other method may, for as long as a compile takes:
-/// in async code, call them from `spawn_blocking`.
+/// The hooks never block on I/O or on a swap. A change of versions may block for as long as a compile takes.
+/// A read, a pause and a resume never wait for a compile, but may for the store. In async code, call all of
+/// these from `spawn_blocking`.
 pub struct Engine {
-    sandbox: Arc<Sandbox>,
-    hooks: PerHook<Arc<LiveHook>>,
-    control: Arc<Mutex<Control>>,
-    /// This lock allows one compile at a time, as each can take much memory.
+    coordinator: Arc<Coordinator>,
+    /// This lock allows one upload to compile at a time, as each can take much memory.
     uploading: Mutex<()>,
+    attaching_recorder: Mutex<()>,
     _supervisor: OwnedThread,
+    _fallback_compiler: OwnedThread,
     _shadow_runner: OwnedThread,
 }
 
@@ -44,23 +46,27 @@ impl Engine {
 
     /// An engine that resumes the versions in `store`. One that is damaged is withdrawn.
     pub fn open(store: impl PolicyStore, options: Options) -> Result<Self, Error> {
-        let sandbox = Arc::new(Sandbox::new(options)?);
-        let parker = Parker::new();
-        let (job_sender, job_receiver) = lossy_channel();
+        let sandbox = Sandbox::new(options)?;
+        sandbox.delete_partial_code();
 
-        let mut library = Library::new(sandbox.clone(), Box::new(store));
-        let state = library.load_state()?;
-        let control = Control::open(library, state, parker.unparker(), &job_sender)?;
-        let hooks = control.hooks.clone();
-        let control = Arc::new(Mutex::new(control));
+        let supervisor = Parker::new();
+        let fallback_compiler = Parker::new();
+        let (job_sender, job_receiver) = lossy_channel();
+        let coordinator = Arc::new(Coordinator::open(
+            sandbox,
+            Box::new(store),
+            supervisor.unparker(),
+            fallback_compiler.unparker().clone(),
+            &job_sender,
+        )?);
 
         Ok(Self {
-            _supervisor: spawn_supervisor(parker, control.clone())?,
+            _supervisor: spawn_supervisor(supervisor, coordinator.clone())?,
+            _fallback_compiler: spawn_fallback_compiler(fallback_compiler, coordinator.clone())?,
             _shadow_runner: spawn_shadow_runner(job_sender, job_receiver)?,
-            sandbox,
-            hooks,
-            control,
+            coordinator,
             uploading: Mutex::new(()),
+            attaching_recorder: Mutex::new(()),
         })
     }
 
@@ -70,49 +76,50 @@ impl Engine {
     pub fn upload(&self, mut upload: Upload) -> Result<Vec<HistoryEntry>, Error> {
         upload.check()?;
         let _one_at_a_time = self.uploading.lock();
+        let sandbox = &self.coordinator.sandbox;
         let program = self.program_for(&mut upload)?;
         let hooks = upload.hooks(&program)?;
         upload.check_guards(&hooks)?;
 
         let mut policies = Vec::new();
         for hook in hooks {
-            policies.push(upload.prepare(&program, hook, &self.sandbox.options)?.policy);
+            policies.push(upload.prepare(&program, hook, &sandbox.options)?.policy);
         }
-        self.control().upload(&upload, policies)
+
+        let uploaded = self.coordinator.upload(&upload, policies);
+        // The disk may be full, and the code of a component that was not stored would only keep it so.
+        if matches!(uploaded, Err(Error::Store(_))) && self.compiled(program.digest).is_none() {
+            sandbox.delete_cached_code(program.digest);
+        }
+        uploaded
     }
 
-    /// Promotes, rolls back, unbinds, pauses or resumes, and returns what changed.
+    /// Makes a change that needs no upload, and returns what changed.
     ///
-    /// A pause takes effect even if the store fails, and the error then says that it will not last.
+    /// A pause takes effect even if the store fails, and the error is then [`Error::PauseNotSaved`].
     pub fn act(&self, action: Action, origin: &Origin) -> Result<Vec<HistoryEntry>, Error> {
-        if !matches!(action, Action::Pause(_)) {
-            return self.control().act(&action, origin);
-        }
-        // The pause comes before the lock, which a rollback holds while it compiles an old version.
-        for hook in Hook::ALL {
-            self.hooks[hook].publish(|old| Routes { is_paused: true, ..old.clone() });
-        }
-        self.control.lock().act(&action, origin)
+        self.coordinator.act(&action, origin)
     }
 
     /// Does [`Action::RollBack`] on the default binding, and returns the version that is then active.
     pub fn rollback(&self, hook: Hook) -> Result<Version, Error> {
-        let mut control = self.control();
-        control.act(&Action::RollBack(hook, BindingScope::default()), &Origin::default())?;
-        Ok(control.active(hook, &BindingScope::default()).version.clone())
+        let scope = BindingScope::default();
+        let entries = self.act(Action::RollBack(hook, scope.clone()), &Origin::default())?;
+        // The candidate that was dropped may have had a scope of its own.
+        Ok(match entries.into_iter().rfind(|entry| entry.hook == hook && entry.scope == scope) {
+            Some(entry) => entry.active,
+            None => self.published().snapshot().active(hook, &scope).version.clone(),
+        })
     }
 
     /// What runs now, and how it has fared.
     pub fn status(&self) -> Status {
-        let control = self.control();
-        let hooks = PerHook::from_fn(|hook| HookStatus::of(&self.hooks[hook], control.memory_discards(hook)));
-        let paused_by = control.state.paused_by.iter().copied().collect();
-        Status::new(hooks, paused_by, control.state.revision)
+        self.published().status()
     }
 
     /// The last 200 changes, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
-        self.control().state.history.iter().cloned().collect()
+        self.published().snapshot().state.history.iter().cloned().collect()
     }
 
     /// Recent decisions about the workers and namespaces that fit, newest first. With a pattern for
@@ -125,7 +132,7 @@ impl Engine {
     ) -> Vec<Explanation> {
         let filter = ExplainFilter { worker, namespace };
         let mut found = Vec::new();
-        for bound in Hook::ALL.into_iter().flat_map(|hook| self.hooks[hook].bound_hooks()) {
+        for bound in Hook::ALL.into_iter().flat_map(|hook| self.live_hook(hook).bound_hooks()) {
             found.extend(bound.explain(&filter, limit));
             found.sort_by_key(|explanation| explanation.age_ms);
             found.truncate(limit);
@@ -135,62 +142,85 @@ impl Engine {
 
     /// Starts to copy the hook's decisions. A hook has one recorder at a time.
     pub fn record(&self, hook: Hook) -> Result<Recorder, Error> {
-        let _one_at_a_time = self.control.lock();
+        let _one_at_a_time = self.attaching_recorder.lock();
         Recorder::attach(self.live_hook(hook))
     }
 
     /// The component of a version that runs.
     pub fn component(&self, digest: Digest) -> Option<Vec<u8>> {
-        let program = self.control.lock().library.compiled(digest)?;
-        Some(program.component.to_vec())
+        Some(self.compiled(digest)?.component.to_vec())
     }
 
     /// Whether this component, or these settings of it, were withdrawn or rolled back and not uploaded since.
     /// Whatever uploads by itself must ask first.
     pub fn has_given_up(&self, hook: Hook, digest: Digest, settings: &Settings) -> bool {
-        self.control().state.hooks[hook].has_given_up(digest, settings)
+        self.published().snapshot().state.hooks[hook].has_given_up(digest, settings)
     }
 
     pub(crate) fn live_hook(&self, hook: Hook) -> Arc<LiveHook> {
-        self.hooks[hook].clone()
+        self.coordinator.published.hooks[hook].clone()
     }
 
     /// Compiles the upload's component. An upload with none gets that of the active version, and its terms.
     fn program_for(&self, upload: &mut Upload) -> Result<Arc<Program>, Error> {
         let Some(component) = &upload.component else {
-            let control = self.control();
-            let active = control.active(upload.hook.unwrap_or(Hook::IMPLIED), &upload.scope);
+            let snapshot = self.published().snapshot();
+            let active = snapshot.active(upload.hook.unwrap_or(Hook::IMPLIED), &upload.scope);
             upload.inherit_from(&active.version);
             // Otherwise a version that is withdrawn meanwhile would come back.
-            upload.origin.revision.get_or_insert(control.state.revision);
+            upload.origin.revision.get_or_insert(snapshot.state.revision);
             return Ok(active.policy.program.clone());
         };
 
-        self.sandbox.admit(component)?;
+        let sandbox = &self.coordinator.sandbox;
+        sandbox.admit(component)?;
         let digest = Digest::of(component);
-        let known = self.control.lock().library.compiled(digest);
-        match known {
+        match self.compiled(digest) {
             Some(program) => Ok(program),
-            None => Ok(Arc::new(self.sandbox.compile(component, digest)?)),
+            None => Ok(Arc::new(sandbox.compile(component, digest)?)),
         }
     }
 
-    /// Locks the control and makes any withdrawal that is due, so that nobody acts on a version that must go.
-    fn control(&self) -> MutexGuard<'_, Control> {
-        let mut control = self.control.lock();
-        control.withdraw_marked_versions();
-        control
+    fn compiled(&self, digest: Digest) -> Option<Arc<Program>> {
+        self.coordinator.published.snapshot().compiled.get(&digest).cloned()
+    }
+
+    /// First makes any withdrawal that is due and needs no compile, so that nobody acts on a version that must go.
+    fn published(&self) -> &Published {
+        self.coordinator.withdraw_marked_versions();
+        &self.coordinator.published
     }
 }
 
-/// Starts the thread that withdraws a failing version when no operator is looking.
-fn spawn_supervisor(parker: Parker, control: Arc<Mutex<Control>>) -> Result<OwnedThread, Error> {
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.coordinator.retry_save();
+    }
+}
+
+/// Starts the thread that withdraws failing versions, repeats failed saves, and rebuilds costly instances.
+fn spawn_supervisor(parker: Parker, coordinator: Arc<Coordinator>) -> Result<OwnedThread, Error> {
     let unparker = parker.unparker().clone();
     let supervise = move || {
-        parker.park_timeout(RETRY_STORE_EVERY);
-        control.lock().withdraw_marked_versions();
+        parker.park_timeout(RETRY_EVERY);
+        coordinator.withdraw_marked_versions();
+        // One instance is rebuilt in a round, so that a withdrawal waits for no more than one.
+        if coordinator.rebuild_one_instance(parker.unparker()) {
+            parker.unparker().unpark();
+        }
+        coordinator.retry_save();
     };
     OwnedThread::spawn("evenkeel-supervisor", supervise, move || unparker.unpark())
+}
+
+/// Starts the thread that compiles what takes a withdrawn version's place, so that the supervisor never has to.
+fn spawn_fallback_compiler(parker: Parker, coordinator: Arc<Coordinator>) -> Result<OwnedThread, Error> {
+    let unparker = parker.unparker().clone();
+    let compile = move || {
+        parker.park_timeout(RETRY_EVERY);
+        coordinator.compile_fallbacks();
+    };
+    OwnedThread::spawn("evenkeel-fallback", compile, move || unparker.unpark())
 }
 
 /// Starts the thread on which every hook's shadow makes its decisions.

@@ -5,7 +5,7 @@ use std::io;
 use crate::hook::wording::list_hooks;
 use crate::{Budgets, Builtin, Hook, Settings, remedy};
 
-/// Why an operation of the [`Engine`](crate::Engine) failed. The running policies are unchanged.
+/// Why an operation of the [`Engine`](crate::Engine) failed. Unless it says otherwise, nothing has changed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -37,6 +37,12 @@ pub enum Error {
     /// The machine cannot run the sandbox.
     #[error("cannot start the Wasm sandbox: {0}")]
     Sandbox(String),
+    /// The pause is in force, but the [`PolicyStore`](crate::PolicyStore) failed. The save is tried again.
+    #[error(
+        "Paused, but not saved: {0}. A restart would lift the pause; \
+         check the data directory's space and permissions"
+    )]
+    PauseNotSaved(io::Error),
 }
 
 const BUILD: &str = "build it with `evenkeel policy build`";
@@ -189,6 +195,9 @@ pub enum Refusal {
     /// No built-in has this name.
     #[error("there is no built-in `{0}`; the built-ins are {names}", names = builtin_names())]
     UnknownBuiltin(String),
+    /// The system gave the host no memory for an instance. The policy is not at fault.
+    #[error("{0}")]
+    NoRoom(String),
 }
 
 fn builtin_names() -> String {

@@ -47,7 +47,7 @@ pub use rollout::history::{Change, HistoryEntry};
 pub use rollout::scope::{BindingScope, BindingScope as Scope};
 pub use rollout::signing;
 pub use rollout::status::{
-    Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
+    Barred, Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
 };
 pub use rollout::store::{DirectoryStore, MemoryStore, PolicyStore};
 pub use rollout::upload::Upload;

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Refusal;
@@ -16,7 +17,7 @@ use crate::Refusal;
 /// assert_eq!(toml, r#"{"withhold_only": true}"#.parse()?);
 /// # Ok::<(), evenkeel_engine::Refusal>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Settings(Map<String, Value>);
 
@@ -49,6 +50,21 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+/// Says what is wrong with a value that is given in place of a table.
+fn not_a_table(value: &Value) -> String {
+    let found = if value.is_array() { "a list" } else { "a single value" };
+    format!(r#"settings are a table of keys, such as {{"key": 1}}, and not {found}"#)
+}
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::Object(table) => Ok(Self(table)),
+            other => Err(D::Error::custom(not_a_table(&other))),
+        }
+    }
+}
+
 /// Reads JSON if the text starts with `{`, and TOML otherwise.
 impl FromStr for Settings {
     type Err = Refusal;
@@ -64,7 +80,10 @@ impl FromStr for Settings {
         } else if text.trim_start().starts_with(['/', '`']) {
             Err("they start with a `//` comment or a Markdown fence, which neither TOML nor JSON has".into())
         } else {
-            toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())
+            toml::from_str(text).map_err(|error| match serde_json::from_str(text) {
+                Ok(json) => not_a_table(&json),
+                Err(_) => error.to_string().trim_end().to_owned(),
+            })
         };
         parsed.map(Self).map_err(Refusal::UnreadableSettings)
     }
@@ -99,6 +118,8 @@ mod tests {
             text.parse::<Settings>().and_then(|settings| settings.to_checked_json()).unwrap_err().to_string()
         };
         assert!(error("a = 1\nb: 2").contains("line 2"));
+        assert!(error("[]").contains("and not a list") && error("3").contains("and not a single value"));
+        assert!(serde_json::from_str::<Settings>("[]").unwrap_err().to_string().contains("and not a list"));
         assert!(error("// note\n{}").contains("comment"));
         assert!(error("{\n\"a\": 1,}").contains("line 2"));
         assert!(error(&format!("a = '{}'", "x".repeat(Settings::MAX_BYTES))).contains("65536 bytes"));

@@ -50,6 +50,7 @@ pub struct Guest {
     wit: String,
     decide: String,
     configure: String,
+    pages: u32,
 }
 
 impl Guest {
@@ -63,6 +64,7 @@ impl Guest {
             wit: WIT.into(),
             decide: String::new(),
             configure: String::new(),
+            pages: 64,
         }
     }
 
@@ -84,6 +86,11 @@ impl Guest {
     /// Builds the guest against a WIT in which the poller's answer has one more field.
     pub fn with_grown_record(self) -> Self {
         Self { wit: self.wit.replacen("memory: memory,\n    }", "memory: memory, extra: u32 }", 1), ..self }
+    }
+
+    /// Gives the guest this many pages of 64 KiB from its start.
+    pub fn starting_with_pages(self, pages: u32) -> Self {
+        Self { pages, ..self }
     }
 
     /// Runs these instructions in `configure`.
@@ -157,7 +164,7 @@ impl Guest {
 
     /// The core module, before it is wrapped.
     pub fn module(&self) -> Vec<u8> {
-        let Self { hook, name, layout, version, decide, configure, .. } = self;
+        let Self { hook, name, layout, version, decide, configure, pages, .. } = self;
         let signature = if *hook == "poller" { POLLER_SIGNATURE } else { THROTTLE_SIGNATURE };
         let prologue = if *hook == "poller" { KEEP_WEIGHT_1 } else { "" };
         let name_bytes = name.len();
@@ -167,7 +174,7 @@ impl Guest {
             r#"(module
               (import "evenkeel:policy/host@{version}" "log" (func $log (param i32 i32)))
               (import "evenkeel:policy/host@{version}" "memory-discarded" (func $memory_discarded))
-              (memory (export "memory") 64)
+              (memory (export "memory") {pages})
               (global $answer i32 (i32.const 64))
               (global $heap (mut i32) (i32.const 0x10000))
               (global $calls (mut i32) (i32.const 0))

@@ -43,6 +43,15 @@ impl Exchange {
         })
     }
 
+    /// The answer, in words that show how it departs from `other`'s.
+    #[doc(hidden)]
+    pub fn answer_beside(&self, other: &Self) -> String {
+        with_exchange!(self, |Kind, question, answer| match (answer, Kind::answer_in(other)) {
+            (Some(own), Some(other)) => Kind::describe_answer_beside(question, own, other),
+            _ => self.answer(),
+        })
+    }
+
     /// How `other`'s answer to the same observation departs from this one, if it has another effect.
     #[doc(hidden)]
     pub fn disagreement(&self, other: &Self) -> Option<&'static str> {

@@ -84,6 +84,13 @@ pub(crate) trait HookKind: Bindings {
     /// An answer in a few words.
     fn describe_answer(question: &Self::Question, answer: &Self::Answer) -> String;
 
+    /// An answer in words that show how it departs from `other`.
+    fn describe_answer_beside(
+        question: &Self::Question,
+        answer: &Self::Answer,
+        other: &Self::Answer,
+    ) -> String;
+
     /// A Rust statement which asserts that a variable named `answer` has the effect of this answer.
     fn test_assertion(answer: &Self::Answer) -> String;
 

@@ -144,6 +144,20 @@ impl HookKind for Poller {
         }
     }
 
+    fn describe_answer_beside(
+        question: &PollerQuestion,
+        answer: &PollerAnswer,
+        other: &PollerAnswer,
+    ) -> String {
+        let described = Self::describe_answer(question, answer);
+        let is_weight_unsaid = answer.weight == question.seen.pool.weight;
+        if is_weight_unsaid && answer.weight != other.weight {
+            format!("{described} with weight {}", answer.weight)
+        } else {
+            described
+        }
+    }
+
     fn test_assertion(answer: &PollerAnswer) -> String {
         let PollerAnswer { verdict, weight, .. } = answer;
         let of_verdict =

@@ -133,9 +133,32 @@ impl HookKind for Throttle {
         if listed.is_empty() {
             return "list nobody".into();
         }
-        let shown = listed[..listed.len().min(MAX_NAMES_SHOWN)].join(", ");
-        let rest = if listed.len() > MAX_NAMES_SHOWN { " and more" } else { "" };
-        format!("list {shown:.300}{rest}")
+        format!("list {}", first_names(listed))
+    }
+
+    fn describe_answer_beside(
+        question: &ThrottleQuestion,
+        answer: &ThrottleAnswer,
+        other: &ThrottleAnswer,
+    ) -> String {
+        let described = Self::describe_answer(question, answer);
+        let count = answer.listed.len();
+        let are_short = count.max(other.listed.len()) <= MAX_NAMES_SHOWN;
+        if are_short && described != Self::describe_answer(question, other) {
+            return described;
+        }
+
+        // Long lists are cut, so only the part in which they differ is given.
+        let others = BTreeSet::from_iter(&other.listed);
+        let only_here: Vec<_> = answer.listed.iter().filter(|id| !others.contains(id)).cloned().collect();
+        let first_difference = answer.listed.iter().zip(&other.listed).position(|(own, other)| own != other);
+        match first_difference {
+            _ if !only_here.is_empty() => format!("list {count}, with {}", first_names(&only_here)),
+            Some(index) if count == other.listed.len() => {
+                format!("list {count}, from place {} on {}", index + 1, first_names(&answer.listed[index..]))
+            }
+            _ => format!("list {count}"),
+        }
     }
 
     fn test_assertion(ThrottleAnswer { listed, .. }: &ThrottleAnswer) -> String {
@@ -165,6 +188,12 @@ impl HookKind for Throttle {
         };
         question.seen.namespaces.iter().filter(is_wanted).map(finding).collect()
     }
+}
+
+fn first_names(names: &[String]) -> String {
+    let shown = names[..names.len().min(MAX_NAMES_SHOWN)].join(", ");
+    let rest = if names.len() > MAX_NAMES_SHOWN { " and more" } else { "" };
+    format!("{shown:.300}{rest}")
 }
 
 fn shown_figures(seen: &Namespace) -> BTreeMap<&'static str, f64> {
@@ -303,4 +332,25 @@ fn plausible_namespace(rng: &mut Rng, id: String) -> Namespace {
     seen.listed = rng.u8(..4) == 0;
     seen.isolated = seen.listed && rng.bool();
     seen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_long_lists_are_described_by_what_differs() {
+        let listing = |last: &[&str]| {
+            let common = (0..10).map(|index| format!("common-{index}"));
+            let listed = common.chain(last.iter().map(ToString::to_string)).collect();
+            Throttle::exchange(
+                ThrottleQuestion::default(),
+                Some(ThrottleAnswer { listed, ..Default::default() }),
+            )
+        };
+        let described = |one, other| listing(one).answer_beside(&listing(other));
+        assert_eq!(described(&["a", "b"], &["a"]), "list 12, with b");
+        assert_eq!(described(&["a"], &["a", "b"]), "list 11");
+        assert_eq!(described(&["a", "b"], &["b", "a"]), "list 12, from place 11 on a, b");
+    }
 }

@@ -14,6 +14,8 @@ use crate::{Budgets, Builtin, Fault, Hook, Refusal, Settings, Version, trial};
 /// A version has an instance for each core, within these bounds.
 const MIN_INSTANCES: usize = 2;
 pub(super) const MAX_INSTANCES: usize = 16;
+/// A start within these takes about a millisecond, so the call that needs the instance can make it.
+const CHEAP_START: Budgets = Budgets { fuel: 2_000_000, memory_bytes: 8 << 20 };
 
 pub(crate) struct ConfiguredPolicy {
     pub(crate) program: Arc<Program>,
@@ -22,6 +24,8 @@ pub(crate) struct ConfiguredPolicy {
     pub(crate) hook: Hook,
     settings: Settings,
     budgets: Budgets,
+    /// Whether an instance takes so long to start that no call may wait for it.
+    pub(super) has_costly_start: bool,
     /// The number of slots is a power of two. A slot is empty after a fault.
     pub(super) slots: Box<[CachePadded<Mutex<Option<Instance>>>]>,
 }
@@ -41,9 +45,11 @@ impl ConfiguredPolicy {
             instances.push(Instance::start(&program, hook, &json, budgets, log.clone())?);
         }
         let description = instances[0].description().clone();
+        let has_costly_start = instances[0].start_up_fuel() > CHEAP_START.fuel
+            || instances[0].memory_used() > CHEAP_START.memory_bytes;
         let slots =
             instances.into_iter().map(|instance| CachePadded::new(Mutex::new(Some(instance)))).collect();
-        Ok(Self { program, description, log, hook, settings, budgets, slots })
+        Ok(Self { program, description, log, hook, settings, budgets, has_costly_start, slots })
     }
 
     /// Puts the policy through its trial, and returns the most that a call used.

@@ -29,6 +29,8 @@ pub(crate) struct LiveVersion {
     pub(crate) record: Mutex<CandidateRecord>,
     /// Whether a call has gone well since the last fault.
     has_answered: AtomicBool,
+    /// Whether the version answers no more calls, while it waits for its withdrawal.
+    is_silenced: AtomicBool,
     health: Mutex<Health>,
 }
 
@@ -57,11 +59,12 @@ impl LiveVersion {
             max_faults: AtomicU64::new(u64::MAX),
             record: Mutex::default(),
             has_answered: AtomicBool::new(false),
+            is_silenced: AtomicBool::new(false),
             health: Mutex::default(),
         }
     }
 
-    /// Runs `decide` on one of the version's instances. Returns `None` during the backoff after a fault.
+    /// Runs `decide` on one of the version's instances. Returns `None` if faults have left it with none.
     #[inline(always)]
     pub(super) fn call<A>(
         &self,
@@ -106,6 +109,40 @@ impl LiveVersion {
         }
     }
 
+    /// Drops every instance for good, so that each call gets the safe answer with no check on the usual path.
+    pub(crate) fn silence(&self) {
+        // The slots' locks order this with any rebuild.
+        self.is_silenced.store(true, Relaxed);
+        for slot in &self.policy.slots {
+            *slot.lock() = None;
+        }
+    }
+
+    pub(crate) fn is_silenced(&self) -> bool {
+        self.is_silenced.load(Relaxed)
+    }
+
+    /// Fills one empty slot of a version with a costly start, and returns whether it did.
+    pub(crate) fn rebuild_one_instance(&self, supervisor: &Unparker) -> bool {
+        if !self.policy.has_costly_start || self.is_silenced() {
+            return false;
+        }
+        let Some(slot) = self.policy.slots.iter().find(|slot| slot.lock().is_none()) else { return false };
+
+        // The slot is not locked during the start, as a call would wait for it.
+        match self.policy.rebuild() {
+            Ok(instance) => {
+                let mut slot = slot.lock();
+                *slot = (!self.is_silenced()).then_some(instance);
+                true
+            }
+            Err(fault) => {
+                self.handle_fault(Instant::now(), &fault, supervisor);
+                false
+            }
+        }
+    }
+
     #[cold]
     fn handle_fault(&self, now: Instant, fault: &Fault, supervisor: &Unparker) {
         let Version { digest, number, .. } = self.version;
@@ -119,6 +156,9 @@ impl LiveVersion {
             health.handle_fault(now, has_answered)
         };
 
+        if self.policy.has_costly_start && !keeps_failing {
+            supervisor.unpark();
+        }
         if faults > max_faults {
             let reason = format!("it {fault}, and a candidate may fault {max_faults} times");
             self.mark_for_withdrawal(reason, supervisor);
@@ -145,9 +185,13 @@ impl LiveVersion {
         }
 
         let in_turn = || from_own.iter().chain(before_own);
-        let is_usable = |slot: &ClaimedSlot<'_>| slot.is_some() || self.health.lock().may_rebuild(now);
+        let is_usable = |slot: &ClaimedSlot<'_>| slot.is_some() || self.may_rebuild_in_call(now);
         let free = in_turn().filter_map(|slot| slot.try_lock()).find(is_usable);
         // The wait is short: only another call can hold a slot, and fuel bounds it.
         free.or_else(|| in_turn().map(|slot| slot.lock()).find(is_usable))
+    }
+
+    fn may_rebuild_in_call(&self, now: Instant) -> bool {
+        !self.policy.has_costly_start && !self.is_silenced() && self.health.lock().may_rebuild(now)
     }
 }

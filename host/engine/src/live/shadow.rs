@@ -70,8 +70,12 @@ impl ShadowJob {
         };
 
         *record.disagreements.entry(disagreement).or_default() += 1;
-        let sample =
-            format!("{}: active {}, shadow {}", active.situation(), active.answer(), shadowed.answer());
+        let sample = format!(
+            "{}: active {}, shadow {}",
+            active.situation(),
+            active.answer_beside(shadowed),
+            shadowed.answer_beside(active)
+        );
         push_bounded(&mut record.samples, sample, MAX_SAMPLES);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::live::Figure;
-use crate::{BindingScope, Hook, Vitals};
+use crate::{BindingScope, Digest, Hook, Vitals};
 
 /// How a candidate runs beside the active version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,13 +89,32 @@ pub enum Action {
     /// Ends a binding of this hook, with all of its versions.
     #[doc(hidden)]
     UnbindFrom(Hook, BindingScope),
+    /// Makes the hook's candidate the active version of this scope, which must lie within the candidate's own.
+    /// The default scope stands for the candidate's own.
+    PromoteIn(Hook, BindingScope),
+    /// Turns a shadow into a canary, or changes a canary's share. It keeps its settings, budgets and scope.
+    Canary {
+        /// The hook whose candidate changes.
+        hook: Hook,
+        /// The share, as in [`Stage::Canary`].
+        percent: f64,
+        /// With `None`, the candidate keeps its guards.
+        guards: Option<Guards>,
+    },
+    /// Lets a followed file take up a component that was withdrawn or rolled back, or with `None` all of them.
+    Unbar(Hook, Option<Digest>),
 }
 
 impl Action {
     /// The one hook that the action changes. A pause and its end are for all of them.
     pub(crate) fn hook(&self) -> Option<Hook> {
         match self {
-            Self::Promote(hook) | Self::RollBack(hook, _) | Self::UnbindFrom(hook, _) => Some(*hook),
+            Self::Promote(hook)
+            | Self::RollBack(hook, _)
+            | Self::UnbindFrom(hook, _)
+            | Self::PromoteIn(hook, _)
+            | Self::Canary { hook, .. }
+            | Self::Unbar(hook, _) => Some(*hook),
             Self::Unbind(_) => Some(Hook::IMPLIED),
             Self::Pause(_) | Self::Resume(_) => None,
         }

@@ -1,149 +1,188 @@
-//! Carries out a change of the state: loads what it needs, stores it, and publishes it. No call waits for that.
+//! Carries out a change of the state: stores it and publishes it. No call and no read waits for that.
 
+use std::io;
 use std::sync::Arc;
 
 use crossbeam_utils::sync::Unparker;
 
-use super::draft::{Draft, EpochCounter, Urgency};
+use super::draft::{Draft, Urgency, fresh_epoch};
 use super::library::Library;
 use super::live_versions::LiveVersions;
-use super::state::{Blame, Event, State};
+use super::loader::{Halt, Loader, Wanted};
+use super::published::{Published, Snapshot};
+use super::state::Blame;
 use crate::live::{ConfiguredPolicy, LiveHook, LiveVersion, LossySender, ShadowJob};
+use crate::sandbox::Sandbox;
 use crate::{
-    Action, BindingScope, Change, Error, HistoryEntry, Hook, Origin, PerHook, Refusal, Stage, Upload,
+    Action, BindingScope, Change, Error, Guards, HistoryEntry, Hook, Origin, PerHook, PolicyStore, Refusal,
+    Stage, Upload,
 };
 
-pub(crate) struct Control {
-    pub(crate) hooks: PerHook<Arc<LiveHook>>,
-    pub(crate) state: State,
-    pub(crate) library: Library,
-    versions: LiveVersions,
-    epochs: EpochCounter,
-    /// The memory discards of versions that no longer run.
-    past_memory_discards: PerHook<u64>,
-    /// Whether the store has failed to take a forced change.
-    is_unsaved: bool,
+/// The only writer of the store and of the published state.
+pub(super) struct Control {
+    pub(super) published: Arc<Published>,
+    pub(super) library: Library,
 }
 
 impl Control {
-    pub(crate) fn open(
-        mut library: Library,
-        state: State,
+    pub(super) fn open(
+        sandbox: &Sandbox,
+        store: Box<dyn PolicyStore>,
         supervisor: &Unparker,
         shadow_jobs: &LossySender<ShadowJob>,
     ) -> Result<Self, Error> {
-        let mut epochs = EpochCounter::default();
+        let (mut library, state) = Library::open(store)?;
         let mut draft = Draft::new(state, LiveVersions::default());
-        draft.load_versions(&mut library, &mut epochs, Urgency::Deliberate)?;
+        let mut loader = Loader::new(sandbox, Urgency::Deliberate);
+        while let Err(wanted) = draft.fit_versions(&loader) {
+            loader.load(&wanted, library.code(&wanted))?;
+        }
 
         let withdrawals = draft.record_events(None);
-        if !withdrawals.is_empty() {
-            library.save(&draft.state)?;
-        }
+        log_changes(&withdrawals, &LiveVersions::default());
 
         let hooks = PerHook::from_fn(|hook| {
             draft.arm_fault_guard(hook);
             LiveHook::new(draft.routes(hook), supervisor.clone(), shadow_jobs.clone())
         });
-        Ok(Self {
-            hooks,
-            state: draft.state,
-            library,
-            versions: draft.versions,
-            epochs,
-            past_memory_discards: PerHook::default(),
-            is_unsaved: false,
-        })
-    }
-
-    /// The version that is bound to exactly this scope, or else the default one.
-    pub(crate) fn active(&self, hook: Hook, scope: &BindingScope) -> &Arc<LiveVersion> {
-        self.versions.active(&self.state, hook, scope)
-    }
-
-    pub(crate) fn memory_discards(&self, hook: Hook) -> u64 {
-        let present: u64 = self.versions.of(hook).map(|live| live.policy.log.memory_discards()).sum();
-        self.past_memory_discards[hook] + present
+        let snapshot = snapshot_of(draft, &mut library, PerHook::default());
+        let mut control = Self { published: Arc::new(Published::new(hooks, snapshot)), library };
+        if !withdrawals.is_empty() {
+            control.save_withdrawal();
+        }
+        Ok(control)
     }
 
     /// Gives one component its role on all of these hooks, or on none.
-    pub(crate) fn upload(
+    pub(super) fn upload(
         &mut self,
         upload: &Upload,
         policies: Vec<ConfiguredPolicy>,
     ) -> Result<Vec<HistoryEntry>, Error> {
-        let program = policies.first().map(|policy| policy.program.clone());
+        let Some(program) = policies.first().map(|policy| policy.program.clone()) else {
+            return Ok(Vec::new());
+        };
         let mut draft = self.draft();
         for policy in policies {
             self.add_version(&mut draft, upload, policy)?;
         }
+        draft.drop_ended_versions();
 
-        if let Some(program) = &program {
-            self.library.add(program)?;
+        let saved = self.library.save_component(&program);
+        let committed = saved.and_then(|()| self.commit(draft, upload.origin.by.as_deref()));
+        if committed.is_err() {
+            self.library.delete_unnamed_components();
         }
-        self.commit(draft, upload.origin.by.as_deref(), Urgency::Deliberate)
+        committed
     }
 
-    pub(crate) fn act(&mut self, action: &Action, origin: &Origin) -> Result<Vec<HistoryEntry>, Error> {
-        if let Some(hook) = action.hook() {
-            self.state.check_unchanged(hook, origin.revision)?;
-        }
-
-        let mut draft = self.draft();
-        draft.events = draft.state.act(action)?;
-        let urgency = if matches!(action, Action::Pause(_)) { Urgency::Forced } else { Urgency::Deliberate };
-        self.commit(draft, origin.by.as_deref(), urgency)
-    }
-
-    /// Gives up each version that keeps failing or has broken a guard. A save that fails is tried again next time.
-    pub(crate) fn withdraw_marked_versions(&mut self) {
-        if self.is_unsaved {
-            self.is_unsaved = self.library.save(&self.state).is_err();
-        }
-
-        for live in self.versions.marked_for_withdrawal() {
-            let hook = live.policy.hook;
-            let from = live.version.number;
-            let reason = live.withdrawal_reason.get().cloned().unwrap_or_default();
-
-            let mut draft = self.draft();
-            let event = draft.state.give_up(hook, from, Change::Withdrawn { from, reason }, Blame::Version);
-            draft.events.extend(event);
-            if let Err(error) = self.commit(draft, None, Urgency::Forced) {
-                tracing::error!(%hook, version = from, %error, "cannot complete a withdrawal");
-            }
-        }
-    }
-
-    fn add_version(
+    pub(super) fn act(
         &mut self,
-        draft: &mut Draft,
-        upload: &Upload,
-        policy: ConfiguredPolicy,
-    ) -> Result<(), Error> {
+        action: &Action,
+        origin: &Origin,
+        loader: &Loader<'_>,
+    ) -> Result<Vec<HistoryEntry>, Halt> {
+        let mut draft = self.draft();
+        if let Some(hook) = action.hook() {
+            draft.state.check_unchanged(hook, origin.revision)?;
+        }
+        draft.events = draft.state.act(action)?;
+        if draft.events.is_empty() && !self.published.is_unsaved() {
+            return Ok(Vec::new());
+        }
+
+        if let Action::Canary { hook, percent, guards } = *action {
+            self.check_restaging(&draft, hook, percent, guards).map_err(Error::from)?;
+        }
+        draft.fit_versions(loader).map_err(Halt::Needs)?;
+
+        let by = origin.by.as_deref();
+        if !matches!(action, Action::Pause(_)) {
+            return Ok(self.commit(draft, by)?);
+        }
+        let entries = self.force(draft, by);
+        self.save().map_err(Error::PauseNotSaved)?;
+        Ok(entries)
+    }
+
+    /// Gives up a marked version, if it still has its role. The error names a version that must be loaded first.
+    pub(super) fn withdraw(
+        &mut self,
+        live: &Arc<LiveVersion>,
+        loader: &Loader<'_>,
+    ) -> Result<(), Box<Wanted>> {
+        let hook = live.policy.hook;
+        let from = live.version.number;
+        let mut draft = self.draft();
+        if draft.versions.get(hook, from).is_none_or(|running| !Arc::ptr_eq(running, live)) {
+            return Ok(());
+        }
+
+        let event = draft.state.give_up(hook, from, withdrawal_of(live), Blame::Version);
+        draft.events.extend(event);
+        draft.fit_versions(loader)?;
+        self.force(draft, None);
+        self.save_withdrawal();
+        Ok(())
+    }
+
+    /// Saves the published state. If that fails, the status says so until a later save succeeds.
+    pub(super) fn save(&mut self) -> io::Result<()> {
+        let saved = self.library.save_state(&self.published.snapshot().state);
+        self.published.set_unsaved(saved.as_ref().err().map(ToString::to_string));
+        saved?;
+        self.library.delete_unnamed_components();
+        Ok(())
+    }
+
+    fn save_withdrawal(&mut self) {
+        if let Err(error) = self.save() {
+            tracing::error!(%error, "cannot save a withdrawal; it stands, and the save is tried again");
+        }
+    }
+
+    fn add_version(&self, draft: &mut Draft, upload: &Upload, policy: ConfiguredPolicy) -> Result<(), Error> {
         let hook = policy.hook;
         let scope = &upload.scope;
-        self.state.check_unchanged(hook, upload.origin.revision)?;
+        let before = self.published.snapshot();
+        before.state.check_unchanged(hook, upload.origin.revision)?;
         if let Some(Stage::Canary(percent)) = upload.stage {
             self.check_canary(hook, scope, percent)?;
         }
 
         // Memory passes to the next version of the same binding, if it has the same layout.
-        let old = self.active(hook, scope);
-        let is_new_binding = !scope.is_default() && self.state.hooks[hook].active(scope).is_none();
+        let old = before.active(hook, scope);
+        let is_new_binding = !scope.is_default() && before.state.hooks[hook].active(scope).is_none();
         let has_same_layout = old.policy.description.memory_layout == policy.description.memory_layout;
-        let epoch = if has_same_layout && !is_new_binding { old.epoch } else { self.epochs.fresh() };
+        let epoch = if has_same_layout && !is_new_binding { old.epoch } else { fresh_epoch() };
 
-        let version = policy.version(self.state.hooks[hook].next_number(), upload.source.clone());
+        let version = policy.version(before.state.hooks[hook].next_number(), upload.source.clone());
         let events = draft.state.upload(hook, scope, version.clone(), upload.stage, upload.guards)?;
         draft.events.extend(events);
-        draft.versions.insert(LiveVersion::new(policy, version, epoch));
+        draft.versions.insert(Arc::new(LiveVersion::new(policy, version, epoch)));
         Ok(())
+    }
+
+    /// Makes the checks that the draft's candidate would have had if it had been uploaded as this canary.
+    fn check_restaging(
+        &self,
+        draft: &Draft,
+        hook: Hook,
+        percent: f64,
+        guards: Option<Guards>,
+    ) -> Result<(), Refusal> {
+        let upload = Upload::of_active(hook).stage(Stage::Canary(percent)).guards(guards.unwrap_or_default());
+        upload.check()?;
+        upload.check_guards(&[hook])?;
+        match &draft.state.hooks[hook].candidate {
+            Some(candidate) => self.check_canary(hook, &candidate.scope, percent),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a canary that would rule nothing.
     fn check_canary(&self, hook: Hook, scope: &BindingScope, percent: f64) -> Result<(), Refusal> {
-        let live_hook = &self.hooks[hook];
+        let live_hook = &self.published.hooks[hook];
         let in_scope = live_hook.would_follow(scope, &live_hook.routes.load());
         let least_percentile = in_scope.iter().map(|bound| bound.key.percentile()).reduce(f64::min);
 
@@ -162,71 +201,93 @@ impl Control {
     }
 
     fn draft(&self) -> Draft {
-        Draft::new(self.state.clone(), self.versions.clone())
+        let snapshot = self.published.snapshot();
+        Draft::new(snapshot.state.clone(), snapshot.versions.clone())
     }
 
-    fn commit(
-        &mut self,
-        mut draft: Draft,
-        by: Option<&str>,
-        urgency: Urgency,
-    ) -> Result<Vec<HistoryEntry>, Error> {
-        draft.load_versions(&mut self.library, &mut self.epochs, urgency)?;
-        for event in &draft.events {
-            self.log_event(event, &draft);
+    /// Stores a change, and only then publishes and logs it.
+    fn commit(&mut self, mut draft: Draft, by: Option<&str>) -> Result<Vec<HistoryEntry>, Error> {
+        let before = self.published.snapshot();
+        // A marked version that the change replaces must not stay behind for a rollback to find.
+        for live in before.versions.marked_for_withdrawal() {
+            let hook = live.policy.hook;
+            let event = draft.state.withdraw_replaced(hook, live.version.number, withdrawal_of(&live));
+            draft.events.extend(event);
         }
-        let entries = draft.record_events(by);
 
-        match urgency {
-            Urgency::Deliberate => {
-                self.library.save(&draft.state)?;
-                self.publish(draft);
-                self.is_unsaved = false;
-            }
-            Urgency::Forced => {
-                self.publish(draft);
-                let saved = self.library.save(&self.state);
-                self.is_unsaved = saved.is_err();
-                saved?;
-            }
-        }
-        self.library.prune(&self.state);
+        let entries = draft.record_events(by);
+        self.library.save_state(&draft.state).map_err(Error::Store)?;
+        self.publish(draft);
+        self.published.set_unsaved(None);
+        log_changes(&entries, &before.versions);
+        self.library.delete_unnamed_components();
         Ok(entries)
     }
 
-    fn publish(&mut self, draft: Draft) {
-        for hook in Hook::ALL {
-            let ended =
-                self.versions.of(hook).filter(|live| draft.versions.get(hook, live.version.number).is_none());
-            self.past_memory_discards[hook] +=
-                ended.map(|live| live.policy.log.memory_discards()).sum::<u64>();
-
-            draft.arm_fault_guard(hook);
-            let routes = draft.routes(hook);
-            self.hooks[hook].publish(|_| routes.clone());
-        }
-        self.state = draft.state;
-        self.versions = draft.versions;
+    /// Logs and publishes a change that stands whether or not it can then be saved.
+    fn force(&mut self, mut draft: Draft, by: Option<&str>) -> Vec<HistoryEntry> {
+        let entries = draft.record_events(by);
+        log_changes(&entries, &self.published.snapshot().versions);
+        self.publish(draft);
+        entries
     }
 
-    fn log_event(&self, event: &Event, draft: &Draft) {
-        let hook = event.hook;
-        let named = match &event.change {
-            Change::Withdrawn { from, .. } => self.versions.get(hook, *from),
-            Change::Staged { candidate, .. } => draft.versions.get(hook, candidate.number),
-            _ => None,
-        };
-        let live = named.unwrap_or_else(|| draft.active(hook, &event.scope));
+    fn publish(&mut self, draft: Draft) {
+        let before = self.published.snapshot();
+        let past_memory_discards = PerHook::from_fn(|hook| {
+            let ended = before
+                .versions
+                .of(hook)
+                .filter(|live| draft.versions.get(hook, live.version.number).is_none());
+            before.past_memory_discards[hook]
+                + ended.map(|live| live.policy.log.memory_discards()).sum::<u64>()
+        });
 
-        let digest = live.version.digest;
-        let version = live.version.number;
-        let name = &live.version.name;
-        let scope = event.scope.to_string();
-        let change = event.change.to_string();
-        let message = match event.change {
+        let routes = PerHook::from_fn(|hook| {
+            draft.arm_fault_guard(hook);
+            draft.routes(hook)
+        });
+        self.published.replace(snapshot_of(draft, &mut self.library, past_memory_discards), &routes);
+    }
+}
+
+fn snapshot_of(draft: Draft, library: &mut Library, past_memory_discards: PerHook<u64>) -> Snapshot {
+    let Draft { state, versions, .. } = draft;
+    library.keep_at_hand(&state, &versions);
+    Snapshot { state, versions, compiled: library.compiled.clone(), past_memory_discards }
+}
+
+fn withdrawal_of(live: &LiveVersion) -> Change {
+    let reason = live.withdrawal_reason.get().cloned().unwrap_or_default();
+    Change::Withdrawn { from: live.version.number, reason }
+}
+
+/// `ran_before` has the versions that were running before these changes.
+fn log_changes(entries: &[HistoryEntry], ran_before: &LiveVersions) {
+    for entry in entries {
+        let hook = entry.hook;
+        let scope = entry.scope.to_string();
+        let change = entry.change.to_string();
+        let named = match &entry.change {
+            Change::Withdrawn { from, .. } => match ran_before.get(hook, *from) {
+                Some(live) => &live.version,
+                // A stored version that did not load is known only by its number.
+                None => {
+                    tracing::error!(%hook, version = from, scope, change, "policy withdrawn");
+                    continue;
+                }
+            },
+            Change::Staged { candidate, .. } => &**candidate,
+            _ => &entry.active,
+        };
+
+        let digest = named.digest;
+        let version = named.number;
+        let name = &named.name;
+        let message = match entry.change {
             Change::Withdrawn { .. } => {
                 tracing::error!(%hook, %digest, version, name, scope, change, "policy withdrawn");
-                return;
+                continue;
             }
             Change::Uploaded | Change::Promoted => "policy swapped",
             Change::RolledBack { .. } => "policy rolled back",

@@ -1,17 +1,16 @@
 //! A change that is being prepared, on a copy of the state.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use evenkeel_policy::hook::MemoryEpoch;
 
-use super::library::Library;
 use super::live_versions::{BUILTIN_DEFAULT, LiveVersions};
+use super::loader::{Loader, Wanted};
 use super::state::{Blame, Event, State};
 use crate::live::{LiveBinding, LiveCandidate, LiveVersion, Routes};
-use crate::{BindingScope, Change, Error, HistoryEntry, Hook, Refusal, Version};
+use crate::{BindingScope, Change, HistoryEntry, Hook, Version};
 
 pub(super) struct Draft {
     pub(super) state: State,
@@ -28,17 +27,10 @@ pub(super) enum Urgency {
     Forced,
 }
 
-#[derive(Default)]
-pub(super) struct EpochCounter {
-    last: u64,
-}
-
-impl EpochCounter {
-    /// An epoch that no version has had, so that its version starts with empty memory.
-    pub(super) fn fresh(&mut self) -> MemoryEpoch {
-        self.last += 1;
-        MemoryEpoch(self.last)
-    }
+/// An epoch that no version has had, so that its version starts with empty memory.
+pub(super) fn fresh_epoch() -> MemoryEpoch {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    MemoryEpoch(NEXT.fetch_add(1, Relaxed))
 }
 
 impl Draft {
@@ -52,35 +44,34 @@ impl Draft {
     }
 
     /// Makes the live versions fit the state. One that will never load is withdrawn, and the one before it tried.
-    pub(super) fn load_versions(
-        &mut self,
-        library: &mut Library,
-        epochs: &mut EpochCounter,
-        urgency: Urgency,
-    ) -> Result<(), Error> {
+    /// The error names a version that the loader has not tried yet.
+    pub(super) fn fit_versions(&mut self, loader: &Loader<'_>) -> Result<(), Box<Wanted>> {
         for hook in Hook::ALL {
-            while let Some(version) = self.first_unloaded(hook) {
-                match library.load(hook, &version) {
-                    Ok(policy) => self.versions.insert(LiveVersion::new(policy, version, epochs.fresh())),
-                    Err(error) if may_load_later(&error, urgency) => return Err(error),
-                    Err(error) => self.withdraw_unloadable(hook, &version, &error),
+            while let Some(wanted) = self.first_unloaded(hook) {
+                match loader.outcome(&wanted) {
+                    Some(Ok(live)) => self.versions.insert(live.clone()),
+                    Some(Err(reason)) => {
+                        let from = wanted.number();
+                        let change = Change::Withdrawn { from, reason: reason.clone() };
+                        let event = self.state.give_up(hook, from, change, Blame::StoredCopy);
+                        self.events.extend(event);
+                    }
+                    None => return Err(Box::new(wanted)),
                 }
             }
+        }
+        self.drop_ended_versions();
+        Ok(())
+    }
 
+    pub(super) fn drop_ended_versions(&mut self) {
+        for hook in Hook::ALL {
             let state = &self.state.hooks[hook];
-            let runs_builtin = state.active(&BindingScope::default()).is_none();
             self.versions.retain(hook, |number| {
-                (runs_builtin && number == BUILTIN_DEFAULT)
+                (state.runs_builtin_default() && number == BUILTIN_DEFAULT)
                     || state.running().any(|version| version.number == number)
             });
-
-            if runs_builtin && self.versions.get(hook, BUILTIN_DEFAULT).is_none() {
-                let policy = library.load_default(hook)?;
-                let version = policy.version(BUILTIN_DEFAULT, None);
-                self.versions.insert(LiveVersion::new(policy, version, epochs.fresh()));
-            }
         }
-        Ok(())
     }
 
     /// Moves the events into the history, and returns their entries.
@@ -134,27 +125,17 @@ impl Draft {
         }
     }
 
-    fn first_unloaded(&self, hook: Hook) -> Option<Version> {
-        let mut running = self.state.hooks[hook].running();
-        running.find(|version| self.versions.get(hook, version.number).is_none()).cloned()
-    }
+    fn first_unloaded(&self, hook: Hook) -> Option<Wanted> {
+        let state = &self.state.hooks[hook];
+        let is_unloaded = |number| self.versions.get(hook, number).is_none();
+        let version = state.running().find(|version| is_unloaded(version.number)).cloned();
+        let lacks_default = state.runs_builtin_default() && is_unloaded(BUILTIN_DEFAULT);
 
-    fn withdraw_unloadable(&mut self, hook: Hook, version: &Version, error: &Error) {
-        let from = version.number;
-        tracing::error!(%hook, digest = %version.digest, version = from, %error, "a stored version does not load");
-
-        let change = Change::Withdrawn { from, reason: format!("it does not load: {error}") };
-        let event = self.state.give_up(hook, from, change, Blame::StoredCopy);
-        self.events.extend(event);
-    }
-}
-
-/// Whether the fault is this host's, and not the version's.
-fn may_load_later(error: &Error, urgency: Urgency) -> bool {
-    match error {
-        Error::Store(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData),
-        // A withdrawal cannot wait for one slow compile after another.
-        Error::Refused(refusal) => urgency == Urgency::Deliberate && matches!(refusal, Refusal::TooCostly(_)),
-        _ => true,
+        // What the stored state runs is no fallback, even if another of the hook's versions is withdrawn.
+        let is_fallback = self.events.iter().any(|event| {
+            let is_withdrawal = event.hook == hook && matches!(event.change, Change::Withdrawn { .. });
+            is_withdrawal && state.active(&event.scope) == version.as_ref()
+        });
+        (version.is_some() || lacks_default).then_some(Wanted { hook, version, is_fallback })
     }
 }

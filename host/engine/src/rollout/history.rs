@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BindingScope, Hook, Stage, Version};
+use crate::{BindingScope, Digest, Hook, Stage, Version};
 
 /// One change of a hook.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,9 +35,9 @@ pub struct HistoryEntry {
 pub enum Change {
     /// A version was uploaded, and is active.
     Uploaded,
-    /// A version was uploaded as the candidate.
+    /// A version was uploaded as the candidate, or the candidate got another stage.
     Staged {
-        /// The version that was uploaded.
+        /// The candidate's version.
         candidate: Box<Version>,
         /// How the candidate runs.
         stage: Stage,
@@ -67,6 +67,11 @@ pub enum Change {
     Paused,
     /// A pause was lifted.
     Resumed,
+    /// A component that had been withdrawn or rolled back was allowed again.
+    Unbarred {
+        /// The component, or `None` for all of the hook's.
+        digest: Option<Digest>,
+    },
 }
 
 impl fmt::Display for Change {
@@ -83,6 +88,8 @@ impl fmt::Display for Change {
             Self::Unbound => out.write_str("ended the binding"),
             Self::Paused => out.write_str("paused"),
             Self::Resumed => out.write_str("resumed"),
+            Self::Unbarred { digest: Some(digest) } => write!(out, "unbarred {digest}"),
+            Self::Unbarred { digest: None } => out.write_str("unbarred every component"),
         }
     }
 }

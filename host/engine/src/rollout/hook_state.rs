@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::bounded::push_bounded;
-use crate::{BindingScope, Digest, Error, Guards, Settings, Stage, Version};
+use crate::{Barred, BindingScope, Digest, Error, Guards, Settings, Stage, Version};
 
 /// How many uploads a rollback can step back through, in each scope.
 pub(super) const MAX_KEPT_VERSIONS: usize = 16;
@@ -71,6 +71,10 @@ impl HookState {
         binding.versions.back()
     }
 
+    pub(super) fn runs_builtin_default(&self) -> bool {
+        self.uploads.is_empty()
+    }
+
     /// Every uploaded version that has a role.
     pub(super) fn running(&self) -> impl Iterator<Item = &Version> {
         self.newest_versions(1)
@@ -86,6 +90,21 @@ impl HookState {
 
     pub(crate) fn has_given_up(&self, digest: Digest, settings: &Settings) -> bool {
         self.given_up.iter().any(|given_up| given_up.covers(digest, settings))
+    }
+
+    pub(super) fn barred(&self) -> Vec<Barred> {
+        self.given_up
+            .iter()
+            .cloned()
+            .map(|GivenUp { digest, settings }| Barred { digest, settings })
+            .collect()
+    }
+
+    /// Forgets that this component was given up, or with `None` that any was. Returns whether one had been.
+    pub(super) fn unbar(&mut self, digest: Option<Digest>) -> bool {
+        let count_before = self.given_up.len();
+        self.given_up.retain(|given_up| digest.is_some_and(|digest| given_up.digest != digest));
+        self.given_up.len() < count_before
     }
 
     pub(super) fn activate(&mut self, scope: &BindingScope, version: Version) -> Result<(), Error> {
@@ -119,6 +138,18 @@ impl HookState {
         });
         self.bindings.retain(|binding| !binding.versions.is_empty());
         removed
+    }
+
+    /// Removes the version with this number, if it lies below the active one of its scope.
+    pub(super) fn remove_earlier(&mut self, number: u64) -> Option<Removed> {
+        let bound = self.bindings.iter_mut().map(|binding| (binding.scope.clone(), &mut binding.versions));
+        for (scope, versions) in bound.chain([(BindingScope::default(), &mut self.uploads)]) {
+            let index = versions.iter().position(|version| version.number == number);
+            if let Some(index) = index.filter(|index| index + 1 < versions.len()) {
+                return Some(Removed { scope, version: versions.remove(index)? });
+            }
+        }
+        None
     }
 
     /// Remembers that a version was given up. If its component is a built-in or still runs, only its settings are.

@@ -1,98 +1,71 @@
 //! Stored components, and the compiled code of those that may be needed at once.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 
-use crate::live::ConfiguredPolicy;
-use crate::rollout::state::State;
-use crate::sandbox::{Program, Sandbox};
-use crate::{Budgets, Builtin, Digest, Error, Hook, PolicyStore, Settings, Version, signing};
+use super::live_versions::LiveVersions;
+use super::loader::{Code, Wanted};
+use super::state::State;
+use crate::sandbox::Program;
+use crate::{Builtin, Digest, Error, Hook, PolicyStore};
 
-pub(crate) struct Library {
-    sandbox: Arc<Sandbox>,
+pub(super) struct Library {
     store: Box<dyn PolicyStore>,
+    /// The components that the stored state names.
+    stored: Vec<Digest>,
     /// The code of the defaults, the candidates, and each scope's active version and the one before it.
-    compiled: HashMap<Digest, Arc<Program>>,
+    pub(super) compiled: HashMap<Digest, Arc<Program>>,
 }
 
 impl Library {
-    pub(crate) fn new(sandbox: Arc<Sandbox>, store: Box<dyn PolicyStore>) -> Self {
-        Self { sandbox, store, compiled: HashMap::new() }
+    /// Reads the state, and deletes the components that a crash has left without a version.
+    pub(super) fn open(mut store: Box<dyn PolicyStore>) -> Result<(Self, State), Error> {
+        let bytes = store.load_state().map_err(Error::Store)?;
+        let mut library = Self { store, stored: Vec::new(), compiled: HashMap::new() };
+        // With no state, nothing is deleted yet: an operator may be about to restore it.
+        let Some(bytes) = bytes else { return Ok((library, State::default())) };
+
+        let state = State::decode(&bytes)?;
+        library.stored = newest_digests(&state, usize::MAX).collect();
+        library.delete_unnamed_components();
+        Ok((library, state))
     }
 
-    pub(crate) fn load_state(&mut self) -> Result<State, Error> {
-        match self.store.load_state().map_err(Error::Store)? {
-            Some(bytes) => State::decode(&bytes),
-            None => Ok(State::default()),
+    pub(super) fn code(&mut self, wanted: &Wanted) -> Code {
+        if let Some(program) = self.compiled.get(&wanted.digest()) {
+            return Code::Compiled(program.clone());
         }
+        Code::Component(match &wanted.version {
+            Some(version) => self.store.load_component(version.digest),
+            None => Ok(Builtin::default_for(wanted.hook).component().to_vec()),
+        })
     }
 
-    pub(crate) fn compiled(&self, digest: Digest) -> Option<Arc<Program>> {
-        self.compiled.get(&digest).cloned()
+    pub(super) fn save_component(&mut self, program: &Program) -> Result<(), Error> {
+        self.store.save_component(program.digest, &program.component).map_err(Error::Store)
     }
 
-    pub(crate) fn add(&mut self, program: &Arc<Program>) -> Result<(), Error> {
-        self.store.save_component(program.digest, &program.component).map_err(Error::Store)?;
-        self.compiled.insert(program.digest, program.clone());
+    pub(super) fn save_state(&mut self, state: &State) -> io::Result<()> {
+        self.store.save_state(&state.encode()?)?;
+        self.stored = newest_digests(state, usize::MAX).collect();
         Ok(())
     }
 
-    pub(crate) fn load_default(&mut self, hook: Hook) -> Result<ConfiguredPolicy, Error> {
-        let component = Builtin::default_for(hook).component();
-        let program = self.compile(Digest::of(component), |_| Ok(component.to_vec()))?;
-        Ok(ConfiguredPolicy::start(program, hook, Settings::default(), Budgets::default_for(hook))?)
-    }
-
-    /// Starts a stored version. It gets no trial, as it had one when it was uploaded.
-    pub(crate) fn load(&mut self, hook: Hook, version: &Version) -> Result<ConfiguredPolicy, Error> {
-        let program = self.compile(version.digest, |library| library.read(hook, version))?;
-        Ok(ConfiguredPolicy::start(program, hook, version.settings.clone(), version.budgets)?)
-    }
-
-    fn read(&mut self, hook: Hook, version: &Version) -> Result<Vec<u8>, Error> {
-        let Version { number, digest, builtin, .. } = *version;
-        let component = self.store.load_component(digest).map_err(Error::Store)?;
-        if Digest::of(&component) != digest {
-            let problem = format!("the component {digest} has been altered");
-            return Err(Error::Store(io::Error::new(ErrorKind::InvalidData, problem)));
-        }
-        if !builtin && signing::verify(&component, &self.sandbox.options.trusted_keys).is_err() {
-            return Err(Error::Conflict(format!(
-                "version {number} of the {hook} hook is not signed by a trusted key; \
-                 trust its key, or run without keys once and upload a signed version"
-            )));
-        }
-        Ok(component)
-    }
-
-    fn compile(
-        &mut self,
-        digest: Digest,
-        read: impl FnOnce(&mut Self) -> Result<Vec<u8>, Error>,
-    ) -> Result<Arc<Program>, Error> {
-        if let Some(program) = self.compiled(digest) {
-            return Ok(program);
-        }
-        let component = read(self)?;
-        let program = Arc::new(self.sandbox.compile(&component, digest)?);
-        self.compiled.insert(digest, program.clone());
-        Ok(program)
-    }
-
-    pub(crate) fn save(&mut self, state: &State) -> Result<(), Error> {
-        state.encode().and_then(|bytes| self.store.save_state(&bytes)).map_err(Error::Store)
-    }
-
-    /// Drops the components that no rollback can reach. The state must have been saved first.
-    pub(crate) fn prune(&mut self, state: &State) {
-        let at_hand: HashSet<_> = newest_digests(state, 2).collect();
-        self.compiled.retain(|digest, program| at_hand.contains(digest) || Builtin::is(&program.component));
-
-        let reachable: Vec<_> = newest_digests(state, usize::MAX).collect();
-        if let Err(error) = self.store.retain_components(&reachable) {
+    /// Deletes the components that no rollback from the stored state can reach.
+    pub(super) fn delete_unnamed_components(&mut self) {
+        if let Err(error) = self.store.retain_components(&self.stored) {
             tracing::warn!(%error, "cannot delete an old component");
         }
+    }
+
+    /// Keeps the code of what runs and of what one rollback would run, and drops the rest.
+    pub(super) fn keep_at_hand(&mut self, state: &State, versions: &LiveVersions) {
+        for live in versions.all() {
+            self.compiled.insert(live.version.digest, live.policy.program.clone());
+        }
+        let at_hand: HashSet<_> = newest_digests(state, 2).collect();
+        self.compiled.retain(|digest, program| at_hand.contains(digest) || Builtin::is(&program.component));
     }
 }
 

@@ -16,8 +16,8 @@ pub(super) struct LiveVersions {
 }
 
 impl LiveVersions {
-    pub(super) fn insert(&mut self, live: LiveVersion) {
-        self.by_number[live.policy.hook].insert(live.version.number, Arc::new(live));
+    pub(super) fn insert(&mut self, live: Arc<LiveVersion>) {
+        self.by_number[live.policy.hook].insert(live.version.number, live);
     }
 
     pub(super) fn get(&self, hook: Hook, number: u64) -> Option<&Arc<LiveVersion>> {
@@ -40,14 +40,17 @@ impl LiveVersions {
         self.by_number[hook].values()
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<LiveVersion>> {
+        Hook::ALL.into_iter().flat_map(|hook| self.of(hook))
+    }
+
     pub(super) fn retain(&mut self, hook: Hook, is_needed: impl Fn(u64) -> bool) {
         self.by_number[hook].retain(|&number, _| is_needed(number));
     }
 
     /// A built-in default is left out, as there is nothing to take its place.
     pub(super) fn marked_for_withdrawal(&self) -> Vec<Arc<LiveVersion>> {
-        let all = Hook::ALL.into_iter().flat_map(|hook| self.of(hook));
-        let uploaded = all.filter(|live| live.version.number != BUILTIN_DEFAULT);
+        let uploaded = self.all().filter(|live| live.version.number != BUILTIN_DEFAULT);
         uploaded.filter(|live| live.withdrawal_reason.get().is_some()).cloned().collect()
     }
 }

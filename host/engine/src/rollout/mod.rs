@@ -1,12 +1,15 @@
 //! What an operator changes: which version has which role, and how that is checked, stored and reported.
 
 pub(crate) mod action;
-pub(crate) mod control;
+mod control;
+pub(crate) mod coordinator;
 mod draft;
 pub(crate) mod history;
 mod hook_state;
-pub(crate) mod library;
+mod library;
 mod live_versions;
+mod loader;
+pub(crate) mod published;
 pub(crate) mod scope;
 pub mod signing;
 mod state;

@@ -6,6 +6,8 @@ use std::fmt;
 use evenkeel_policy::Pattern;
 use serde::{Deserialize, Serialize};
 
+use crate::Refusal;
+
 const WILDCARDS: [char; 2] = ['*', '?'];
 
 /// The fleets that a version is bound to. In each pattern, `*` is any text and `?` one character.
@@ -30,7 +32,7 @@ impl Default for BindingScope {
 }
 
 impl BindingScope {
-    pub(crate) const MAX_PATTERN_BYTES: usize = 1000;
+    const MAX_PATTERN_BYTES: usize = 1000;
 
     /// A pattern that is not given is `*`.
     pub fn new(namespace: Option<String>, queue: Option<String>) -> Self {
@@ -43,6 +45,24 @@ impl BindingScope {
     /// Whether it is the default binding.
     pub fn is_default(&self) -> bool {
         self.namespace == "*" && self.queue == "*"
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        let fits = |pattern: &str| (1..=Self::MAX_PATTERN_BYTES).contains(&pattern.len());
+        if fits(&self.namespace) && fits(&self.queue) {
+            return Ok(());
+        }
+        Err(Refusal::BadRollout("a pattern is 1 to 1000 bytes long; use `*` for any name"))
+    }
+
+    /// Whether every fleet that fits `inner` is sure to fit this scope too.
+    pub(crate) fn contains(&self, inner: &Self) -> bool {
+        let contains = |outer: &str, inner: &str| {
+            // Read as text, a `*` would fit a `?`, which stands for less.
+            let is_unsure = outer.contains('?') && inner.contains('*');
+            outer == inner || (!is_unsure && Pattern::new(outer).matches(inner))
+        };
+        contains(&self.namespace, &inner.namespace) && contains(&self.queue, &inner.queue)
     }
 
     pub(crate) fn covers(&self, namespace: &str, queue: &str) -> bool {

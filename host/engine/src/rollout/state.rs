@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::hook_state::{Candidate, HookState, Removed};
 use crate::bounded::push_bounded;
+use crate::hook::wording::cannot_be_bound;
 use crate::{
-    Action, BindingScope, Change, Error, Guards, HistoryEntry, Hook, Pauser, PerHook, Stage, Version, remedy,
+    Action, BindingScope, Change, Digest, Error, Guards, HistoryEntry, Hook, Pauser, PerHook, Refusal, Stage,
+    Version, remedy,
 };
 
 const MAX_HISTORY_ENTRIES: usize = 200;
@@ -90,7 +92,10 @@ impl State {
 
     pub(super) fn act(&mut self, action: &Action) -> Result<Vec<Event>, Error> {
         match action {
-            Action::Promote(hook) => self.promote(*hook),
+            Action::Promote(hook) => self.promote(*hook, &BindingScope::default()),
+            Action::PromoteIn(hook, scope) => self.promote(*hook, scope),
+            Action::Canary { hook, percent, guards } => self.make_canary(*hook, *percent, *guards),
+            Action::Unbar(hook, digest) => self.unbar(*hook, *digest),
             Action::RollBack(hook, scope) => self.roll_back(*hook, scope),
             Action::Unbind(scope) => self.unbind(Hook::IMPLIED, scope),
             Action::UnbindFrom(hook, scope) => self.unbind(*hook, scope),
@@ -119,6 +124,20 @@ impl State {
         Some(Event { hook, scope, change })
     }
 
+    /// Gives up the version with this number, if a newer one has taken its place.
+    pub(super) fn withdraw_replaced(&mut self, hook: Hook, number: u64, change: Change) -> Option<Event> {
+        let state = &mut self.hooks[hook];
+        let Removed { scope, version } = state.remove_earlier(number)?;
+
+        let is_uploaded_again =
+            state.running().any(|other| other.digest == version.digest && other.settings == version.settings);
+        if !is_uploaded_again {
+            let given_up = state.remember_given_up(version);
+            state.forget_earlier_uploads(&given_up);
+        }
+        Some(Event { hook, scope, change })
+    }
+
     pub(super) fn record(&mut self, entry: HistoryEntry) {
         self.revision += 1;
         // A pause overwrites nobody's work.
@@ -128,16 +147,51 @@ impl State {
         push_bounded(&mut self.history, entry, MAX_HISTORY_ENTRIES);
     }
 
-    fn promote(&mut self, hook: Hook) -> Result<Vec<Event>, Error> {
+    /// The default scope stands for the candidate's own.
+    fn promote(&mut self, hook: Hook, asked: &BindingScope) -> Result<Vec<Event>, Error> {
         let state = &mut self.hooks[hook];
-        let Some(Candidate { version, scope, .. }) = state.candidate.take() else {
+        let candidate = state.candidate.take().ok_or_else(|| no_candidate(hook))?;
+        let scope = if asked.is_default() { &candidate.scope } else { asked };
+
+        scope.check()?;
+        if !scope.is_default() && !hook.can_be_bound() {
+            return Err(Refusal::BadRollout(cannot_be_bound()).into());
+        }
+        if !candidate.scope.contains(scope) {
             return Err(Error::Conflict(format!(
-                "the {hook} hook has no candidate; {}",
-                remedy::NO_CANDIDATE
+                "the {hook} candidate is on trial for {}, and {scope} is not within that; \
+                 promote it with no scope, or upload it for {scope}",
+                candidate.scope
             )));
-        };
-        state.activate(&scope, version)?;
-        Ok(vec![Event { hook, scope, change: Change::Promoted }])
+        }
+        state.activate(scope, candidate.version)?;
+        Ok(vec![Event { hook, scope: scope.clone(), change: Change::Promoted }])
+    }
+
+    fn make_canary(&mut self, hook: Hook, percent: f64, guards: Option<Guards>) -> Result<Vec<Event>, Error> {
+        let candidate = self.hooks[hook].candidate.as_mut().ok_or_else(|| no_candidate(hook))?;
+        candidate.stage = Stage::Canary(percent);
+        candidate.guards = guards.unwrap_or(candidate.guards);
+
+        let change =
+            Change::Staged { candidate: Box::new(candidate.version.clone()), stage: candidate.stage };
+        Ok(vec![Event { hook, scope: candidate.scope.clone(), change }])
+    }
+
+    fn unbar(&mut self, hook: Hook, digest: Option<Digest>) -> Result<Vec<Event>, Error> {
+        if self.hooks[hook].unbar(digest) {
+            return Ok(vec![Event {
+                hook,
+                scope: BindingScope::default(),
+                change: Change::Unbarred { digest },
+            }]);
+        }
+        match digest {
+            Some(digest) => Err(Error::Conflict(format!(
+                "{digest} is not barred on the {hook} hook; the status lists what is"
+            ))),
+            None => Ok(Vec::new()),
+        }
     }
 
     fn roll_back(&mut self, hook: Hook, scope: &BindingScope) -> Result<Vec<Event>, Error> {
@@ -169,6 +223,10 @@ fn on_every_hook(change: &Change) -> Vec<Event> {
     Hook::ALL.map(|hook| Event { hook, scope: BindingScope::default(), change: change.clone() }).into()
 }
 
+fn no_candidate(hook: Hook) -> Error {
+    Error::Conflict(format!("the {hook} hook has no candidate; {}", remedy::NO_CANDIDATE))
+}
+
 fn not_bound(scope: &BindingScope) -> Error {
     Error::Conflict(format!("no version is bound to {scope}; {}", remedy::NOT_BOUND))
 }
@@ -180,8 +238,8 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
+    use crate::Budgets;
     use crate::rollout::hook_state::{MAX_BINDINGS, MAX_GIVEN_UP, MAX_KEPT_VERSIONS};
-    use crate::{Budgets, Digest};
 
     const HOOK: Hook = Hook::Poller;
 

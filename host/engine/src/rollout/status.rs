@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use crate::live::{BoundHook, LiveBinding, LiveCandidate, LiveHook, Routes};
-use crate::{BindingScope, Guards, Hook, Pauser, PerHook, Stage, Version};
+use crate::{BindingScope, Digest, Guards, Hook, Pauser, Settings, Stage, Version};
 
 const MAX_SUBJECTS_NAMED: usize = 100;
 
@@ -23,13 +23,9 @@ pub struct Status {
     pub paused_by: Vec<Pauser>,
     /// The number of changes so far. See [`Origin::revision`](crate::Origin::revision).
     pub revision: u64,
-}
-
-impl Status {
-    pub(crate) fn new(hooks: PerHook<HookStatus>, paused_by: Vec<Pauser>, revision: u64) -> Self {
-        let PerHook { poller, throttle } = hooks;
-        Self { poller, throttle, paused_by, revision }
-    }
+    /// The store's error, while a pause or a withdrawal is in force that a restart would undo.
+    #[serde(default)]
+    pub unsaved: Option<String>,
 }
 
 impl Index<Hook> for Status {
@@ -66,6 +62,19 @@ pub struct HookStatus {
     pub guard_overrides: u64,
     /// What the newest fault was.
     pub last_fault: Option<String>,
+    /// What was withdrawn or rolled back and not uploaded since, oldest first.
+    #[serde(default)]
+    pub barred: Vec<Barred>,
+}
+
+/// A component that a followed file cannot bring back, until [`Action::Unbar`](crate::Action::Unbar).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Barred {
+    /// The digest of the component.
+    pub digest: Digest,
+    /// The settings, if only those are barred and not the whole component.
+    pub settings: Option<Settings>,
 }
 
 /// A version that rules some fleets only.
@@ -160,7 +169,7 @@ pub struct Vitals {
 }
 
 impl HookStatus {
-    pub(crate) fn of(hook: &LiveHook, memory_discards: u64) -> Self {
+    pub(crate) fn of(hook: &LiveHook, memory_discards: u64, barred: Vec<Barred>) -> Self {
         let routes = hook.routes.load();
         let binding = |LiveBinding { scope, live }: &LiveBinding| Binding {
             scope: scope.clone(),
@@ -179,6 +188,7 @@ impl HookStatus {
             memory_discards,
             guard_overrides: hook.guard_overrides.load(Relaxed),
             last_fault: hook.last_fault.lock().as_ref().map(ToString::to_string),
+            barred,
         }
     }
 

@@ -91,6 +91,9 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 impl PolicyStore for DirectoryStore {
     fn load_state(&mut self) -> io::Result<Option<Vec<u8>>> {
+        // An engine is starting, so a partial file is what a crash has left.
+        let _ = fs::remove_file(self.directory.join(Self::PARTIAL));
+
         let path = self.directory.join(Self::STATE);
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

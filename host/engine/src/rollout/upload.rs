@@ -129,12 +129,7 @@ impl Upload {
 
     fn check_scope(&self) -> Result<(), Refusal> {
         require(self.scope.is_default() || self.hook.is_none_or(Hook::can_be_bound), cannot_be_bound())?;
-
-        let fits = |pattern: &str| (1..=BindingScope::MAX_PATTERN_BYTES).contains(&pattern.len());
-        require(
-            fits(&self.scope.namespace) && fits(&self.scope.queue),
-            "a pattern is 1 to 1000 bytes long; use `*` for any name",
-        )
+        self.scope.check()
     }
 
     /// Refuses a guard that none of these hooks has a figure for.

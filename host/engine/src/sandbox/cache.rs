@@ -11,6 +11,7 @@ use crate::Digest;
 /// Beyond this many files, the least recently used are deleted.
 const MAX_FILES: usize = 32;
 const EXTENSION: &str = "code";
+const PARTIAL_PREFIX: &str = "partial-";
 
 pub(super) struct Cache {
     directory: PathBuf,
@@ -51,6 +52,20 @@ impl Cache {
         }
     }
 
+    pub(super) fn delete(&self, digest: Digest) {
+        let _ = fs::remove_file(self.path(digest));
+    }
+
+    pub(super) fn delete_partial_files(&self) {
+        for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let is_partial = entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX);
+            if is_partial && path.extension() == Some(EXTENSION.as_ref()) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+
     fn write(&self, digest: Digest, code: &[u8]) -> io::Result<()> {
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
@@ -63,7 +78,7 @@ impl Cache {
         // With this extension, a partial file that a crash leaves behind is evicted like any other.
         let suffix = format!(".{EXTENSION}");
         let mut partial = tempfile::Builder::new()
-            .prefix("partial-")
+            .prefix(PARTIAL_PREFIX)
             .suffix(&suffix)
             .make_in(&self.directory, |path| File::create_new(path))?;
         partial.write_all(code)?;

@@ -1,7 +1,7 @@
 //! Compiling in another process. Nothing bounds a compile's time or memory, and a process can be killed.
 
 use std::io::{self, Read, Write};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitCode, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -11,19 +11,25 @@ use crate::{Compiler, Error, Refusal};
 
 const MEMORY_VARIABLE: &str = "EVENKEEL_COMPILER_BYTES";
 const SECONDS_VARIABLE: &str = "EVENKEEL_COMPILER_SECONDS";
+/// The length of the component. The host keeps standard input open after it, for as long as it lives.
+const INPUT_VARIABLE: &str = "EVENKEEL_COMPILER_INPUT_BYTES";
 /// The exit status for a component that is not valid. The reason is on standard output.
 const INVALID: u8 = 3;
 
 /// The whole work of a [`Compiler`]: reads a component from standard input, and writes its code to standard
-/// output. It limits the resources of the process that calls it.
+/// output. It limits the resources of the process that calls it, and ends that process if its host dies.
 pub fn run_compiler() -> ExitCode {
     compile_standard_input().unwrap_or(ExitCode::FAILURE)
 }
 
 fn compile_standard_input() -> wasmtime::Result<ExitCode> {
     limit_resources()?;
+    let length = number_in(INPUT_VARIABLE);
     let mut component = Vec::new();
-    io::stdin().read_to_end(&mut component)?;
+    io::stdin().take(length.unwrap_or(u64::MAX)).read_to_end(&mut component)?;
+    if length.is_some() {
+        thread::Builder::new().spawn(exit_when_input_ends)?;
+    }
 
     let mut output = io::stdout();
     let status = match wasmtime_engine()?.precompile_component(&component) {
@@ -40,15 +46,24 @@ fn compile_standard_input() -> wasmtime::Result<ExitCode> {
     Ok(status)
 }
 
+/// The system closes the pipe when the host ends, however it ends. The thread itself ends with the process.
+fn exit_when_input_ends() {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    std::process::exit(1);
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
 fn limit_resources() -> io::Result<()> {
     #[cfg(unix)]
     {
         use rlimit::Resource;
-        let asked = |variable| std::env::var(variable).ok().and_then(|value| value.parse::<u64>().ok());
-        // The limit on time is for a compiler whose host has died.
+        // The limit on time is for a compiler whose host is stopped, and so cannot kill it.
         for (resource, limit) in [
-            (Resource::DATA, asked(MEMORY_VARIABLE)),
-            (Resource::CPU, asked(SECONDS_VARIABLE)),
+            (Resource::DATA, number_in(MEMORY_VARIABLE)),
+            (Resource::CPU, number_in(SECONDS_VARIABLE)),
             (Resource::CORE, Some(0)),
         ] {
             let (_, hard_limit) = resource.get()?;
@@ -67,14 +82,18 @@ pub(super) fn compile(compiler: &Compiler, component: &[u8]) -> Result<Vec<u8>, 
         .env_clear()
         .env(MEMORY_VARIABLE, memory_bytes.to_string())
         .env(SECONDS_VARIABLE, timeout.as_secs().saturating_add(5).to_string())
+        .env(INPUT_VARIABLE, component.len().to_string())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()
         .map_err(failed)?;
 
-    let output = feed_and_read(&mut child, component, *timeout);
+    // The input stays open until the compiler has ended, as it takes its closing for the death of its host.
+    let input = child.stdin.take().expect("it is piped");
+    let output = feed_and_read(&mut child, &input, component, *timeout);
     let status = child.wait().map_err(failed)?;
+    drop(input);
     let Some(output) = output else {
         return Err(Refusal::TooCostly(format!("took over {timeout:?}")).into());
     };
@@ -94,16 +113,19 @@ pub(super) fn compile(compiler: &Compiler, component: &[u8]) -> Result<Vec<u8>, 
 }
 
 /// Gives the compiler its input, and returns its output. If that takes too long, it kills it and returns `None`.
-fn feed_and_read(child: &mut Child, component: &[u8], timeout: Duration) -> Option<io::Result<Vec<u8>>> {
-    let mut stdin = child.stdin.take().expect("it is piped");
+fn feed_and_read(
+    child: &mut Child,
+    mut input: &ChildStdin,
+    component: &[u8],
+    timeout: Duration,
+) -> Option<io::Result<Vec<u8>>> {
     let mut stdout = child.stdout.take().expect("it is piped");
     let (sender, receiver) = mpsc::channel();
 
     thread::scope(|scope| {
         scope.spawn(move || {
             // A compiler that has died shows in its status.
-            let _ = stdin.write_all(component);
-            drop(stdin);
+            let _ = input.write_all(component);
 
             let mut output = Vec::new();
             let read = stdout.read_to_end(&mut output);

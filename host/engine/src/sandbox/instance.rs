@@ -6,7 +6,7 @@ use wasmtime::{Store, Trap};
 
 use super::bindings::{Bindings, Exports};
 use super::host_state::HostState;
-use super::{GuestLog, Program, printable, summary};
+use super::{GuestLog, Program, address_space, printable, summary};
 use crate::hook::{HookKind, with_kind};
 use crate::{Budgets, Fault, Hook, Refusal};
 
@@ -72,6 +72,11 @@ impl Instance {
         self.store.data().memory_used
     }
 
+    /// The fuel that the start used. It is known only until the first decision.
+    pub(crate) fn start_up_fuel(&self) -> u64 {
+        START_UP_FUEL.saturating_sub(self.store.get_fuel().unwrap_or(0))
+    }
+
     /// The fuel that the last decision used.
     pub(crate) fn fuel_used(&self) -> u64 {
         self.fuel_budget - self.store.get_fuel().unwrap_or(0)
@@ -131,6 +136,9 @@ fn classify(store: &mut Store<HostState>, error: &wasmtime::Error, fuel_budget: 
 }
 
 fn start_up_fault(hook: Hook, store: &mut Store<HostState>, error: &wasmtime::Error) -> Refusal {
+    if let Some(problem) = address_space::explain_failure(error) {
+        return Refusal::NoRoom(problem);
+    }
     Refusal::Faulted { hook, stage: "to start", fault: classify(store, error, START_UP_FUEL) }
 }
 

@@ -1,5 +1,6 @@
 //! Compiles, caches, instantiates and calls policies. Nothing outside this folder names wasmtime.
 
+mod address_space;
 mod bindings;
 mod cache;
 mod child;
@@ -70,6 +71,19 @@ impl Sandbox {
         Ok(Program { digest, hooks, component: bytes.into(), linked })
     }
 
+    pub(crate) fn delete_cached_code(&self, digest: Digest) {
+        if let Some(cache) = &self.cache {
+            cache.delete(digest);
+        }
+    }
+
+    /// Deletes what a crash in the middle of a write has left in the cache.
+    pub(crate) fn delete_partial_code(&self) {
+        if let Some(cache) = &self.cache {
+            cache.delete_partial_files();
+        }
+    }
+
     fn load_cached(&self, digest: Digest) -> Option<Component> {
         let code = self.cache.as_ref()?.get(digest)?;
         self.load(&code).ok()
@@ -86,7 +100,8 @@ impl Sandbox {
         if let Some(cache) = &self.cache {
             cache.put(digest, &code);
         }
-        self.load(&code).map_err(|error| Error::Sandbox(summary(&error)))
+        let explain = |error| address_space::explain_failure(&error).unwrap_or_else(|| summary(&error));
+        self.load(&code).map_err(explain).map_err(Error::Sandbox)
     }
 
     #[allow(unsafe_code)]
@@ -113,6 +128,7 @@ fn wasmtime_engine() -> wasmtime::Result<wasmtime::Engine> {
         // It adds 500 ns to every call, and is on if another crate enables wasmtime's async support.
         .concurrency_support(false)
         .wasm_backtrace_max_frames(None);
+    address_space::fit_to_limit(&mut config);
     wasmtime::Engine::new(&config)
 }
 

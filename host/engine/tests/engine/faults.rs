@@ -66,7 +66,7 @@ fn instances_are_rebuilt_only_after_a_backoff() {
     assert!(call(&engine, Hook::Poller, now + 10 * SECOND, false).is_some());
 }
 
-fn fail_five_times(engine: &Engine) {
+pub(crate) fn fail_five_times(engine: &Engine) {
     let start = Instant::now();
     for second in 0..5 {
         assert_eq!(call(engine, Hook::Poller, start + second * SECOND, true), None);
@@ -149,8 +149,37 @@ fn a_full_disk_stops_an_operators_change_but_not_an_unattended_withdrawal() {
     fail_five_times(&engine);
     saves.recv_timeout(60 * SECOND).expect("the supervisor acts with nobody asking");
     assert!(call(&engine, Hook::Poller, Instant::now(), true).is_some());
-    engine.status();
-    saves.try_recv().expect("the save is tried again");
+    saves.recv_timeout(60 * SECOND).expect("the save is tried again");
+    assert!(engine.status().unsaved.is_some());
+}
+
+#[test]
+fn an_instance_with_a_costly_start_is_rebuilt_by_the_supervisor() {
+    let log = Log::default();
+    let writer = log.clone();
+    let engine = Engine::in_memory().unwrap();
+    let count_to_a_million = "(local.set 0 (i32.const 1000000))
+        (loop $again (br_if $again (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))";
+    let logs_its_start = format!("(call $log (i32.const 256) (i32.const 4)) {count_to_a_million}");
+    upload(&engine, &Guest::poller("costly").on_configure(&logs_its_start).when_triggered("unreachable"));
+
+    // This subscriber sees only what happens on the calling thread.
+    let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());
+    tracing::subscriber::with_default(subscriber.finish(), || {
+        let mut now = Instant::now();
+        // There are more faults than instances, and too far apart for a withdrawal.
+        for _ in 0..20 {
+            now += 100 * SECOND;
+            call(&engine, Hook::Poller, now, true);
+            mocks::eventually("an answer", || {
+                call(&engine, Hook::Poller, now + 10 * SECOND, false).is_some()
+            });
+        }
+    });
+
+    let log = String::from_utf8(log.0.lock().clone()).unwrap();
+    assert_eq!((engine.status().poller.faults, active(&engine).0), (20, 1));
+    assert!(log.contains("policy faulted") && !log.contains("policy log"), "{log}");
 }
 
 #[test]
@@ -178,6 +207,7 @@ impl Write for Log {
 
 #[test]
 fn swaps_faults_and_rollbacks_are_logged_with_hook_and_digest() {
+    let (saved, _saves) = mpsc::channel();
     let log = Log::default();
     let writer = log.clone();
     // Global, as the supervisor logs from its own thread. Other tests' lines have other digests.
@@ -190,7 +220,12 @@ fn swaps_faults_and_rollbacks_are_logged_with_hook_and_digest() {
     fail_five_times(&engine);
     engine.status();
 
+    let unsaved = Guest::poller("never saved").build();
+    let full = FailingStore { saves: saved, is_full: true };
+    assert!(Engine::open(full, Default::default()).unwrap().upload(Upload::new(unsaved.clone())).is_err());
+
     let log = String::from_utf8(log.0.lock().clone()).unwrap();
+    assert!(!log.contains(&Digest::of(&unsaved).to_string()), "{log}");
     for event in ["policy swapped", "policy rolled back", "policy log", "policy faulted", "policy withdrawn"]
     {
         assert!(

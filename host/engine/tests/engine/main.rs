@@ -2,6 +2,10 @@
 
 mod builtins;
 mod faults;
+mod full_disk;
+mod mocks;
+#[cfg(target_os = "linux")]
+mod precedence;
 mod recordings;
 mod refusals;
 mod rollout;

@@ -293,3 +293,91 @@ fn new_settings_are_a_version_and_what_was_rolled_back_is_remembered() {
     );
     assert!(matches!(engine.history().pop().unwrap().change, Change::RolledBack { from: 1 }));
 }
+
+#[test]
+fn a_sample_shows_a_weight_that_the_shadow_set_earlier() {
+    let site = Site::new();
+    site.engine
+        .upload(Upload::new(Guest::poller("heavy").weighing("3").build()).stage(Stage::Shadow))
+        .unwrap();
+    for _ in 0..2 {
+        site.offer(0, "worker", 50, 0);
+    }
+    let samples = site.candidate_after(Hook::Poller, 2).shadow.unwrap().samples;
+    assert!(
+        samples[0].ends_with("active forward with weight 1, shadow forward and set weight 3"),
+        "{samples:?}"
+    );
+    assert!(
+        samples[1].ends_with("active forward with weight 1, shadow forward with weight 3"),
+        "{samples:?}"
+    );
+}
+
+#[test]
+fn a_shadow_becomes_a_canary_with_all_that_it_had() {
+    let site = Site::new();
+    let to_canary = |percent, guards| {
+        site.engine.act(Action::Canary { hook: Hook::Poller, percent, guards }, &Origin::default())
+    };
+    assert!(to_canary(100.0, None).unwrap_err().to_string().contains("has no candidate"));
+
+    let mut guards = Guards::default();
+    guards.max_faults = 2;
+    let terms = replacing(3).settings("x = 1".parse().ok()).fuel(5000).scope(queues("queue-1*"));
+    site.engine.upload(terms.stage(Stage::Shadow).guards(guards)).unwrap();
+    let shadow = site.engine.status().poller.candidate.unwrap();
+
+    let mut on_lag = Guards::default();
+    on_lag.max_lag = Some(Duration::from_secs(1));
+    for (percent, guards) in [(0.001, None), (101.0, None), (100.0, Some(on_lag))] {
+        assert!(matches!(to_canary(percent, guards), Err(Error::Refused(_))), "{percent}");
+    }
+
+    to_canary(100.0, None).unwrap();
+    let canary = site.engine.status().poller.candidate.unwrap();
+    assert_eq!((canary.version, canary.scope, canary.guards), (shadow.version, shadow.scope, guards));
+    assert_eq!((canary.stage, &site.deltas()[..2]), (Stage::Canary(100.0), &[1, 3][..]));
+}
+
+#[test]
+fn a_promotion_takes_a_scope_within_that_of_the_candidate() {
+    let site = Site::new();
+    let promote =
+        |pattern| site.engine.act(Action::PromoteIn(Hook::Poller, queues(pattern)), &Origin::default());
+    site.engine.upload(replacing(3).scope(queues("queue-1?")).stage(Stage::Shadow)).unwrap();
+    for outside in ["queue-2", "queue-1*"] {
+        assert!(promote(outside).unwrap_err().to_string().contains("is not within"), "{outside}");
+    }
+
+    assert_eq!(promote("queue-12").unwrap()[0].scope, queues("queue-12"));
+    assert_eq!(site.deltas()[11..=13], [1, 3, 1]);
+
+    site.engine.upload(Upload::of_active(Hook::Throttle).stage(Stage::Shadow)).unwrap();
+    let bound = site.engine.act(Action::PromoteIn(Hook::Throttle, queues("queue-1")), &Origin::default());
+    assert!(matches!(bound, Err(Error::Refused(_))));
+}
+
+#[test]
+fn what_is_barred_is_listed_and_can_be_allowed_again_for_good() {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = open_in(&directory);
+    let digests = [2, 3, 4].map(|delta| {
+        let digest = engine.upload(replacing(delta)).unwrap()[0].active.digest;
+        engine.rollback(Hook::Poller).unwrap();
+        digest
+    });
+    let barred = |engine: &Engine| Vec::from_iter(engine.status().poller.barred.iter().map(|one| one.digest));
+    let unbar = |engine: &Engine, digest| engine.act(Action::Unbar(Hook::Poller, digest), &Origin::default());
+    assert_eq!(barred(&engine), digests);
+
+    unbar(&engine, Some(digests[0])).unwrap();
+    assert!(unbar(&engine, Some(digests[0])).unwrap_err().to_string().contains("is not barred"));
+    drop(engine);
+
+    let engine = open_in(&directory);
+    assert!(!engine.has_given_up(Hook::Poller, digests[0], &Default::default()));
+    assert_eq!(barred(&engine), digests[1..]);
+    assert_eq!([(); 2].map(|()| unbar(&engine, None).unwrap().len()), [1, 0]);
+    assert!(barred(&engine).is_empty());
+}

@@ -42,3 +42,36 @@ fn with_keys_only_a_built_in_or_a_signed_and_unaltered_component_gets_in_by_uplo
     drop(engine);
     assert_eq!(active(&open(&trusted).unwrap()).1, "pass-through");
 }
+
+#[test]
+fn a_withdrawal_goes_past_an_unsigned_version_to_the_built_in() {
+    let (secret, public) = SecretKey::generate();
+    let trapping = Guest::poller("signed").when_triggered(evenkeel_test_guests::misdeed::PANIC).build();
+    let signed = secret.sign(&trapping).unwrap();
+
+    for is_file_lost in [false, true] {
+        let directory = tempfile::tempdir().unwrap();
+        let engine = open_in(&directory);
+        upload(&engine, &Guest::poller("unsigned"));
+        let digest = engine.upload(Upload::new(signed.clone())).unwrap()[0].active.digest;
+        drop(engine);
+        if is_file_lost {
+            std::fs::remove_file(directory.path().join(digest.hex() + ".wasm")).unwrap();
+        }
+
+        let mut options = Options::default();
+        options.trusted_keys = vec![public.clone()];
+        let engine = Engine::open(DirectoryStore::open(directory.path()).unwrap(), options).unwrap();
+        if !is_file_lost {
+            faults::fail_five_times(&engine);
+        }
+        mocks::eventually("the withdrawal", || active(&engine) == (0, "fair-share".into()));
+
+        let changes = Vec::from_iter(engine.history().iter().skip(2).map(|entry| entry.change.to_string()));
+        assert!(changes[0].starts_with("withdrew version 2"), "{changes:?}");
+        assert!(
+            changes[1].starts_with("withdrew version 1") && changes[1].contains("not signed"),
+            "{changes:?}"
+        );
+    }
+}

@@ -13,6 +13,9 @@ mod following;
 mod frontend;
 mod gateway;
 mod guards;
+mod policy_changes;
+#[cfg(target_os = "linux")]
+mod process_limits;
 mod readiness;
 mod real_replication;
 mod real_sdk;

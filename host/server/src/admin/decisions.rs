@@ -12,10 +12,12 @@ use evenkeel_engine::Explanation;
 use evenkeel_policy::Pattern;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::deadline::Deadline;
 use super::{Admin, AdminState, ApiError, Outcome, policies, run_blocking};
 use crate::remedy;
 
@@ -70,11 +72,17 @@ pub(super) async fn record(
     }
 
     let (sender, mut chunks) = mpsc::channel(MAX_QUEUED_CHUNKS);
-    let writer = ChunkWriter { sender, draining: state.draining.clone() };
+    let length = Duration::from_secs(seconds);
+    let draining = state.draining.clone();
+    let writer =
+        ChunkWriter { sender, draining, deadline: Deadline::after(length), runtime: Handle::current() };
     let recorder = run_blocking(state, move |admin| Ok(admin.engine.record(hook)?)).await?;
     let writing = tokio::task::spawn_blocking(move || {
         let mut buffered = BufWriter::with_capacity(CHUNK_BYTES, writer);
-        recorder.write(&mut buffered, Duration::from_secs(seconds))
+        let written = recorder.write(&mut buffered, length);
+        // To drop the buffer would flush it, and so wait once more for a client that has stalled.
+        drop(buffered.into_parts());
+        written
     });
 
     // The body owns the writing task, which ends within a flush of the body being dropped.
@@ -91,12 +99,15 @@ pub(super) async fn record(
 struct ChunkWriter {
     sender: mpsc::Sender<Bytes>,
     draining: CancellationToken,
+    deadline: Deadline,
+    runtime: Handle,
 }
 
 impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.sender.blocking_send(Bytes::copy_from_slice(chunk)).map_err(io::Error::other)?;
+        let send = self.sender.send(Bytes::copy_from_slice(chunk));
+        self.runtime.block_on(self.deadline.step(send))?.map_err(io::Error::other)?;
         Ok(chunk.len())
     }
 
@@ -106,5 +117,28 @@ impl Write for ChunkWriter {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_fails_once_the_client_has_stopped_reading() {
+        let (sender, _unread) = mpsc::channel(1);
+        let mut writer = ChunkWriter {
+            sender,
+            draining: CancellationToken::new(),
+            deadline: Deadline::after(Duration::from_secs(MAX_RECORDING_SECONDS)),
+            runtime: Handle::current(),
+        };
+        let writing = tokio::task::spawn_blocking(move || writer.write_all(&vec![0; 2 * CHUNK_BYTES]));
+
+        // Paused time does not move by itself while a blocking task runs.
+        while !writing.is_finished() {
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert_eq!(writing.await.unwrap().unwrap_err().kind(), io::ErrorKind::TimedOut);
     }
 }

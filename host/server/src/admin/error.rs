@@ -19,11 +19,13 @@ pub struct ErrorBody {
 pub(super) struct ApiError {
     status: StatusCode,
     message: String,
+    /// Whether the change has been made in spite of the error.
+    is_in_effect: bool,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, error: impl ToString) -> Self {
-        Self { status, message: error.to_string() }
+        Self { status, message: error.to_string(), is_in_effect: false }
     }
 
     pub(super) fn bad_request(error: impl ToString) -> Self {
@@ -50,7 +52,10 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let outcome = Outcome(self.message.clone());
-        let body = ErrorBody { error: self.message };
+        let mut body = serde_json::json!(ErrorBody { error: self.message });
+        if self.is_in_effect {
+            body["in_effect"] = true.into();
+        }
         (self.status, Extension(outcome), Json(body)).into_response()
     }
 }
@@ -59,11 +64,13 @@ impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         let status = match error {
             EngineError::Refused(Refusal::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
+            EngineError::Refused(Refusal::NoRoom(_)) => StatusCode::INTERNAL_SERVER_ERROR,
             EngineError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
             EngineError::NothingToRollBack(_) | EngineError::Conflict(_) => StatusCode::CONFLICT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, error)
+        let is_in_effect = matches!(error, EngineError::PauseNotSaved(_));
+        Self { is_in_effect, ..Self::new(status, error) }
     }
 }
 
@@ -71,6 +78,11 @@ impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
         match rejection.status() {
             StatusCode::PAYLOAD_TOO_LARGE => Self::new(rejection.status(), body::TOO_LARGE),
+            // The cause names the field, and reads better without the library's preamble.
+            StatusCode::UNPROCESSABLE_ENTITY => match std::error::Error::source(&rejection) {
+                Some(cause) => Self::bad_request(format!("the request is wrong: {cause}")),
+                None => Self::bad_request(rejection.body_text()),
+            },
             _ => Self::bad_request(rejection.body_text()),
         }
     }

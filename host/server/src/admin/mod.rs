@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod body;
 mod dashboard;
+mod deadline;
 mod decisions;
 mod error;
 mod following;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::header;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn_with_state, map_request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
@@ -42,7 +43,7 @@ pub use error::ErrorBody;
 pub use following::{FollowStatus, OutOfSync};
 pub use host::HostInfo;
 pub use matcher::MatcherChange;
-pub use policies::{ChangeRequest, UploadRequest};
+pub use policies::{CanaryRequest, ChangeRequest, UnbarRequest, UploadRequest};
 pub use replication::{DeadLetterView, Purged, ReplicationStatus, TaskView};
 
 const OPENAPI: &str = include_str!("../../openapi.json");
@@ -83,7 +84,9 @@ impl Admin {
         let admin = Arc::new(self);
         let router = router_of(api_routes())
             .layer(body::USUAL_LIMIT)
+            .layer(map_request(deadline::limit_body))
             .layer(Extension(policies::UploadSlots::default()))
+            .layer(Extension(policies::ChangeSlots::default()))
             .route_layer(from_fn_with_state(admin.clone(), access::require_token))
             .merge(router_of(open_routes()))
             .fallback(dashboard::serve)
@@ -105,8 +108,10 @@ fn api_routes() -> Routes {
         ("/v1/policies/pause", post(policies::pause)),
         ("/v1/policies/resume", post(policies::resume)),
         ("/v1/policies/{hook}/configure", post(policies::configure).layer(body::LARGE_LIMIT)),
+        ("/v1/policies/{hook}/canary", post(policies::canary)),
         ("/v1/policies/{hook}/promote", post(policies::promote)),
         ("/v1/policies/{hook}/rollback", post(policies::rollback)),
+        ("/v1/policies/{hook}/unbar", post(policies::unbar)),
         ("/v1/policies/{hook}/unbind", post(policies::unbind)),
         ("/v1/policies/{hook}/record", post(decisions::record)),
         ("/v1/components/{digest}", get(policies::component)),

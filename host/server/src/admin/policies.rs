@@ -12,6 +12,7 @@ use evenkeel_engine::{
     Action, Builtin, Digest, Error, Guards, HistoryEntry, Hook, MAX_COMPONENT_BYTES, Origin, Pauser, Refusal,
     Scope, Settings, Stage, Status, Upload,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -19,6 +20,8 @@ use super::{Admin, AdminState, ApiError, Caller, audited_response, body, run_blo
 
 /// Each upload holds its component in memory while it waits for its turn to compile.
 const MAX_UPLOADS: usize = 4;
+/// Each other change of versions holds a thread while it waits for its turn, and a pause needs one too.
+const MAX_CHANGES: usize = 16;
 
 #[derive(Clone)]
 pub(super) struct UploadSlots(Arc<Semaphore>);
@@ -26,6 +29,15 @@ pub(super) struct UploadSlots(Arc<Semaphore>);
 impl Default for UploadSlots {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(MAX_UPLOADS)))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct ChangeSlots(Arc<Semaphore>);
+
+impl Default for ChangeSlots {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_CHANGES)))
     }
 }
 
@@ -62,8 +74,30 @@ pub struct UploadRequest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangeRequest {
-    /// The binding to change. By default, the default binding.
+    /// The binding to change. By default, the default binding, or for a promotion the candidate's own.
     pub scope: Scope,
+    /// The revision that the caller saw.
+    pub revision: Option<u64>,
+}
+
+/// The body of `POST /v1/policies/{hook}/canary`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CanaryRequest {
+    /// The share of the fleets or streams that the candidate is to rule.
+    pub percent: f64,
+    /// By default, the candidate keeps its guards.
+    pub guards: Option<Guards>,
+    /// The revision that the caller saw.
+    pub revision: Option<u64>,
+}
+
+/// The optional body of `POST /v1/policies/{hook}/unbar`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UnbarRequest {
+    /// The component to allow again. By default, all of the hook's.
+    pub digest: Option<Digest>,
     /// The revision that the caller saw.
     pub revision: Option<u64>,
 }
@@ -115,15 +149,13 @@ impl UploadRequest {
     }
 }
 
-impl ChangeRequest {
-    /// Reads a body, which may be empty or `null`.
-    fn parse(body: &[u8]) -> Result<Self, ApiError> {
-        if body.trim_ascii().is_empty() {
-            return Ok(Self::default());
-        }
-        let Json(request) = Json::<Option<Self>>::from_bytes(body)?;
-        Ok(request.unwrap_or_default())
+/// Reads a body, which may be empty or `null`.
+fn parse_optional<T: Default + DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    if body.trim_ascii().is_empty() {
+        return Ok(T::default());
     }
+    let Json(request) = Json::<Option<T>>::from_bytes(body)?;
+    Ok(request.unwrap_or_default())
 }
 
 type ChangeResult = Result<Response, ApiError>;
@@ -142,32 +174,48 @@ pub(super) async fn configure(
     receive_upload(state, caller, Some(hook), request).await
 }
 
-pub(super) async fn promote(
+pub(super) async fn canary(
     state: AdminState,
     caller: Caller,
+    slots: Extension<ChangeSlots>,
     name: Path<String>,
     body: Bytes,
 ) -> ChangeResult {
     refuse_if_following(&state)?;
     let hook = parse_hook(name)?;
-    let request = ChangeRequest::parse(&body)?;
-    act(state, caller, Action::Promote(hook), request.revision).await
+    let Json(CanaryRequest { percent, guards, revision }) = Json::from_bytes(&body)?;
+    act_in_turn(state, caller, slots, Action::Canary { hook, percent, guards }, revision).await
+}
+
+pub(super) async fn promote(
+    state: AdminState,
+    caller: Caller,
+    slots: Extension<ChangeSlots>,
+    name: Path<String>,
+    body: Bytes,
+) -> ChangeResult {
+    refuse_if_following(&state)?;
+    let hook = parse_hook(name)?;
+    let request: ChangeRequest = parse_optional(&body)?;
+    act_in_turn(state, caller, slots, Action::PromoteIn(hook, request.scope), request.revision).await
 }
 
 pub(super) async fn rollback(
     state: AdminState,
     caller: Caller,
+    slots: Extension<ChangeSlots>,
     name: Path<String>,
     body: Bytes,
 ) -> ChangeResult {
     let hook = parse_hook(name)?;
-    let request = ChangeRequest::parse(&body)?;
-    act(state, caller, Action::RollBack(hook, request.scope), request.revision).await
+    let request: ChangeRequest = parse_optional(&body)?;
+    act_in_turn(state, caller, slots, Action::RollBack(hook, request.scope), request.revision).await
 }
 
 pub(super) async fn unbind(
     state: AdminState,
     caller: Caller,
+    slots: Extension<ChangeSlots>,
     name: Path<String>,
     body: Bytes,
 ) -> ChangeResult {
@@ -176,12 +224,24 @@ pub(super) async fn unbind(
     if !hook.can_be_bound() {
         return Err(ApiError::not_found(format!("the {hook} hook has no bindings")));
     }
-    let request = ChangeRequest::parse(&body)?;
-    act(state, caller, Action::UnbindFrom(hook, request.scope), request.revision).await
+    let request: ChangeRequest = parse_optional(&body)?;
+    act_in_turn(state, caller, slots, Action::UnbindFrom(hook, request.scope), request.revision).await
+}
+
+pub(super) async fn unbar(
+    state: AdminState,
+    caller: Caller,
+    slots: Extension<ChangeSlots>,
+    name: Path<String>,
+    body: Bytes,
+) -> ChangeResult {
+    let hook = parse_hook(name)?;
+    let request: UnbarRequest = parse_optional(&body)?;
+    act_in_turn(state, caller, slots, Action::Unbar(hook, request.digest), request.revision).await
 }
 
 pub(super) async fn pause(state: AdminState, caller: Caller) -> ChangeResult {
-    act(state, caller, Action::Pause(Pauser::Operator), None).await
+    act(state, caller, Action::Pause(Pauser::Operator)).await
 }
 
 pub(super) async fn resume(state: AdminState, caller: Caller) -> ChangeResult {
@@ -189,9 +249,9 @@ pub(super) async fn resume(state: AdminState, caller: Caller) -> ChangeResult {
     if status.paused_by == [Pauser::File] {
         refuse_if_following(&state)?;
         // The host no longer follows the file that paused it.
-        return act(state, caller, Action::Resume(Pauser::File), None).await;
+        return act(state, caller, Action::Resume(Pauser::File)).await;
     }
-    act(state, caller, Action::Resume(Pauser::Operator), None).await
+    act(state, caller, Action::Resume(Pauser::Operator)).await
 }
 
 pub(super) async fn status(state: AdminState) -> Result<Json<Status>, ApiError> {
@@ -221,15 +281,28 @@ fn refuse_if_following(admin: &Admin) -> Result<(), ApiError> {
     }
 }
 
-async fn act(
+/// Pauses or resumes, which waits for no other change.
+async fn act(state: AdminState, Extension(caller): Caller, action: Action) -> ChangeResult {
+    let origin = Origin::by(caller.name);
+    run_blocking(state, move |admin| Ok(change_response(admin.engine.act(action, &origin)?))).await
+}
+
+async fn act_in_turn(
     state: AdminState,
     Extension(caller): Caller,
+    Extension(ChangeSlots(slots)): Extension<ChangeSlots>,
     action: Action,
     revision: Option<u64>,
 ) -> ChangeResult {
+    let slot = slots.try_acquire_owned().map_err(|_| {
+        ApiError::unavailable(format!("{MAX_CHANGES} changes are waiting; try again later, or pause"))
+    })?;
     let origin = Origin::by(caller.name).revision(revision);
-    let entries = run_blocking(state, move |admin| Ok(admin.engine.act(action, &origin)?)).await?;
-    Ok(change_response(entries))
+    run_blocking(state, move |admin| {
+        let _slot = slot;
+        Ok(change_response(admin.engine.act(action, &origin)?))
+    })
+    .await
 }
 
 async fn receive_upload(

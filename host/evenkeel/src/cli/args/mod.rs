@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 
 pub(crate) use hint::with_hint;
 pub(crate) use policy::{
-    Budget, Candidate, Language, OfHook, Patterns, Policy, Record, Replay, Rollout, Simulate,
+    Budget, Candidate, GuardFlags, Language, OfHook, Patterns, Policy, Record, Replay, Rollout, Simulate,
 };
 
 pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7280";

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Subcommand, ValueEnum};
-use evenkeel::engine::{Budgets, Builtin, Hook};
+use evenkeel::engine::{Budgets, Builtin, Digest, Hook};
 
 use super::Server;
 use crate::hooks;
@@ -96,14 +96,37 @@ pub(crate) enum Policy {
         #[command(flatten)]
         server: Server,
     },
-    /// Make a hook's candidate its active version
-    Promote(OfHook),
+    /// Turn a shadow into a canary, or change a canary's share. It keeps its settings, and its guards unless any is given
+    Canary {
+        /// The share of the fleets or streams that it is to rule
+        #[arg(value_parser = parse_percent)]
+        percent: f64,
+        #[command(flatten)]
+        of: OfHook,
+        #[command(flatten)]
+        guards: GuardFlags,
+    },
+    /// Make a hook's candidate the active version of its binding, or of a narrower one
+    Promote {
+        #[command(flatten)]
+        of: OfHook,
+        #[command(flatten)]
+        patterns: Patterns,
+    },
     /// Give up a hook's candidate, or return it to its previous version
     Rollback {
         #[command(flatten)]
         of: OfHook,
         #[command(flatten)]
         patterns: Patterns,
+    },
+    /// Let a followed file take up a component that was withdrawn or rolled back
+    Unbar {
+        /// Its digest, as `policy status` lists it [default: all of the hook's]
+        #[arg(value_parser = |text: &str| Digest::try_from(text.to_owned()))]
+        digest: Option<Digest>,
+        #[command(flatten)]
+        of: OfHook,
     },
     /// End a poller binding, so that its fleets follow the next that fits
     #[command(group(clap::ArgGroup::new("binding").args(["namespace", "queue"]).required(true).multiple(true)))]
@@ -181,9 +204,22 @@ pub(crate) struct Rollout {
     /// Let it rule this share of the fleets or streams
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub(crate) canary: Option<f64>,
-    /// Withdraw the candidate after more faults than this
-    #[arg(long, value_name = "COUNT", default_value_t = 0)]
-    pub(crate) max_faults: u64,
+    #[command(flatten)]
+    pub(crate) guards: GuardFlags,
+    #[command(flatten)]
+    pub(crate) patterns: Patterns,
+    /// Refuse if the hook has changed since this revision [default: that at the start of this command]
+    #[arg(long, value_name = "REVISION")]
+    pub(crate) if_revision: Option<u64>,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(Default, PartialEq, clap::Args)]
+pub(crate) struct GuardFlags {
+    /// Withdraw the candidate after more faults than this [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    pub(crate) max_faults: Option<u64>,
     /// Withdraw the canary if a fleet's largest pool grows to over this many times its smallest
     #[arg(long, value_name = "RATIO")]
     pub(crate) max_imbalance: Option<f64>,
@@ -193,13 +229,6 @@ pub(crate) struct Rollout {
     /// Withdraw the canary if a stream's median namespace comes to lag more than this
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(crate) max_lag: Option<Duration>,
-    #[command(flatten)]
-    pub(crate) patterns: Patterns,
-    /// Refuse if the hook has changed since this revision [default: that at the start of this command]
-    #[arg(long, value_name = "REVISION")]
-    pub(crate) if_revision: Option<u64>,
-    #[command(flatten)]
-    pub(crate) server: Server,
 }
 
 #[derive(clap::Args)]

@@ -14,9 +14,9 @@ mod templates;
 mod upload;
 
 use evenkeel::engine::{Explanation, HistoryEntry, Scope};
-use evenkeel_server::admin::{AuditEntry, ChangeRequest};
+use evenkeel_server::admin::{AuditEntry, CanaryRequest, ChangeRequest, UnbarRequest};
 
-use crate::args::{Candidate, OfHook, Patterns, Policy, Server};
+use crate::args::{Candidate, GuardFlags, OfHook, Patterns, Policy, Server};
 use crate::distribution::source::{self, Source, read_settings};
 use crate::hooks;
 use crate::support::client::Client;
@@ -50,7 +50,16 @@ pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
         Policy::Explain { worker, namespace, limit, server } => {
             explain(server, worker, namespace, limit, out)
         }
-        Policy::Promote(of) => change_hook(of, "promote", Scope::default(), out),
+        Policy::Canary { percent, of, guards } => {
+            let guards = (guards != GuardFlags::default()).then(|| upload::guards(&guards));
+            let request = CanaryRequest { percent, guards, revision: of.if_revision };
+            post_to_hook(of, "canary", &request, out)
+        }
+        Policy::Promote { of, patterns } => change_hook(of, "promote", patterns.into(), out),
+        Policy::Unbar { digest, of } => {
+            let request = UnbarRequest { digest, revision: of.if_revision };
+            post_to_hook(of, "unbar", &request, out)
+        }
         Policy::Rollback { of, patterns } => change_hook(of, "rollback", patterns.into(), out),
         Policy::Unbind { patterns, server } => {
             let of = OfHook { hook: hooks::WITH_BINDINGS, if_revision: None, server };
@@ -88,9 +97,18 @@ fn explain(
 }
 
 fn change_hook(of: OfHook, action: &str, scope: Scope, out: Output) -> anyhow::Result<()> {
-    let route = format!("/v1/policies/{}/{action}", of.hook);
     let request = ChangeRequest { scope, revision: of.if_revision };
-    post_change(&Client::connect(of.server)?, &route, &request, out)
+    post_to_hook(of, action, &request, out)
+}
+
+fn post_to_hook(
+    of: OfHook,
+    action: &str,
+    request: &impl serde::Serialize,
+    out: Output,
+) -> anyhow::Result<()> {
+    let route = format!("/v1/policies/{}/{action}", of.hook);
+    post_change(&Client::connect(of.server)?, &route, request, out)
 }
 
 fn change_all_hooks(server: Server, action: &str, out: Output) -> anyhow::Result<()> {

@@ -37,6 +37,7 @@ fn describe_change(entry: &HistoryEntry) -> String {
         Change::Unbound
         | Change::Superseded { .. }
         | Change::Withdrawn { .. }
+        | Change::Unbarred { .. }
         | Change::Paused
         | Change::Resumed => format!("{place}: {change}"),
         _ => {

@@ -1,15 +1,21 @@
 //! `policy status` as text.
 
 use evenkeel::engine::{
-    CanaryStatus, CandidateStatus, Hook, HookStatus, Pauser, ShadowStatus, Status, Version, Vitals,
+    Barred, CanaryStatus, CandidateStatus, Hook, HookStatus, Pauser, ShadowStatus, Status, Version, Vitals,
 };
 
 use super::show::{line, short_digest};
 use crate::hooks;
 use crate::support::output::{grid, table};
 
+const MAX_BARRED_SHOWN: usize = 3;
+
 pub(super) fn to_text(status: &Status) -> String {
     let mut text = String::from_iter(status.paused_by.iter().map(pause_notice));
+    if let Some(error) = &status.unsaved {
+        text += &line(&format!("NOT SAVED: a restart would undo a pause or a withdrawal ({error})."));
+        text += "\n";
+    }
 
     let rows = Hook::ALL.into_iter().flat_map(|hook| version_rows(hook, &status[hook]));
     text += &table(["HOOK", "ROLE", "POLICY", "VERSION", "DIGEST", "DECISIONS", "FAULTS"], rows);
@@ -85,7 +91,7 @@ fn version_rows(hook: Hook, status: &HookStatus) -> Vec<[String; 7]> {
     rows.collect()
 }
 
-/// Returns what is too long for the table: settings, sources, overrides and the last fault.
+/// Returns what is too long for the table: settings, sources, overrides, what is barred and the last fault.
 fn notes(hook: Hook, status: &HookStatus) -> String {
     let mut text = String::new();
     for VersionInRole { version, .. } in versions(status) {
@@ -103,6 +109,16 @@ fn notes(hook: Hook, status: &HookStatus) -> String {
             status.guard_overrides
         );
     }
+
+    let older = status.barred.len().saturating_sub(MAX_BARRED_SHOWN);
+    for Barred { digest, settings, .. } in &status.barred[older..] {
+        let only = settings.as_ref().map(|settings| format!(" with settings {settings}")).unwrap_or_default();
+        text += &line(&format!("{hook} barred from a followed file: {digest}{only}"));
+    }
+    if older > 0 {
+        text += &format!("{hook} barred before those: {older}, which --json lists\n");
+    }
+
     if let Some(fault) = &status.last_fault {
         text += &line(&format!("{hook} last fault: {fault}"));
     }

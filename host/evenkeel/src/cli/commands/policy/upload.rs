@@ -7,7 +7,7 @@ use evenkeel_server::admin::UploadRequest;
 
 use super::check::{self, NewVersion};
 use super::post_change;
-use crate::args::{Budget, Candidate, Rollout};
+use crate::args::{Budget, Candidate, GuardFlags, Rollout};
 use crate::distribution::source::{Source, read_settings};
 use crate::support::client::Client;
 use crate::support::output::Output;
@@ -59,7 +59,7 @@ fn submit(
     out: Output,
 ) -> anyhow::Result<()> {
     request.stage = stage(&rollout);
-    request.guards = guards(&rollout);
+    request.guards = guards(&rollout.guards);
     request.scope = rollout.patterns.into();
 
     let client = Client::connect(rollout.server)?;
@@ -84,11 +84,11 @@ fn stage(rollout: &Rollout) -> Option<Stage> {
     }
 }
 
-fn guards(rollout: &Rollout) -> Guards {
+pub(super) fn guards(flags: &GuardFlags) -> Guards {
     let mut guards = Guards::default();
-    guards.max_faults = rollout.max_faults;
-    guards.max_imbalance = rollout.max_imbalance;
-    guards.max_wait = rollout.max_wait;
-    guards.max_lag = rollout.max_lag;
+    guards.max_faults = flags.max_faults.unwrap_or(guards.max_faults);
+    guards.max_imbalance = flags.max_imbalance;
+    guards.max_wait = flags.max_wait;
+    guards.max_lag = flags.max_lag;
     guards
 }

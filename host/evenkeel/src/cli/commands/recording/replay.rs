@@ -164,8 +164,8 @@ impl ReplayReport {
             self.samples.push(Sample {
                 number: decision.number,
                 situation: recorded.situation(),
-                recorded: recorded.answer(),
-                replayed: replayed.answer(),
+                recorded: recorded.answer_beside(replayed),
+                replayed: replayed.answer_beside(recorded),
             });
         }
     }

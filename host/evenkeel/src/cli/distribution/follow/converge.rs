@@ -98,8 +98,8 @@ impl Converger {
         match engine.upload(wanted.terms(upload).origin(origin().revision(status.revision))) {
             Ok(_) => Ok(()),
             Err(Error::Refused(refusal)) => {
-                // A compile that was too costly is tried again, as the machine may only have been busy.
-                let is_final = !matches!(refusal, Refusal::TooCostly(_));
+                // What failed for lack of time or memory is tried again, as the machine may only have been busy.
+                let is_final = !matches!(refusal, Refusal::TooCostly(_) | Refusal::NoRoom(_));
                 let problem = Problem::new(OutOfSync::Refused, refusal);
                 if is_final {
                     self.refusals.insert(key, problem.clone());
