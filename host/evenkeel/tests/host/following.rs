@@ -110,6 +110,22 @@ async fn a_key_that_leaves_the_file_returns_to_its_default() {
     }
 }
 
+#[tokio::test]
+async fn a_barred_digest_is_taken_again_as_soon_as_it_is_unbarred() {
+    let files = tempfile::tempdir().unwrap();
+    write(&files, "own.wasm", Guest::poller("own").build());
+    let path = write(&files, "policies.toml", "[[policy]]\nhook = 'poller'\nsource = 'own.wasm'");
+    let host = start_server(&["--follow", path.to_str().unwrap(), "--set=policies.follow_interval=1h"]);
+    until_in_sync(&host).await;
+
+    succeed(&mut host.command(&["policy", "rollback", "--hook=poller"]));
+    until_out_of_sync(&host, "barred", "evenkeel policy unbar --hook poller").await;
+
+    succeed(&mut host.command(&["policy", "unbar", "--hook=poller"]));
+    until_in_sync(&host).await;
+    assert_eq!(host.json(&["policy", "status"])["poller"]["active"]["name"], "own");
+}
+
 #[test]
 fn a_check_refuses_what_would_put_every_host_out_of_sync() {
     let files = tempfile::tempdir().unwrap();

@@ -46,6 +46,9 @@ pub(crate) struct Config {
     /// The keys that the file, the environment and `--set` gave.
     #[serde(skip)]
     pub(crate) given: Table,
+    /// The settings file, if it has no key.
+    #[serde(skip)]
+    pub(crate) empty_file: Option<PathBuf>,
 }
 
 impl Config {
@@ -59,6 +62,8 @@ impl Config {
             config = toml::from_str(&text).with_context(|| format!("in {}", path.display()))?;
             table = text.parse()?;
         }
+
+        let empty_file = args.config.clone().filter(|_| table.is_empty());
 
         let sorted_variables = BTreeMap::from_iter(std::env::vars_os());
         for (name, value) in sorted_variables {
@@ -74,7 +79,7 @@ impl Config {
         for assignment in &args.set {
             config = assign(&mut table, assignment).with_context(|| format!("in --set {assignment}"))?;
         }
-        Ok(Self { given: table, ..config })
+        Ok(Self { given: table, empty_file, ..config })
     }
 
     /// Loads the settings, and lays the flags of `serve` over them.
@@ -183,7 +188,7 @@ mod tests {
             ("matcher.partitions = 2", &["--upstream=a:1"], "`matcher.partitions` has no effect"),
             ("activities.retention = '1h'", &["--upstream=a:1"], "`activities.retention` has no effect"),
             ("gateway.tls = { enabled = false, ca = 'a' }", &["--upstream=a:1"], "`gateway.tls.ca` has no"),
-            ("", &["--set=replication.shards=2"], "`replication.shards` has no effect"),
+            ("observe = false", &["--set=replication.shards=2"], "`replication.shards` has no effect"),
             ("replication = { shards = 1, tick = '1s' }", &[receivers], "`replication.tick` has no effect"),
             ("replication.isolation = true", &["--replicate-from=a:1"], "`replication.isolation` has no"),
             ("policies.follow_interval = '1s'", &[], "`policies.follow_interval` has no effect"),
@@ -192,6 +197,8 @@ mod tests {
             let warnings = load(file, flags).unwrap().warnings();
             assert!(warnings.len() == 1 && warnings[0].starts_with(expected), "{file}: {warnings:?}");
         }
+
+        assert!(load("# nothing", &[]).unwrap().warnings()[0].contains("holds no setting"));
 
         let all_used = "gateway.tls.ca = 'a'\nreplication.tick = '1s'\npolicies.follow_interval = '1s'";
         let config = load(all_used, &["--upstream=a:1", "--replicate-from=a:1", "--follow=a"]).unwrap();

@@ -28,6 +28,12 @@ impl Config {
     /// Returns one warning for each reason why some settings have no effect.
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut found = Unused { given: &self.given, warnings: Vec::new() };
+        if let Some(path) = &self.empty_file {
+            found
+                .warnings
+                .push(format!("{} holds no setting; check that it is the right file", path.display()));
+        }
+
         if self.upstream.is_empty() {
             found.note_all("gateway", "with no `upstream` this host is not a gateway");
         } else {
