@@ -4,7 +4,9 @@
  * @typedef {string} Hook
  * @typedef {{namespace: string, queue: string}} Scope
  * @typedef {"shadow" | {canary: number}} Stage
- * @typedef {{version: string, token: string, access: "read-only" | "read-write", follows: string | null}} Host
+ * @typedef {{version: string, token: string, access: "read-only" | "read-write", follows: string | null,
+ *   follow_status: {in_sync: boolean, problem: string | null, warnings: string[]} | null, not_ready: string[],
+ *   certificates: {role: string, expires_at_seconds: number}[]}} Host
  * @typedef {{number: number, name: string, digest: string, settings: object, source: string | null,
  *   builtin: boolean}} Version
  * @typedef {{faults: number, imbalance: number | null, wait_ms: number | null, lag_ms: number | null}} Vitals
@@ -13,21 +15,24 @@
  *   rest_count: number}} Canary
  * @typedef {Version & {scope: Scope, stage: Stage, guards: Record<string, number | string | null>, decisions: number,
  *   faults: number, mean_fuel: number, most_fuel: number, shadow: Shadow | null, canary: Canary | null}} Candidate
- * @typedef {{scope: Scope, active: Version}} Binding
- * @typedef {{active: Version, bindings: Binding[], candidate: Candidate | null,
+ * @typedef {{scope: Scope, active: Version, previous: Version | null}} Binding
+ * @typedef {{active: Version, previous: Version | null, bindings: Binding[], candidate: Candidate | null,
  *   decisions: number, faults: number, fallbacks: number, last_fault: string | null}} HookStatus
- * @typedef {{hooks: Map<Hook, HookStatus>, paused_by: ("operator" | "file")[], revision: number}} Status
+ * @typedef {{hooks: Map<Hook, HookStatus>, paused_by: ("operator" | "file")[], revision: number,
+ *   unsaved: string | null}} Status
  * @typedef {{at: string, hook: Hook, scope: Scope, by: string | null, active: Version} & (
  *   {change: "uploaded" | "promoted" | "unbound" | "paused" | "resumed"} |
  *   {change: "staged", candidate: Version, stage: Stage} |
  *   {change: "rolled_back" | "superseded", from: number} |
+ *   {change: "unbarred", digest: string} |
  *   {change: "withdrawn", from: number, reason: string})} Change
  * @typedef {{at: string, token: string, call: string, status: number | null, outcome: string}} AuditEntry
  * @typedef {{tasks: number, forwarded: number, withheld: number, replaced: number}} Counts
  * @typedef {{identity: string, instance_key: string, target: number, open_polls: number, left_out: string | null,
- *   counts: Counts}} Pool
+ *   silent: boolean, counts: Counts}} Pool
  * @typedef {{namespace: string, queue: string, kind: string, deployment: string | null, steered: boolean,
- *   guard_overrides: number, pools: Pool[]}} Fleet
+ *   workers: number, open_polls: number, tasks_per_second: number, wait: {mean_ms: number, max_ms: number} | null,
+ *   guard_overrides: number, recent_guard_overrides: number, pools: Pool[]}} Fleet
  * @typedef {"high" | "low" | {isolated: string}} Lane
  * @typedef {{lane: Lane, namespace?: string | null, acked: number, lag_ms: number}} LaneStatus
  * @typedef {{source_cluster: number, source_shard: number, local_shard: number, connected: boolean, pending: number,
@@ -37,9 +42,14 @@
  *     last_error: string | null} | null}} Receiving
  * @typedef {{source_shard: number, cluster: number, shard: number, connected: boolean, ready_through: number | null,
  *   last_error: string | null, lanes: (LaneStatus & {behind: number, state: string})[]}} Sending
- * @typedef {{receiving: Receiving[], sending: Sending[]}} Replication
+ * @typedef {{receiving: Receiving[], sending: Sending[], dead_letters: number | null}} Replication
+ * @typedef {{namespace: string, method: string, long_poll: boolean, calls: number, failures: Record<string, number>,
+ *   latency: {buckets: number[]}}} MethodTraffic
+ * @typedef {{address: string, state: string, reason: string | null, connections: number, open_calls: number}} Upstream
+ * @typedef {{uptime_seconds: number, client_connections: number, bucket_bounds_seconds: number[],
+ *   methods: MethodTraffic[], upstreams: Upstream[]}} Traffic
  * @typedef {{host: Host, status: Status, history: Change[], audit: AuditEntry[], fleets: Fleet[],
- *   replication: Replication, at: number}} Snapshot
+ *   replication: Replication, traffic: Traffic, at: number}} Snapshot
  */
 
 const TOKEN_KEY = "evenkeel-token";
@@ -55,25 +65,37 @@ export const token = {
 
 export class Unauthorized extends Error {}
 
+/** The change does not fit the host as it is now. */
+export class Conflict extends Error {}
+
+/** The change is in effect, but a restart would undo it. */
+export class NotSaved extends Error {}
+
 /** How far the host's clock is ahead of the browser's. */
 let skewMs = 0;
+
+/** Times are by the host's clock, so that the host's history lines up with what the page samples. */
+export const hostTime = () => Date.now() + skewMs;
 
 /**
  * Reads all that the page shows.
  * @returns {Promise<Snapshot>}
  */
 export async function readSnapshot() {
-  const [host, policies, history, audit, fleets, replication] = await Promise.all([
+  const [host, policies, history, audit, fleets, replication, traffic] = await Promise.all([
     get("host"),
     get("policies"),
     get("policies/history"),
     get("audit"),
     get("fleets"),
     get("replication"),
+    get("traffic"),
   ]);
-  // The time is by the host's clock, so that the host's history lines up with what the page samples.
-  const at = Date.now() + skewMs;
-  return { host, status: parseStatus(policies), history, audit, fleets, replication, at };
+  return { host, status: parseStatus(policies), history, audit, fleets, replication, traffic, at: hostTime() };
+}
+
+export async function readRevision() {
+  return parseStatus(await get("policies")).revision;
 }
 
 /**
@@ -97,7 +119,7 @@ function get(path) {
  */
 function parseStatus(body) {
   const hooks = Object.entries(body).filter(([, value]) => value?.active !== undefined);
-  return { hooks: new Map(hooks), paused_by: body.paused_by, revision: body.revision };
+  return { hooks: new Map(hooks), paused_by: body.paused_by, revision: body.revision, unsaved: body.unsaved };
 }
 
 /**
@@ -118,7 +140,9 @@ async function call(path, request) {
   if (response.ok) return response.json();
   if (response.status === 401) throw new Unauthorized("the host does not accept this token");
   const body = await response.json().catch(() => null);
-  throw new Error(body?.error ?? `HTTP status ${response.status}`);
+  const message = body?.error ?? `HTTP status ${response.status}`;
+  if (body?.in_effect) throw new NotSaved(message);
+  throw response.status === 409 ? new Conflict(message) : new Error(message);
 }
 
 /** @param {Response} response */

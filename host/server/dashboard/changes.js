@@ -1,12 +1,9 @@
 // How a change is confirmed, sent and reported. Each sends the revision that was on the page when its dialog opened.
 
-import { post } from "./api.js";
-import { byId, dialogById, h, patch } from "./dom.js";
-import { wordingOf } from "./hooks.js";
-import { showNotice } from "./widgets.js";
+import { NotSaved, post } from "./api.js";
+import { byId, dialogById, inputById, patch } from "./dom.js";
+import { clearOutcome, showChanges, showOutcome, whilePending } from "./outcome.js";
 import * as words from "./words.js";
-
-/** @import { Change } from "./api.js" */
 
 /**
  * @typedef {object} ChangeRequest
@@ -14,39 +11,51 @@ import * as words from "./words.js";
  * @property {string} question
  * @property {string} path The route, after `/v1/`.
  * @property {object} body
+ * @property {number} [percent] With this, the dialog asks for a share and starts at this one. It is added to the body.
  */
 
 /** This event is fired at the window after an attempt at a change. */
 export const CHANGED = "evenkeel-changed";
 
+const dialog = dialogById("confirm");
+const percentField = inputById("confirm-percent");
+
 /**
  * Asks the operator, and sends the change if they agree.
  * @param {ChangeRequest} request
  */
-export function confirmChange({ verb, question, path, body }) {
-  const dialog = dialogById("confirm");
+export function confirmChange({ verb, question, path, body, percent }) {
+  const asksForShare = percent !== undefined;
+  byId("confirm-share").hidden = !asksForShare;
+  percentField.disabled = !asksForShare;
+  percentField.value = String(percent ?? "");
+  patch(byId("confirm-text"), question);
+  patch(byId("confirm-send"), verb);
 
-  async function send() {
+  byId("confirm-form").onsubmit = (event) => {
+    event.preventDefault();
     dialog.close();
     // The button that opened the dialog may not outlast the change.
     byId("policies-title").focus();
-    try {
-      showOutcome(await post(path, body));
-    } catch (error) {
-      showNotice("outcome", "bad", `${verb} failed: ${words.failure(error)}`);
-    }
-    dispatchEvent(new Event(CHANGED));
-  }
-
-  patch(byId("confirm-text"), question);
-  patch(byId("confirm-buttons"),
-    h("button", { onclick: () => dialog.close() }, "Cancel"),
-    h("button.primary", { onclick: send }, verb));
+    send(verb, path, asksForShare ? { ...body, percent: percentField.valueAsNumber } : body);
+  };
   dialog.showModal();
 }
 
-/** @param {Change[]} entries What the host says that it has changed. */
-export function showOutcome(entries) {
-  const sentences = entries.map((entry) => `${wordingOf(entry.hook).title}: ${words.change(entry)}.`);
-  showNotice("outcome", "good", sentences.join(" ") || "Nothing changed.");
+/**
+ * @param {string} verb
+ * @param {string} path
+ * @param {object} body
+ */
+async function send(verb, path, body) {
+  clearOutcome();
+  try {
+    showChanges(await whilePending(verb, post(path, body)));
+  } catch (error) {
+    if (error instanceof NotSaved) showOutcome("warn", error.message);
+    else showOutcome("bad", `${verb} failed: ${words.failure(error)}`);
+  }
+  dispatchEvent(new Event(CHANGED));
 }
+
+byId("confirm-cancel").addEventListener("click", () => dialog.close());

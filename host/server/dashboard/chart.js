@@ -28,16 +28,14 @@ export const MAX_SERIES = 6;
 const MIN_SPAN_MS = 30_000;
 /** A longer time with no sample breaks the line. */
 const MAX_GAP_MS = 5000;
-const MAX_LABEL_LENGTH = 26;
+/** Older changes keep their lines, and are in the history. */
+const MAX_CHANGES_NAMED = 4;
+/** The numbers of two changes would overlap if they were closer than this share of the width. */
+const MIN_NUMBER_GAP = 0.03;
 
 // These are in pixels.
 const TOP = 20;
 const HEIGHT = 120;
-
-// These are in percent of the chart's width.
-const LEFT = 8;
-const WIDTH = 92;
-const LABEL_WIDTH = 32;
 
 // Lines are drawn in a box of this size, which is stretched to fit.
 const BOX_WIDTH = 1000;
@@ -62,9 +60,8 @@ export function chart({ title, samples, series, changes, minTop, format }) {
   };
 
   const box = {
-    x: `${LEFT}%`,
     y: TOP,
-    width: `${WIDTH}%`,
+    width: "100%",
     height: HEIGHT,
     viewBox: `0 0 ${BOX_WIDTH} ${BOX_HEIGHT}`,
     preserveAspectRatio: "none",
@@ -72,19 +69,23 @@ export function chart({ title, samples, series, changes, minTop, format }) {
   };
   const paths = series.map((one, index) => h(`path.${classesOf(one, index)}`, { d: outline(one, samples, scale) }));
   const legend = series.map((one, index) =>
-    h("span", {},
+    samples.some((sample) => sample.values.has(one.key)) && h("span", {},
       h(`span.swatch.${classesOf(one, index)}`),
       h("span", {}, one.label),
       " ",
       h("strong", {}, valueText(one, newest, format))));
 
+  const inView = changes.filter((change) => shareOfWidth(Date.parse(change.at), scale) >= 0);
+  const named = inView.slice(-MAX_CHANGES_NAMED);
+
   return h("div", { "data-key": "chart" },
     h("svg.chart", { role: "img", "aria-label": `${title} over time` },
       ...valueAxis(scale, format),
       ...timeAxis(scale),
-      ...changeMarks(changes, scale),
+      ...changeMarks(inView, named, scale),
       h("svg", box, ...paths)),
-    h("div.row.legend", {}, h("span.muted", {}, title), ...legend));
+    h("div.row.legend", {}, h("span.muted", {}, title), ...legend),
+    named.length > 0 && h("div.row.legend", {}, ...named.map(changeCaption)));
 }
 
 /**
@@ -178,8 +179,8 @@ function valueAxis({ top }, format) {
   return [0, 0.5, 1].flatMap((share) => {
     const y = TOP + HEIGHT * (1 - share);
     return [
-      h("line", { x1: `${LEFT}%`, x2: "100%", y1: y, y2: y }),
-      h("text", { x: `${LEFT}%`, dx: -6, y: y + 4, "text-anchor": "end" }, format(top * share)),
+      h("line", { x1: 0, x2: "100%", y1: y, y2: y }),
+      h("text", { x: -6, y: y + 4, "text-anchor": "end" }, format(top * share)),
     ];
   });
 }
@@ -188,47 +189,43 @@ function valueAxis({ top }, format) {
 function timeAxis({ end, span }) {
   return ["start", "middle", "end"].map((anchor, index) => {
     const share = index / 2;
-    const place = { x: `${LEFT + WIDTH * share}%`, y: TOP + HEIGHT + 17, "text-anchor": anchor };
+    const place = { x: `${100 * share}%`, y: TOP + HEIGHT + 17, "text-anchor": anchor };
     return h("text", place, words.clock(end - span * (1 - share)));
   });
 }
 
 /**
- * Draws a line at each change. Where labels would collide, the newer change keeps its label.
+ * Draws a line at each change, with the number of its caption. Where numbers would collide, the newer one stays.
  * @param {Change[]} changes
+ * @param {Change[]} named The changes that have a caption.
  * @param {Scale} scale
  */
-function changeMarks(changes, scale) {
+function changeMarks(changes, named, scale) {
   const marks = [];
-  // The labels of newer changes take the room to the right of this.
-  let freeUpTo = Infinity;
+  let newerNumberAt = Infinity;
   for (const change of changes.toReversed()) {
     const at = Date.parse(change.at);
-    const share = shareOfWidth(at, scale);
-    if (share < 0) continue;
+    const share = Math.min(1, shareOfWidth(at, scale));
+    const hasNumber = named.includes(change) && newerNumberAt - share >= MIN_NUMBER_GAP;
+    if (hasNumber) newerNumberAt = share;
 
-    const x = LEFT + WIDTH * Math.min(1, share);
-    const isLeftward = x + LABEL_WIDTH > Math.min(freeUpTo, 100);
-    const hasRoom = x <= freeUpTo && (!isLeftward || x > LABEL_WIDTH);
-    if (hasRoom) freeUpTo = isLeftward ? x - LABEL_WIDTH : x;
-
-    const text = words.change(change);
+    const x = `${100 * share}%`;
     marks.push(h("g.mark", {},
-      h("title", {}, `${words.clock(at)} ${text}`),
-      h("line", { x1: `${x}%`, x2: `${x}%`, y1: TOP - 4, y2: TOP + HEIGHT + 4 }),
-      hasRoom && markLabel(text, x, isLeftward)));
+      h("title", {}, `${words.clock(at)} ${words.change(change)}`),
+      h("line", { x1: x, x2: x, y1: TOP - 4, y2: TOP + HEIGHT + 4 }),
+      hasNumber && h("text", { x, y: TOP - 8, "text-anchor": "middle" }, String(named.indexOf(change) + 1))));
   }
   return marks;
 }
 
 /**
- * @param {string} text
- * @param {number} x
- * @param {boolean} isLeftward Whether the label is to the left of its line.
+ * A change is named below the chart, where its text can wrap.
+ * @param {Change} change
+ * @param {number} index
  */
-function markLabel(text, x, isLeftward) {
-  const label = text.length > MAX_LABEL_LENGTH ? `${text.slice(0, MAX_LABEL_LENGTH - 1)}…` : text;
-  const place = { x: `${x}%`, y: TOP - 8 };
-  if (isLeftward) return h("text", { ...place, dx: 3, "text-anchor": "end" }, `${label} ▾`);
-  return h("text", { ...place, dx: -3, "text-anchor": "start" }, `▾ ${label}`);
+function changeCaption(change, index) {
+  return h("span", {},
+    h("span.badge.muted", {}, String(index + 1)),
+    h("span.muted", {}, ` ${words.clock(Date.parse(change.at))} `),
+    words.change(change));
 }

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { wordingOf } from "./hooks.js";
+import { worstFirst } from "./ranking.js";
 import { table } from "./widgets.js";
 import * as words from "./words.js";
 
@@ -23,7 +24,7 @@ export function shadowComparison({ agreements, disagreements, samples, dropped }
   const outcomeRows = outcomes.map(({ kind, count }) => [
     words.capitalized(kind),
     words.number(count),
-    `${((100 * count) / total).toFixed(1)} %`,
+    words.share(count, total),
   ]);
   const sampleRows = samples.slice(-MAX_SAMPLES).map((sample) => [sample]);
   return [
@@ -43,7 +44,8 @@ export function canaryComparison({ selected, selected_count, rest, rest_count },
 
   const headings = [words.capitalized(noun), ...columns.map((column) => column.heading)];
   const restRow = [h("span.muted", {}, `The rest (${rest_count}), now`), ...columns.map((column) => column.show(rest))];
-  const selectedRows = selected.map(({ name, before, now }) => [
+  const ranked = worstFirst(selected, ({ now }) => [now.faults, now.imbalance, now.wait_ms, now.lag_ms]);
+  const selectedRows = ranked.map(({ name, before, now }) => [
     name,
     ...columns.map((column) => `${column.show(before)} → ${column.show(now)}`),
   ]);

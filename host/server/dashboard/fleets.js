@@ -1,21 +1,26 @@
-// Each fleet's poller targets.
+// Each fleet's load and poller targets.
 
 import { MAX_SERIES, chart } from "./chart.js";
 import { byId, h, inputById, patch } from "./dom.js";
 import { changesFor } from "./hooks.js";
+import { worstFirst } from "./ranking.js";
 import { covers } from "./scope.js";
 import { Timelines } from "./timeline.js";
-import { badge, disclosure, empty, paged, table } from "./widgets.js";
+import { badge, disclosure, empty, paged } from "./widgets.js";
 import * as words from "./words.js";
+import { leftOutAs, leftOutNotes, workerNamer, workerTable } from "./workers.js";
 
 /** @import { Change, Fleet, Pool, Snapshot } from "./api.js" */
 
 /** A large fleet whose workers would go past this keeps only its band. */
 const MAX_WORKERS_TRACED = 1000;
 const FLEETS_PER_PAGE = 8;
-const WORKERS_PER_PAGE = 50;
-/** A fleet whose highest target is more than this many times its lowest is flagged. */
-const MAX_LEVEL_RATIO = 2;
+/** From this max/min on, a fleet is called skewed, as `evenkeel fleet` calls it. */
+const SKEWED = 1.5;
+/** Tasks that wait less than this on average do not move a fleet up the list. */
+const MIN_NOTABLE_WAIT_MS = 1000;
+/** The name under which a fleet's timeline has its skew. */
+const SKEW = "skew";
 const QUANTILES = { lowest: 0, p10: 0.1, median: 0.5, p90: 0.9, highest: 1 };
 /** The series for a fleet that has too many workers for a line each. */
 const BAND = [
@@ -31,10 +36,16 @@ const timelines = new Timelines();
 const fleetKey = ({ namespace, queue, kind, deployment }) => JSON.stringify([namespace, queue, kind, deployment]);
 
 /** @param {Fleet} fleet */
-const fleetName = (fleet) => `${words.scope(fleet)} ${fleet.kind} ${fleet.deployment ?? ""}`.trim();
+export const fleetName = (fleet) => `${words.scope(fleet)} ${fleet.kind} ${fleet.deployment ?? ""}`.trim();
 
 /** @param {Pool} pool */
 const poolKey = ({ identity, instance_key }) => JSON.stringify([identity, instance_key]);
+
+/**
+ * A sticky pool serves its own worker's cache, so its size differs for good reasons.
+ * @param {Fleet} fleet
+ */
+export const skewOf = (fleet) => (fleet.kind === "sticky" ? 1 : (maxOverMin(fleet) ?? 1));
 
 /** @param {Snapshot} snapshot */
 export function recordFleets({ fleets, at }) {
@@ -45,9 +56,10 @@ export function recordFleets({ fleets, at }) {
     if (isLarge) workersInLargeFleets += fleet.pools.length;
 
     const values = quantilesOf(fleet);
+    values.set(SKEW, skewOf(fleet));
     if (!isLarge || workersInLargeFleets <= MAX_WORKERS_TRACED) {
       for (const pool of fleet.pools) {
-        if (pool.target) values.set(poolKey(pool), pool.target);
+        if (pool.target && !pool.silent) values.set(poolKey(pool), pool.target);
       }
     }
     valuesByFleet.set(fleetKey(fleet), values);
@@ -58,9 +70,7 @@ export function recordFleets({ fleets, at }) {
 /** @param {Snapshot} snapshot */
 export function drawFleets({ fleets, history }) {
   const found = filterFleets(fleets, inputById("fleet-filter").value.trim().toLowerCase());
-  // A fleet's size seldom changes, so in this order the cards keep their places.
-  found.sort((a, b) => b.fleet.pools.length - a.fleet.pools.length);
-  const page = paged("fleets", found, FLEETS_PER_PAGE);
+  const page = paged("fleets", worstFirst(found, ({ fleet }) => troubleOf(fleet)), FLEETS_PER_PAGE);
 
   const changes = changesFor(history, "fleets");
   patch(byId("fleet-list"),
@@ -70,7 +80,23 @@ export function drawFleets({ fleets, history }) {
 }
 
 /**
- * Keeps a whole fleet if its name contains the filter, and otherwise those of its workers whose names do.
+ * Fleets with no trouble go by size, which seldom changes, so their cards keep their places.
+ * @param {Fleet} fleet
+ */
+function troubleOf(fleet) {
+  const skew = timelines.peak(fleetKey(fleet), SKEW);
+  return [
+    fleet.recent_guard_overrides > 0,
+    skew >= SKEWED ? skew : 0,
+    Math.max(fleet.wait?.mean_ms ?? 0, MIN_NOTABLE_WAIT_MS),
+    fleet.workers === 0,
+    fleet.pools.length,
+  ];
+}
+
+/**
+ * Keeps a whole fleet if its name contains the filter, and otherwise those of its workers whose names, or reasons for
+ * being left out, do.
  * @param {Fleet[]} fleets
  * @param {string} filter
  */
@@ -78,7 +104,7 @@ function filterFleets(fleets, filter) {
   const passes = (/** @type {string} */ name) => name.toLowerCase().includes(filter);
   return fleets.flatMap((fleet) => {
     if (passes(fleetName(fleet))) return [{ fleet, pools: fleet.pools }];
-    const pools = fleet.pools.filter((pool) => passes(pool.identity));
+    const pools = fleet.pools.filter((pool) => passes(pool.identity) || passes(leftOutAs(pool) ?? ""));
     return pools.length > 0 ? [{ fleet, pools }] : [];
   });
 }
@@ -99,27 +125,51 @@ function nothingFound(fleets) {
 function fleetCard(fleet, pools, changes) {
   const key = fleetKey(fleet);
   const subtitle = [fleet.kind, fleet.deployment].filter(Boolean).join(" · ");
-  const workers = disclosure(`open ${key}`, words.count(pools.length, "worker"), () => workerTable(fleet, pools));
-  const hasTargets = fleet.pools.some((pool) => pool.target);
+  const workers = disclosure(`open ${key}`, workersLabel(pools), () => workerTable(key, fleet, pools));
   return h("article.card", { "data-key": key, "aria-label": fleetName(fleet) },
     h("div.row", {},
       h("h3", {}, words.scope(fleet), " ", h("span.muted", {}, subtitle)),
       !fleet.steered && badge("muted", "only observed"),
-      fleet.guard_overrides > 0 && badge("warn", words.count(fleet.guard_overrides, "override")),
+      fleet.workers === 0 && badge("warn", "none polling"),
+      overridesBadge(fleet),
       imbalanceBadge(fleet),
       workers.button),
+    loadFigures(fleet),
     targetChart(fleet, pools, changes),
-    !hasTargets &&
-      h("p.muted", {}, "No worker here has reported a target. That needs poller autoscaling and a recent SDK."),
+    ...leftOutNotes(fleet),
     ...workers.content);
+}
+
+/** @param {Pool[]} pools */
+function workersLabel(pools) {
+  const silent = pools.filter((pool) => pool.silent).length;
+  const polling = words.count(pools.length - silent, "worker");
+  return silent > 0 ? `${polling}, ${words.number(silent)} silent` : polling;
+}
+
+/** @param {Fleet} fleet */
+function loadFigures({ tasks_per_second, wait, open_polls }) {
+  const figures = [
+    `${words.rate(tasks_per_second)} tasks/s`,
+    wait && `wait ${words.duration(wait.mean_ms)} mean, ${words.duration(wait.max_ms)} most`,
+    words.count(open_polls, "open poll"),
+  ];
+  const isSlow = wait !== null && wait.mean_ms > MIN_NOTABLE_WAIT_MS;
+  return h(isSlow ? "p.warn" : "p.muted", {}, figures.filter(Boolean).join(" · "));
+}
+
+/** @param {Fleet} fleet */
+function overridesBadge({ guard_overrides, recent_guard_overrides }) {
+  if (guard_overrides === 0) return null;
+  return badge(recent_guard_overrides > 0 ? "warn" : "muted", words.count(guard_overrides, "override"));
 }
 
 /** @param {Fleet} fleet */
 function imbalanceBadge(fleet) {
-  const targets = countedTargets(fleet);
-  if (targets.length < 2) return null;
-  const ratio = targets[targets.length - 1] / targets[0];
-  return badge(ratio > MAX_LEVEL_RATIO ? "warn" : "good", `max/min ${ratio.toFixed(2)}`);
+  const ratio = maxOverMin(fleet);
+  if (ratio === null) return null;
+  const tone = skewOf(fleet) >= SKEWED ? "warn" : "good";
+  return badge(fleet.kind === "sticky" ? "muted" : tone, `max/min ${ratio.toFixed(2)}`);
 }
 
 /**
@@ -130,36 +180,25 @@ function imbalanceBadge(fleet) {
 function targetChart(fleet, pools, changes) {
   const samples = timelines.get(fleetKey(fleet));
   const newest = samples[samples.length - 1];
-  const isTraced = (/** @type {Pool} */ pool) => !pool.target || newest.values.has(poolKey(pool));
+  if (fleet.pools.every((pool) => !pool.target)) return null;
+
+  const isTraced = (/** @type {Pool} */ pool) => !pool.target || pool.silent || newest.values.has(poolKey(pool));
   const hasLineForEach = pools.length <= MAX_SERIES && pools.every(isTraced);
+  const nameOf = workerNamer(fleet);
   return chart({
     title: "Target",
     samples,
-    series: hasLineForEach ? pools.map((pool) => ({ key: poolKey(pool), label: pool.identity })) : BAND,
+    series: hasLineForEach ? pools.map((pool) => ({ key: poolKey(pool), label: nameOf(pool) })) : BAND,
     changes: changes.filter((change) => covers(change.scope, fleet)),
     minTop: 4,
     format: words.number,
   });
 }
 
-/**
- * @param {Fleet} fleet
- * @param {Pool[]} pools
- */
-function workerTable(fleet, pools) {
-  const highestFirst = pools.toSorted((a, b) => b.target - a.target);
-  const page = paged(`workers ${fleetKey(fleet)}`, highestFirst, WORKERS_PER_PAGE);
-  const headings = ["Worker", "Target", "Polls", "Tasks", "Forwarded", "Withheld", "Replaced"];
-  const rows = page.items.map(({ identity, target, open_polls, left_out, counts }) => [
-    h("span", {}, identity, " ", left_out && badge("muted", left_out.replace("_", " "))),
-    words.number(target || null),
-    words.number(open_polls),
-    words.number(counts.tasks),
-    words.number(counts.forwarded),
-    words.number(counts.withheld),
-    words.number(counts.replaced),
-  ]);
-  return [table("Workers", headings, rows), page.controls];
+/** @param {Fleet} fleet */
+function maxOverMin(fleet) {
+  const targets = countedTargets(fleet);
+  return targets.length < 2 ? null : targets[targets.length - 1] / targets[0];
 }
 
 /** @param {Fleet} fleet */
@@ -179,7 +218,7 @@ function quantilesOf(fleet) {
  * Returns the targets that count towards the fleet's figures, lowest first.
  * @param {Fleet} fleet
  */
-function countedTargets({ pools }) {
+export function countedTargets({ pools }) {
   const counted = pools.filter((pool) => pool.target && !pool.left_out);
   return counted.map((pool) => pool.target).sort((a, b) => a - b);
 }

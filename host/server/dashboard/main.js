@@ -1,12 +1,16 @@
 // Signs in, and polls the host.
 
 import { Unauthorized, readSnapshot, token } from "./api.js";
+import { recordCalls } from "./calls.js";
 import { CHANGED } from "./changes.js";
 import { byId, h, inputById, patch } from "./dom.js";
 import { drawFleets, recordFleets } from "./fleets.js";
 import { drawLogs } from "./logs.js";
+import { clearOutcome, clearOutdatedOutcome } from "./outcome.js";
 import { drawPolicies } from "./policies.js";
+import { drawProblems } from "./problems.js";
 import { drawStreams, recordStreams } from "./replication.js";
+import { drawTraffic } from "./traffic.js";
 import { REDRAW, showNotice } from "./widgets.js";
 import * as words from "./words.js";
 
@@ -38,7 +42,7 @@ function signOut(reason = "") {
 
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   setUnreachable("");
-  showNotice("outcome", "muted", "");
+  clearOutcome();
   showNotice("sign-in-error", "bad", reason);
   showSignedIn(false);
   byId("token").focus();
@@ -50,7 +54,9 @@ function draw() {
   patch(byId("session"),
     h("span.muted", {}, `v${version} · ${token} (${access})`),
     h("button", { onclick: () => signOut() }, "Sign out"));
+  drawProblems(latest);
   drawPolicies(latest);
+  drawTraffic(latest);
   drawFleets(latest);
   drawStreams(latest);
   drawLogs(latest);
@@ -77,6 +83,8 @@ async function poll() {
   }
 
   latest = result;
+  clearOutdatedOutcome(latest);
+  recordCalls(latest.traffic);
   recordFleets(latest);
   recordStreams(latest);
   setUnreachable("");
@@ -99,7 +107,7 @@ byId("sign-in").addEventListener("submit", (event) => {
   inputById("token").value = "";
   poll();
 });
-for (const id of ["fleet-filter", "stream-filter"]) byId(id).addEventListener("input", draw);
+for (const id of ["traffic-filter", "fleet-filter", "stream-filter"]) byId(id).addEventListener("input", draw);
 addEventListener(REDRAW, draw);
 addEventListener(CHANGED, () => {
   if (token.get()) poll();

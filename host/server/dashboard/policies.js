@@ -19,7 +19,7 @@ import * as words from "./words.js";
  * @property {number} revision
  */
 
-const SHORT_DIGEST_LENGTH = "sha256:".length + 12;
+const FIRST_CANARY_PERCENT = 10;
 
 /** @param {Host} host */
 const canWrite = (host) => host.access === "read-write";
@@ -57,11 +57,8 @@ function pauseOrResumeButton({ host, status }) {
 }
 
 /** @param {Snapshot} snapshot */
-function notices({ host, status }) {
-  const pausers = status.paused_by.map((pauser) => (pauser === "file" ? "the followed file" : "an operator"));
+function notices({ host }) {
   return [
-    pausers.length > 0 && h("p.notice.warn", {},
-      `Paused by ${pausers.join(" and ")}. Every hook behaves as stock Temporal does.`),
     !canWrite(host) && h("p.notice.muted", {},
       `The token “${host.token}” is read-only. To change anything, sign in with a read-write one.`),
     host.follows && h("p.notice.muted", {},
@@ -75,14 +72,14 @@ function notices({ host, status }) {
  * @param {Snapshot} snapshot
  */
 function hookCard(card, { status, history }) {
-  const { active, bindings, candidate } = card.hookStatus;
+  const { active, previous, bindings, candidate } = card.hookStatus;
   const { title } = wordingOf(card.hook);
   const newestChange = history.findLast((entry) => entry.hook === card.hook);
   return h("article.card", { "data-key": card.hook, "aria-label": `${title} hook` },
     h("div.row", { "data-key": "active" },
       status.paused_by.length > 0 ? badge("warn", "paused") : badge("good", "active"),
       h("h3", {}, h("span.muted", {}, `${title}: `), words.version(active)),
-      rollBackButton(card, active)),
+      rollBackButton(card, active, previous)),
     versionDetails(active),
     hookCounts(card.hookStatus),
     newestChange?.change === "withdrawn" && h("p.bad", {}, `The host ${words.change(newestChange)}`),
@@ -100,7 +97,7 @@ function hookCounts({ decisions, faults, fallbacks, last_fault }) {
 function versionDetails({ digest, source, builtin, settings }) {
   const origin = builtin ? "built-in" : source;
   return h("p.muted", {},
-    h("code", { title: digest }, digest.slice(0, SHORT_DIGEST_LENGTH)),
+    h("code", { title: digest }, words.shortDigest(digest)),
     origin && ` · ${origin}`,
     Object.keys(settings).length > 0 && h("code", {}, ` · ${JSON.stringify(settings)}`));
 }
@@ -109,29 +106,34 @@ function versionDetails({ digest, source, builtin, settings }) {
  * @param {Card} card
  * @param {Binding} binding
  */
-function bindingRow(card, { scope, active }) {
+function bindingRow(card, { scope, active, previous }) {
   return h("div.row.binding", { "data-key": JSON.stringify(scope) },
     badge("muted", "bound"),
     h("code", {}, words.scope(scope)),
     h("strong", {}, words.version(active)),
     h("div.grow", {}, versionDetails(active)),
-    rollBackButton(card, active, scope));
+    rollBackButton(card, active, previous, scope));
 }
 
 /**
  * @param {Card} card
  * @param {Version} version
+ * @param {Version | null} previous The upload that a rollback makes active, if there is one.
  * @param {Scope} [scope] The binding to roll back. By default, the default binding.
  */
-function rollBackButton({ hook, hookStatus: { candidate }, host, revision }, version, scope) {
+function rollBackButton({ hook, hookStatus: { candidate }, host, revision }, version, previous, scope) {
   // The same call would give up the candidate instead, and that has its own button.
   if (candidate && (!scope || words.scope(scope) === words.scope(candidate.scope))) return null;
 
   const target = scope ? `the binding ${words.scope(scope)}` : `the ${hook} policy`;
   const hasSomethingToUndo = version.number > 0 || scope !== undefined;
+  const destination = previous ? words.version(previous) : "the built-in default, v0";
+  const question = scope && !previous
+    ? `Give up ${words.version(version)}, and end ${target}? Its fleets go to the next binding that covers them.`
+    : `Return ${target} from ${words.version(version)} to ${destination}?`;
   return changeButton(target, canWrite(host) && hasSomethingToUndo, {
     verb: "Roll back",
-    question: `Return ${target} from ${words.version(version)} to what ran before it?`,
+    question,
     path: `policies/${hook}/rollback`,
     body: { revision, scope },
   });
@@ -151,6 +153,14 @@ function candidatePanel({ hook, host, revision }, candidate) {
     path: `policies/${hook}/promote`,
     body: { revision },
   });
+  const percent = candidate.stage === "shadow" ? null : candidate.stage.canary;
+  const canaryButton = changeButton(`of ${target}`, canReplacePolicies(host), {
+    verb: percent === null ? "Start canary" : "Resize canary",
+    question: `Let ${name} rule a share of the ${words.plural(wordingOf(hook).noun)}? It keeps its settings and guards.`,
+    path: `policies/${hook}/canary`,
+    body: { revision },
+    percent: percent ?? FIRST_CANARY_PERCENT,
+  });
   const giveUpButton = changeButton(target, canWrite(host), {
     verb: "Roll back",
     question: `Give up the candidate, ${name}? The active version stays.`,
@@ -162,6 +172,7 @@ function candidatePanel({ hook, host, revision }, candidate) {
     h("div.row", {},
       badge("warn", words.stage(candidate.stage)),
       h("strong.grow", {}, name, scope !== "*/*" && ` for ${scope}`),
+      canaryButton,
       promoteButton,
       giveUpButton),
     versionDetails(candidate),

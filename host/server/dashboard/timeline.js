@@ -1,6 +1,8 @@
 // The recent past of each fleet and stream. The host keeps none, so the page gathers it.
 
 export const WINDOW_MS = 300_000;
+/** Cards are ranked by their worst figure of this long, so that they do not change places at every reading. */
+const PEAK_MS = 10_000;
 
 /** @typedef {{at: number, values: Map<string, number>}} Sample */
 
@@ -25,5 +27,16 @@ export class Timelines {
   /** @param {string} key */
   get(key) {
     return this.#samples.get(key) ?? [];
+  }
+
+  /**
+   * Returns the highest recent value of this name, or 0.
+   * @param {string} key
+   * @param {string} name
+   */
+  peak(key, name) {
+    const samples = this.get(key);
+    const recent = samples.filter((sample) => sample.at > samples[samples.length - 1].at - PEAK_MS);
+    return Math.max(0, ...recent.map((sample) => sample.values.get(name) ?? 0));
   }
 }

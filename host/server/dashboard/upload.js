@@ -1,9 +1,10 @@
 // The dialog that uploads a policy.
 
-import { post } from "./api.js";
-import { CHANGED, showOutcome } from "./changes.js";
+import { Conflict, post, readRevision } from "./api.js";
+import { CHANGED } from "./changes.js";
 import { byId, dialogById, h, patch } from "./dom.js";
 import { wordingOf } from "./hooks.js";
+import { showChanges, showOutcome, whilePending } from "./outcome.js";
 import { showNotice } from "./widgets.js";
 import * as words from "./words.js";
 
@@ -15,7 +16,7 @@ const PASS_THROUGH = "pass-through";
 
 const dialog = dialogById("upload");
 const form = /** @type {HTMLFormElement} */ (byId("upload-form"));
-/** The revision that was on the page when the dialog opened. */
+/** The revision that was on the page when the dialog opened, or the one after a conflict that the dialog reported. */
 let revision = 0;
 let isUploading = false;
 
@@ -71,12 +72,16 @@ async function submit(event) {
   showNotice("upload-outcome", "muted", "Uploading and compiling…");
   try {
     const request = await readForm();
-    showOutcome(await post("policies", request));
+    showChanges(await whilePending("Upload", post("policies", request)));
     dialog.close();
     form.reset();
   } catch (error) {
-    const noticeId = dialog.open ? "upload-outcome" : "outcome";
-    showNotice(noticeId, "bad", `Upload failed: ${words.failure(error)}`);
+    // The message says what has changed, so a retry overwrites nothing that the operator has not seen.
+    if (error instanceof Conflict) revision = await readRevision().catch(() => revision);
+
+    const message = `Upload failed: ${words.failure(error)}`;
+    if (dialog.open) showNotice("upload-outcome", "bad", message);
+    else showOutcome("bad", message);
   }
   isUploading = false;
   dispatchEvent(new Event(CHANGED));
@@ -91,8 +96,11 @@ async function readForm() {
 }
 
 function readSettings() {
+  const text = field("settings").value.trim();
+  if (text === "") return null;
+  if (!text.startsWith("{")) throw new Error('the settings must be a JSON object, as in {"key": "value"}');
   try {
-    return JSON.parse(field("settings").value.trim() || "null");
+    return JSON.parse(text);
   } catch (error) {
     throw new Error(`the settings are not JSON: ${words.failure(error)}`, { cause: error });
   }

@@ -10,6 +10,10 @@ export const REDRAW = "evenkeel-redraw";
 
 /** A table with more rows than this may scroll. */
 const MAX_ROWS_IN_VIEW = 8;
+/** A table with more columns than this does not fit a phone. */
+const MAX_NARROW_COLUMNS = 3;
+/** A cell of plain text this short, such as a figure, stays on one line. */
+const MAX_UNBROKEN_LENGTH = 14;
 
 /**
  * How many items each list shows, if the operator has asked for more than a page.
@@ -50,11 +54,22 @@ export function showNotice(id, tone, text) {
  */
 export function table(label, headings, rows) {
   const head = h("thead", {}, h("tr", {}, ...headings.map((text) => h("th", { scope: "col" }, text))));
-  const body = h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map((cell) => h("td", {}, cell)))));
+  const body = h("tbody", {}, ...rows.map((row) =>
+    h("tr", {}, ...row.map((cell, column) => tableCell(headings[column], cell)))));
   // The keyboard must be able to reach a table that scrolls.
   const tabindex = rows.length > MAX_ROWS_IN_VIEW ? 0 : false;
   const frame = { "data-key": label, role: "group", "aria-label": label, tabindex };
-  return h("div.table", frame, h("table", {}, head, body));
+  const tag = headings.length > MAX_NARROW_COLUMNS ? "table.many-columns" : "table";
+  return h("div.table", frame, h(tag, {}, head, body));
+}
+
+/**
+ * @param {string} heading A phone shows this beside the content.
+ * @param {Child} content
+ */
+function tableCell(heading, content) {
+  const isShort = typeof content === "string" && content.length <= MAX_UNBROKEN_LENGTH;
+  return h(isShort ? "td.unbroken" : "td", { "data-heading": heading }, content);
 }
 
 /**

@@ -2,6 +2,7 @@
 
 /** @import { Change, Scope, Stage, Version } from "./api.js" */
 
+const SHORT_DIGEST_LENGTH = "sha256:".length + 12;
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
@@ -18,6 +19,15 @@ export const plural = (noun) => `${noun}s`;
  */
 export const count = (value, noun) => `${number(value)} ${value === 1 ? noun : plural(noun)}`;
 
+/** @param {number} perSecond */
+export const rate = (perSecond) => number(perSecond < 10 ? perSecond : Math.round(perSecond));
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export const share = (part, whole) => (whole === 0 ? "–" : `${((100 * part) / whole).toFixed(1)} %`);
+
 /** @param {number | null} ms */
 export function duration(ms) {
   if (ms === null) return "–";
@@ -33,8 +43,14 @@ export const clock = (at) => CLOCK.format(at);
 /** @param {number} at */
 export const moment = (at) => `${DAY.format(at)} ${clock(at)}`;
 
+/** @param {string} digest */
+export const shortDigest = (digest) => digest.slice(0, SHORT_DIGEST_LENGTH);
+
 /** @param {Version} version */
 export const version = ({ name, number }) => `${name} v${number}`;
+
+/** @param {string} name The name is empty for a call that names no namespace. */
+export const namespace = (name) => name || "(none)";
 
 /** @param {Scope} scope */
 export const scope = ({ namespace, queue }) => `${namespace}/${queue}`;
@@ -51,11 +67,13 @@ export function change(entry) {
     case "staged":
       return `started ${version(entry.candidate)} as a ${stage(entry.stage)}`;
     case "rolled_back":
-      return `rolled back from v${entry.from}`;
+      return `rolled back v${entry.from}, leaving ${version(entry.active)} active`;
     case "withdrawn":
       return `withdrew v${entry.from}: ${entry.reason}`;
     case "superseded":
       return `dropped the candidate, v${entry.from}`;
+    case "unbarred":
+      return `unbarred ${shortDigest(entry.digest)}`;
     case "unbound":
       return "ended the binding";
     default:

@@ -1,13 +1,16 @@
-// Uploads, promotes and rolls back from the dashboard, in Chromium. `need_browser` in scripts/tools.sh sets it up.
-// It is CommonJS, which Node 20 runs with no package.json.
+// An operator changes the policies of a real host from the dashboard.
 
 const assert = require("node:assert/strict");
+const fs = require("node:fs");
 const path = require("node:path");
+
+const { button, checkLayout, dialogButton, problemTitles, runScript, waitForRefresh } = require("./browser.js");
 
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("playwright-core").Locator} Locator */
+/** @typedef {(route: string, body?: object) => Promise<void>} Post Changes the host behind the page's back. */
 
-const TIMEOUT_MS = 60_000;
+const WEIGHTS = '{"weights":[{"identity":"*","weight":3}]}';
 const MAX_TABS = 60;
 
 /** @param {Locator} target */
@@ -21,21 +24,6 @@ async function tabTo(target) {
     await target.page().keyboard.press("Tab");
   }
 }
-
-/**
- * Waits until the page has been drawn again. Its second poll starts only after the first is drawn.
- * @param {Page} page
- */
-async function waitForRefresh(page) {
-  await page.waitForRequest("**/v1/fleets");
-  await page.waitForRequest("**/v1/fleets");
-}
-
-/** @type {(parent: Page | Locator, name: string) => Locator} */
-const button = (parent, name) => parent.getByRole("button", { name, exact: true });
-
-/** @type {(page: Page, name: string) => Locator} */
-const dialogButton = (page, name) => button(page.getByRole("dialog"), name);
 
 /** @param {Page} page */
 const pollerCard = (page) => page.getByRole("article", { name: "Poller hook" });
@@ -63,7 +51,7 @@ async function operate(page, { token, policy, identity }) {
   await waitForLogged(page, "#history", `started ${candidate} as a shadow`);
 
   await promoteByKeyboard(page, candidate);
-  await rollBack(page, original);
+  await rollBack(page, candidate, original);
 }
 
 /**
@@ -75,7 +63,6 @@ async function findWorker(page, identity) {
   await page.locator("#fleets").getByText(identity, { exact: true }).first().waitFor();
   await page.locator("#fleets").getByRole("button", { name: /worker/ }).first().click();
   await page.getByRole("cell", { name: identity }).first().waitFor();
-  assert.equal(await page.locator("script").count(), 1, "a name became an element");
 }
 
 /**
@@ -118,15 +105,88 @@ async function promoteByKeyboard(page, candidate) {
 
 /**
  * @param {Page} page
+ * @param {string} active
  * @param {string} original The version that is to be active again.
  */
-async function rollBack(page, original) {
+async function rollBack(page, active, original) {
   await button(page, "Roll back the poller policy").click();
+  await page.getByRole("dialog").getByText(`from ${active} to the built-in default, v0?`).waitFor();
   await dialogButton(page, "Roll back").click();
 
   await waitForActive(page, original);
-  await waitForLogged(page, "#history", "rolled back from");
+  await waitForLogged(page, "#history", `leaving ${original} active`);
   await waitForLogged(page, "#audit", "POST /v1/policies/poller/rollback");
+}
+
+/**
+ * @param {Page} page
+ * @param {Post} post
+ */
+async function uploadWeightsPastAConflict(page, post) {
+  const dialog = page.getByRole("dialog");
+  await button(page, "Upload a policy").click();
+  await dialog.getByRole("combobox", { name: "Policy" }).selectOption("fair-share");
+  await dialog.getByLabel("Settings").fill("[]");
+  await dialogButton(page, "Upload").click();
+  await dialog.getByText("the settings must be a JSON object").waitFor();
+
+  await post("policies", { builtin: "fair-share" });
+  await dialog.getByLabel("Settings").fill(WEIGHTS);
+  await dialogButton(page, "Upload").click();
+  await dialog.getByText("has changed meanwhile").waitFor();
+  await dialogButton(page, "Upload").click();
+
+  await page.getByRole("group", { name: "Samples" }).getByText(/weight 1, shadow .* weight 3/).first().waitFor();
+  await checkLayout(page, "shadow");
+}
+
+/** @param {Page} page */
+async function turnShadowIntoCanary(page) {
+  await button(page, "Start canary of the poller candidate").click();
+  await page.getByLabel("Share, in percent").fill("100");
+  await dialogButton(page, "Start canary").click();
+
+  const candidate = pollerCard(page).locator(".candidate");
+  await candidate.getByText("canary at 100 %").waitFor();
+  assert((await candidate.innerText()).includes(WEIGHTS), "the settings are lost");
+}
+
+/**
+ * @param {Page} page
+ * @param {Post} post
+ */
+async function pauseAndBeResumed(page, post) {
+  await button(page, "Pause").click();
+  await dialogButton(page, "Pause").click();
+  await button(page, "Resume").waitFor();
+  await waitForRefresh(page);
+  assert.match(await page.locator("#outcome").innerText(), /^\d\d:\d\d:\d\d Poller: paused/);
+
+  await post("policies/resume");
+  await button(page, "Pause").waitFor();
+  assert.equal(await page.locator("#outcome").innerText(), "");
+}
+
+/**
+ * @param {Page} page
+ * @param {string} store
+ */
+async function pauseWithoutAStore(page, store) {
+  // Permissions do not stop root, but a file where the directory was does.
+  const aside = path.join(path.dirname(store), "aside");
+  fs.renameSync(store, aside);
+  fs.writeFileSync(store, "");
+
+  await button(page, "Pause").click();
+  await dialogButton(page, "Pause").click();
+  await page.locator("#outcome").getByText(/^\d\d:\d\d:\d\d Paused, but not saved/).waitFor();
+  const problem = problemTitles(page).getByText("Paused, but not saved");
+  await problem.waitFor();
+
+  fs.rmSync(store);
+  fs.renameSync(aside, store);
+  await problem.waitFor({ state: "detached" });
+  assert.equal(await page.locator("#outcome").innerText(), "");
 }
 
 /**
@@ -156,53 +216,21 @@ async function checkUnknownHook(page) {
   await page.unrouteAll({ behavior: "wait" });
 }
 
-/**
- * Returns a list that gathers whatever goes wrong in the page.
- * @param {Page} page
- */
-function watchForProblems(page) {
-  /** @type {string[]} */
-  const problems = [];
-  page.on("pageerror", (error) => problems.push(`page error: ${error.stack}`));
-  page.on("dialog", (dialog) => {
-    problems.push(`dialog: ${dialog.message()}`);
-    return dialog.dismiss();
-  });
-  // Chromium logs each violation of the content security policy as an error.
-  page.on("console", (message) => {
-    if (message.type() === "error") problems.push(`console: ${message.text()}`);
-  });
-  return problems;
-}
+runScript(async (page) => {
+  const [url, token, policy, identity, store] = process.argv.slice(2);
+  assert(store, "usage: node dashboard.js URL TOKEN POLICY.wasm IDENTITY STORE_DIRECTORY");
+  /** @type {Post} */
+  const post = async (route, data = {}) => {
+    const response = await page.request.post(`${url}v1/${route}`, { data, headers: { authorization: `Bearer ${token}` } });
+    assert(response.ok(), await response.text());
+  };
 
-async function main() {
-  const [url, token, policy, identity] = process.argv.slice(2);
-  const { EVENKEEL_CHROMIUM, EVENKEEL_NODE_MODULES } = process.env;
-  assert(identity, "usage: node dashboard.js URL TOKEN POLICY.wasm IDENTITY");
-  assert(EVENKEEL_CHROMIUM && EVENKEEL_NODE_MODULES, "source scripts/tools.sh and run need_browser first");
-
-  /** @type {typeof import("playwright-core")} */
-  const { chromium } = require(path.resolve(EVENKEEL_NODE_MODULES, "playwright-core"));
-  const browser = await chromium.launch({ executablePath: EVENKEEL_CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
-  const page = await browser.newPage();
-  page.setDefaultTimeout(TIMEOUT_MS);
-  const problems = watchForProblems(page);
-
-  try {
-    const response = await page.goto(url);
-    assert.match(response?.headers()["content-security-policy"] ?? "", /script-src 'self'/);
-    await operate(page, { token, policy, identity });
-    await checkUnknownHook(page);
-    assert.deepEqual(problems, []);
-  } catch (error) {
-    console.error(...problems, "\nThe page said:\n", await page.locator("body").innerText());
-    throw error;
-  } finally {
-    await browser.close();
-  }
-}
-
-main().catch((error) => {
-  console.error(error);
-  process.exitCode = 1;
+  const response = await page.goto(url);
+  assert.match(response?.headers()["content-security-policy"] ?? "", /script-src 'self'/);
+  await operate(page, { token, policy, identity });
+  await uploadWeightsPastAConflict(page, post);
+  await turnShadowIntoCanary(page);
+  await pauseAndBeResumed(page, post);
+  await pauseWithoutAStore(page, store);
+  await checkUnknownHook(page);
 });

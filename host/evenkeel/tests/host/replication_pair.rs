@@ -81,6 +81,8 @@ async fn a_task_that_keeps_failing_is_shown_then_set_aside_and_can_be_retried_or
 
     append(&second, &["z"]);
     eventually("both are set aside", || count_listed(&receiver, &["dlq", "list"]) == 2).await;
+    eventually("the status counts both", || receiver.json(&["replication", "status"])["dead_letters"] == 2)
+        .await;
     eventually("the ack passes", || second.json(&["replication", "status"])["sending"][0]["saved"] == 4)
         .await;
 

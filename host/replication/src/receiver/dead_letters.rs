@@ -101,6 +101,11 @@ impl Receiver {
         self.shared.dead_letters()?.list(after).await
     }
 
+    /// The number of dead letters, as last counted. It is `None` with no store, and before the first count.
+    pub fn dead_letter_count(&self) -> Option<u64> {
+        *self.letter_count.lock()
+    }
+
     /// Gives the chosen letters to the applier again, oldest first and one at a time. Each waits for
     /// the tasks of its workflow that are being applied, and later ones wait for it.
     pub async fn retry_dead_letters(&self, choice: &DeadLetterChoice) -> Result<Retried, BoxError> {

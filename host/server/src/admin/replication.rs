@@ -21,6 +21,9 @@ pub struct ReplicationStatus {
     pub receiving: Vec<StreamStatus>,
     /// The sender's streams.
     pub sending: Vec<sender::StreamStatus>,
+    /// The size of the dead-letter queue, if the host has one.
+    #[serde(default)]
+    pub dead_letters: Option<u64>,
 }
 
 /// A [`Task`] in JSON, with its payload in base64.
@@ -114,6 +117,7 @@ pub(super) async fn status(state: AdminState) -> Result<Json<ReplicationStatus>,
     let status = |admin: &Admin| ReplicationStatus {
         receiving: admin.receiver.iter().flat_map(|receiver| receiver.status()).collect(),
         sending: admin.sender.iter().flat_map(|sender| sender.status()).collect(),
+        dead_letters: admin.receiver.as_deref().and_then(Receiver::dead_letter_count),
     };
     run_blocking(state, move |admin| Ok(Json(status(admin)))).await
 }
