@@ -45,7 +45,7 @@ impl Report for Engine {
         let is_paused = !status.paused_by.is_empty();
         sink.sample(&PAUSED, &[], u8::from(is_paused).into());
         // This metric has no label for the hook, so it can cover only one.
-        for Binding { scope, active } in &status[Hook::IMPLIED].bindings {
+        for Binding { scope, active, .. } in &status[Hook::IMPLIED].bindings {
             let digest = active.digest.to_string();
             sink.sample(
                 &BOUND,

@@ -47,7 +47,7 @@
  *   latency: {buckets: number[]}}} MethodTraffic
  * @typedef {{address: string, state: string, reason: string | null, connections: number, open_calls: number}} Upstream
  * @typedef {{uptime_seconds: number, client_connections: number, bucket_bounds_seconds: number[],
- *   methods: MethodTraffic[], upstreams: Upstream[]}} Traffic
+ *   methods: MethodTraffic[], upstreams?: Upstream[]}} Traffic
  * @typedef {{host: Host, status: Status, history: Change[], audit: AuditEntry[], fleets: Fleet[],
  *   replication: Replication, traffic: Traffic, at: number}} Snapshot
  */

@@ -99,7 +99,7 @@ function outOfSync({ host: { follows, follow_status: status } }) {
  * @returns {Problem[]}
  */
 function sickUpstreams({ traffic }) {
-  const sick = traffic.upstreams.filter(({ state }) => state !== "healthy");
+  const sick = (traffic.upstreams ?? []).filter(({ state }) => state !== "healthy");
   return sick.map(({ address, state, reason }) =>
     ({ tone: "bad", title: `Upstream ${address} is ${state}`, detail: reason, section: "traffic" }));
 }

@@ -28,7 +28,7 @@ export function drawTraffic({ host, traffic }) {
 
   patch(byId("traffic-summary"), summary(host, traffic, seconds));
   patch(byId("traffic-list"),
-    upstreamsCard(traffic.upstreams),
+    upstreamsCard(traffic.upstreams ?? []),
     namespacesCard(found, period),
     methodsCard("Calls", found.filter((row) => !row.long_poll), period),
     methodsCard("Long polls", found.filter((row) => row.long_poll), period),

@@ -64,11 +64,20 @@ impl HookState {
 
     /// The active version of a scope. There is none for the built-in default, or for a scope that is not bound.
     pub(super) fn active(&self, scope: &BindingScope) -> Option<&Version> {
+        self.versions_of(scope)?.back()
+    }
+
+    /// The upload that takes the active version's place when that is given up.
+    pub(super) fn previous(&self, scope: &BindingScope) -> Option<&Version> {
+        self.versions_of(scope)?.iter().nth_back(1)
+    }
+
+    fn versions_of(&self, scope: &BindingScope) -> Option<&VecDeque<Version>> {
         if scope.is_default() {
-            return self.uploads.back();
+            return Some(&self.uploads);
         }
         let binding = self.bindings.iter().find(|binding| binding.scope == *scope)?;
-        binding.versions.back()
+        Some(&binding.versions)
     }
 
     pub(super) fn runs_builtin_default(&self) -> bool {

@@ -65,8 +65,7 @@ impl Published {
         drop(latest);
 
         let PerHook { poller, throttle } = PerHook::from_fn(|hook| {
-            let barred = snapshot.state.hooks[hook].barred();
-            HookStatus::of(&self.hooks[hook], snapshot.memory_discards(hook), barred)
+            HookStatus::of(&self.hooks[hook], &snapshot.state.hooks[hook], snapshot.memory_discards(hook))
         });
         let paused_by = paused_by.into_iter().collect();
         Status { poller, throttle, paused_by, revision: snapshot.state.revision, unsaved }

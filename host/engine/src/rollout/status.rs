@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::hook_state::HookState;
 use crate::live::{BoundHook, LiveBinding, LiveCandidate, LiveHook, Routes};
 use crate::{BindingScope, Digest, Guards, Hook, Pauser, Settings, Stage, Version};
 
@@ -45,6 +46,9 @@ impl Index<Hook> for Status {
 pub struct HookStatus {
     /// The version of the default binding.
     pub active: Version,
+    /// The upload that a rollback makes active. With none, the built-in default is.
+    #[serde(default)]
+    pub previous: Option<Version>,
     /// The other bindings, most specific first.
     pub bindings: Vec<Binding>,
     /// A version on trial.
@@ -85,6 +89,9 @@ pub struct Binding {
     pub scope: BindingScope,
     /// The version that rules them.
     pub active: Version,
+    /// The upload that a rollback makes active. With none, the binding ends.
+    #[serde(default)]
+    pub previous: Option<Version>,
 }
 
 /// A candidate, and how it has fared since it or the engine started.
@@ -169,14 +176,16 @@ pub struct Vitals {
 }
 
 impl HookStatus {
-    pub(crate) fn of(hook: &LiveHook, memory_discards: u64, barred: Vec<Barred>) -> Self {
+    pub(crate) fn of(hook: &LiveHook, state: &HookState, memory_discards: u64) -> Self {
         let routes = hook.routes.load();
         let binding = |LiveBinding { scope, live }: &LiveBinding| Binding {
             scope: scope.clone(),
             active: live.version.clone(),
+            previous: state.previous(scope).cloned(),
         };
         Self {
             active: routes.default.version.clone(),
+            previous: state.previous(&BindingScope::default()).cloned(),
             bindings: routes.bindings.iter().map(binding).collect(),
             candidate: routes
                 .candidate
@@ -188,7 +197,7 @@ impl HookStatus {
             memory_discards,
             guard_overrides: hook.guard_overrides.load(Relaxed),
             last_fault: hook.last_fault.lock().as_ref().map(ToString::to_string),
-            barred,
+            barred: state.barred(),
         }
     }
 
