@@ -92,6 +92,13 @@ need_promtool() {
     [ -x "$EVENKEEL_PROMTOOL" ] || unpack_debian "$tools/promtool" promtool prometheus
 }
 
+# Sets EVENKEEL_PROMETHEUS to the server, which Debian's older releases pack with promtool.
+need_prometheus() {
+    EVENKEEL_PROMETHEUS=$(command -v prometheus || echo "$tools/promtool/usr/bin/prometheus")
+    export EVENKEEL_PROMETHEUS
+    [ -x "$EVENKEEL_PROMETHEUS" ] || unpack_debian "$tools/promtool" prometheus
+}
+
 # Sets EVENKEEL_REGISTRY to Debian's OCI registry, and EVENKEEL_ORAS to the client that publishes to it.
 need_registry() {
     EVENKEEL_REGISTRY=$(command -v docker-registry || echo "$tools/registry/usr/bin/docker-registry")

@@ -1,6 +1,7 @@
 //! The whole host: as a library, over gRPC, as a binary, and with real Temporal workers.
 
 mod admin;
+mod alerts;
 mod authoring;
 mod cli;
 mod compatibility;

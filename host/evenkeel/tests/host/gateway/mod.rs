@@ -3,6 +3,7 @@
 mod certificates;
 mod failures;
 mod odd_clients;
+mod prometheus;
 mod real;
 mod slow_links;
 mod steering;
