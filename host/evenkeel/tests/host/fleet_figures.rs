@@ -84,6 +84,11 @@ async fn a_setting_moves_the_guard_and_the_embedded_server_times_its_tasks() {
     assert!(fleet["guard_overrides"] == 0 && fleet["counts"]["replaced"] == 10, "{fleet}");
     assert!(fleet["wait"]["max_ms"].is_f64() && fleet["tasks_per_second"].as_f64() > Some(0.0), "{fleet}");
 
+    let text = succeed(&mut server.command(&["fleet"]));
+    assert!(text.contains("tasks/s: ") && text.contains("(longest "), "{text}");
+    let text = succeed(&mut server.command(&["fleet", "--namespace=defualt"]));
+    assert!(text.contains("No worker has polled in defualt."), "{text}");
+
     for value in ["-1", "nan"] {
         let setting = format!("--set=fleet.guard.max_shortfall={value}");
         assert_fails(evenkeel().args(["config", "check", &setting]), 2, "give a number from 0 up");

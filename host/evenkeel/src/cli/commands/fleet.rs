@@ -43,7 +43,9 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         fleets.retain(|fleet| args.namespace.is_empty() || args.namespace.contains(&fleet.id.namespace));
         Ok(fleets)
     };
-    let show = |fleets: &[FleetSnapshot]| traffic::summary(&client, &args.namespace) + &show_host(fleets);
+    let show = |fleets: &[FleetSnapshot]| {
+        traffic::summary(&client, &args.namespace) + &show_host(fleets, &args.namespace)
+    };
     print_fleets(fetch, show, args.watch.then_some(HOST_REFRESH), out)
 }
 
@@ -135,7 +137,11 @@ fn surveyed_row(fleet: &SurveyedFleet) -> [String; 7] {
     ]
 }
 
-fn show_host(fleets: &[FleetSnapshot]) -> String {
+fn show_host(fleets: &[FleetSnapshot], namespaces: &[String]) -> String {
+    if fleets.is_empty() && !namespaces.is_empty() {
+        let names = printable(&namespaces.join(" or "));
+        return format!("No worker has polled in {names}. Without --namespace, every namespace is shown.");
+    }
     if fleets.is_empty() {
         return "No worker has polled. Behind a gateway, one appears once Temporal has answered a poll or a heartbeat of its.".into();
     }

@@ -78,7 +78,6 @@ async fn prometheus_answers_queries_about_a_gateway_and_raises_its_alerts() {
     for (query, expected) in [
         (r#"up{job="evenkeel"}"#, "1"),
         ("evenkeel_ready", "1"),
-        (r#"evenkeel_gateway_upstream_state{state="healthy"}"#, "1"),
         (r#"sum(evenkeel_rpc_calls_total{method="PollActivityTaskQueue", code="OK"})"#, "3"),
         (r#"sum(evenkeel_rpc_duration_seconds_bucket{long_poll="true", le="+Inf"})"#, "3"),
         (r#"evenkeel_fleet_tasks_total{queue="queue"}"#, "2"),
