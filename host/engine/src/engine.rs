@@ -33,9 +33,9 @@ pub struct Engine {
     /// This lock allows one upload to compile at a time, as each can take much memory.
     uploading: Mutex<()>,
     attaching_recorder: Mutex<()>,
-    _supervisor: OwnedThread,
-    _fallback_compiler: OwnedThread,
-    _shadow_runner: OwnedThread,
+    supervisor: OwnedThread,
+    fallback_compiler: OwnedThread,
+    shadow_runner: OwnedThread,
 }
 
 impl Engine {
@@ -61,13 +61,19 @@ impl Engine {
         )?);
 
         Ok(Self {
-            _supervisor: spawn_supervisor(supervisor, coordinator.clone())?,
-            _fallback_compiler: spawn_fallback_compiler(fallback_compiler, coordinator.clone())?,
-            _shadow_runner: spawn_shadow_runner(job_sender, job_receiver)?,
+            supervisor: spawn_supervisor(supervisor, coordinator.clone())?,
+            fallback_compiler: spawn_fallback_compiler(fallback_compiler, coordinator.clone())?,
+            shadow_runner: spawn_shadow_runner(job_sender, job_receiver)?,
             coordinator,
             uploading: Mutex::new(()),
             attaching_recorder: Mutex::new(()),
         })
+    }
+
+    /// Describes the death of one of the engine's threads, if one has died.
+    #[doc(hidden)]
+    pub fn failure(&self) -> Option<String> {
+        [&self.supervisor, &self.fallback_compiler, &self.shadow_runner].into_iter().find_map(OwnedThread::failure)
     }
 
     /// Compiles, checks, tries, stores and starts a policy, and returns what changed.

@@ -32,6 +32,12 @@ impl OwnedThread {
         let handle = spawned.map_err(|error| Error::Sandbox(error.to_string()))?;
         Ok(Self { must_stop, wake: Box::new(wake), handle: Some(handle) })
     }
+
+    /// Describes the thread's death, if it has died. Before the drop, only a panic ends it.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let handle = self.handle.as_ref().filter(|handle| handle.is_finished())?;
+        Some(format!("the thread `{}` panicked", handle.thread().name().unwrap_or_default()))
+    }
 }
 
 impl Drop for OwnedThread {

@@ -69,7 +69,7 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     work_tasks.spawn("fleet-expiry", expire_idle_fleets(fleets.clone()));
 
     let store = choices.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
-    let matcher = Matcher::start(choices.matcher, store, fleets.clone())
+    let matcher = Matcher::start(choices.matcher, store.clone(), fleets.clone())
         .map_err(|error| StartError::Config(error.to_string()))?;
 
     #[cfg(feature = "server")]
@@ -77,7 +77,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         Role::Embedded => None,
         Role::Gateway(config) => {
             let (listener, traffic) = bound_ports.worker_port()?;
-            let gateway = evenkeel_server::Gateway::new(*config, listener, fleets.clone(), traffic)?;
+            let gateway =
+                evenkeel_server::Gateway::new(*config, listener, fleets.clone(), traffic, health.clone())?;
             certificates.include(gateway.certificates());
             Some(Arc::new(gateway))
         }
@@ -99,6 +100,7 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         engine,
         fleets,
         matcher: Arc::new(matcher),
+        matcher_store: store,
         receiver,
         sender,
         #[cfg(feature = "server")]
@@ -112,6 +114,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         more_metrics: choices.more_metrics,
         all_tasks,
     });
+    #[cfg(feature = "server")]
+    parts.add_health_checks();
     Ok(Host {
         #[cfg(feature = "server")]
         addresses: bound_ports.serve(&parts, &work_tasks, &admin_tasks),

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use evenkeel_engine::{Engine, HistoryEntry, Hook, Upload};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
+use evenkeel_matcher::store::Store;
 use evenkeel_metrics::{BACKGROUND_TASKS, Metric, Report, Sink, capped};
 use evenkeel_replication::Receiver;
 use evenkeel_replication::sender::Sender;
 use evenkeel_runtime::TaskGroup;
 
-use crate::Builder;
+use crate::{Builder, HostFailure};
 
 static BUILD_INFO: Metric =
     Metric::gauge("evenkeel_build_info", "1, with the release as a label.", &["version"]);
@@ -41,6 +42,7 @@ pub(crate) struct Parts {
     pub(crate) engine: Arc<Engine>,
     pub(crate) fleets: Arc<Fleets>,
     pub(crate) matcher: Arc<Matcher>,
+    pub(crate) matcher_store: Arc<dyn Store>,
     pub(crate) receiver: Option<Arc<Receiver>>,
     pub(crate) sender: Option<Arc<Sender>>,
     #[cfg(feature = "server")]
@@ -110,7 +112,15 @@ impl Host {
     /// # Panics
     ///
     /// It passes on the panic of a background task, after everything else has stopped.
+    /// [`Host::try_shutdown`] returns it instead.
     pub async fn shutdown(self) {
+        if let Err(failure) = self.try_shutdown().await {
+            panic!("{failure}");
+        }
+    }
+
+    /// Stops like [`Host::shutdown`], and saves all that it can even if a background task has panicked.
+    pub async fn try_shutdown(self) -> Result<(), HostFailure> {
         // The sender stops first, as its streams would keep the port open.
         if let Some(sender) = &self.parts.sender {
             sender.shutdown().await;
@@ -119,9 +129,7 @@ impl Host {
         self.parts.matcher.shutdown().await;
         self.admin_tasks.close().await;
 
-        if let Some(failure) = self.parts.all_tasks.first_failure() {
-            panic!("{failure}");
-        }
+        self.parts.failure().map_or(Ok(()), Err)
     }
 }
 

@@ -33,6 +33,7 @@
 
 mod assemble;
 mod builder;
+mod health;
 mod host;
 
 pub use builder::{Builder, StartError};
@@ -46,6 +47,7 @@ pub use evenkeel_server::{
     ActivityConfig, ConfigError, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions,
     UpstreamTls,
 };
+pub use health::HostFailure;
 pub use host::Host;
 pub use {
     evenkeel_engine as engine, evenkeel_fleet as fleet, evenkeel_matcher as matcher,

@@ -100,4 +100,8 @@ for_arc_and_box!(impl TaskLog {
     fn damaged_rows(&self) -> u64 {
         (**self).damaged_rows()
     }
+
+    fn why_writes_fail(&self) -> Option<String> {
+        (**self).why_writes_fail()
+    }
 });

@@ -1,5 +1,8 @@
 //! An SQLite file with one thread, on which concurrent calls share a transaction and its flush to disk.
 
+mod write_failure;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -9,6 +12,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 pub use crate::damaged::DamagedRows;
+pub use write_failure::WriteFailure;
 
 /// The most calls that are queued for the thread, and so the most in one transaction. Further ones wait.
 const MAX_WAITING: usize = 1024;
@@ -92,6 +96,7 @@ struct FileIdentity {
 /// An open database. Dropping it finishes the queued calls and closes the file.
 pub struct Database {
     calls: mpsc::Sender<Call>,
+    write_failure: WriteFailure,
     /// This field is dropped after `calls`, whose closing ends the thread.
     _thread: JoinOnDrop,
 }
@@ -159,11 +164,18 @@ impl Database {
 
         let (calls, waiting) = mpsc::channel(MAX_WAITING);
         let description = format!("the {} {}", schema.name, shown_path.display());
+        let write_failure = WriteFailure::default();
+        let noted_by_thread = write_failure.clone();
         let thread = thread::Builder::new()
             .name("evenkeel-sqlite".into())
-            .spawn(move || serve(&connection, access, waiting, &description))
+            .spawn(move || serve(&connection, access, waiting, &description, &noted_by_thread))
             .map_err(|error| unusable(error.to_string()))?;
-        Ok(Self { calls, _thread: JoinOnDrop(Some(thread)) })
+        Ok(Self { calls, write_failure, _thread: JoinOnDrop(Some(thread)) })
+    }
+
+    /// Tells whether the disk takes writes.
+    pub fn write_failure(&self) -> &WriteFailure {
+        &self.write_failure
     }
 
     /// Runs `work` in a transaction, and returns once that is on disk. Calls run in the order queued.
@@ -196,7 +208,7 @@ fn package<T: Send + 'static>(
 ) -> (Call, oneshot::Receiver<Result<T, CallError>>) {
     let (reply, result) = oneshot::channel();
     let call: Call = Box::new(move |connection| {
-        let (value, outcome) = match connection.and_then(work) {
+        let (value, outcome) = match connection.and_then(|connection| run_catching_panic(work, connection)) {
             Ok(value) => (Some(value), Ok(())),
             Err(error) => (None, Err(error)),
         };
@@ -221,6 +233,14 @@ fn read_only_uri(path: &Path) -> std::io::Result<String> {
     log.push("-wal");
     let is_immutable = !Path::new(&log).try_exists()?;
     Ok(format!("file:{escaped}?immutable={}", u8::from(is_immutable)))
+}
+
+/// A panic fails its transaction like any error. If it ended the thread, every later call would fail too.
+fn run_catching_panic<T>(
+    work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    connection: &Connection,
+) -> rusqlite::Result<T> {
+    catch_unwind(AssertUnwindSafe(|| work(connection))).unwrap_or(Err(rusqlite::Error::UnwindingPanic))
 }
 
 fn identify(connection: &Connection) -> rusqlite::Result<FileIdentity> {
@@ -250,17 +270,23 @@ fn configure_and_migrate(connection: &mut Connection, schema: &Schema) -> rusqli
 }
 
 /// Runs on the database's thread: one transaction for each batch of calls, until the queue closes.
-fn serve(connection: &Connection, access: Access, mut waiting: mpsc::Receiver<Call>, description: &str) {
+fn serve(
+    connection: &Connection,
+    access: Access,
+    mut waiting: mpsc::Receiver<Call>,
+    description: &str,
+    write_failure: &WriteFailure,
+) {
     let mut answers = Vec::new();
     let mut was_failing = false;
 
-    while let Some(first) = waiting.blocking_recv() {
+    while let Some(first) = write_failure.next_call(connection, &mut waiting) {
         let committed =
             run_transaction(connection, access, first, &mut waiting, &mut answers).map_err(|error| {
-                CallError(
-                    format!("cannot use {description}: {error}; check that its disk works and has room")
-                        .into(),
-                )
+                let message =
+                    format!("cannot use {description}: {error}; check that its disk works and has room");
+                write_failure.note(&error, &message);
+                CallError(message.into())
             });
 
         // Only the first of a run of failures is logged.
@@ -342,6 +368,18 @@ mod tests {
         assert!(refusal(Schema { id: *b"else", ..NOTES }).contains("another kind of database"));
         std::fs::write(&path, "not a database, but long enough to have a header").unwrap();
         assert!(refusal(NOTES).contains("notes.db: file is not a database"));
+    }
+
+    #[tokio::test]
+    async fn a_call_that_panics_is_rolled_back_and_the_next_is_served() {
+        let database = Database::open(None, &NOTES).unwrap();
+        let panicking = database.call(|db| -> rusqlite::Result<()> {
+            db.execute("INSERT INTO notes (text) VALUES (x'00')", [])?;
+            panic!("broken");
+        });
+        assert!(panicking.await.unwrap_err().to_string().contains("panic"));
+        assert_eq!(count(&database, "text").await, 0);
+        assert_eq!(database.write_failure().current(), None);
     }
 
     #[tokio::test]

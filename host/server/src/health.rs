@@ -1,5 +1,7 @@
 //! Whether a host should be given work. `/readyz`, gRPC health and the embedder all ask here, so they agree.
 
+pub(crate) mod grpc;
+
 use std::sync::Arc;
 
 use evenkeel_metrics::{Metric, Report, Sink};
@@ -14,8 +16,17 @@ pub trait HealthCheck: Send + Sync {
     fn why_not_ready(&self) -> Option<String>;
 }
 
+impl<F: Fn() -> Option<String> + Send + Sync> HealthCheck for F {
+    fn why_not_ready(&self) -> Option<String> {
+        self()
+    }
+}
+
 /// All of a host's checks.
+#[derive(Default)]
 pub struct Health {
+    /// The checks that only a restart can mend.
+    vital_checks: RwLock<Vec<Arc<dyn HealthCheck>>>,
     checks: RwLock<Vec<Arc<dyn HealthCheck>>>,
     draining: CancellationToken,
 }
@@ -23,15 +34,37 @@ pub struct Health {
 impl Health {
     /// The host is not ready once `draining` is cancelled.
     pub fn new(checks: Vec<Arc<dyn HealthCheck>>, draining: CancellationToken) -> Self {
-        Self { checks: RwLock::new(checks), draining }
+        Self { vital_checks: RwLock::default(), checks: RwLock::new(checks), draining }
+    }
+
+    /// Makes the host not ready for as long as `check` gives a reason.
+    pub fn add(&self, check: Arc<dyn HealthCheck>) {
+        self.checks.write().push(check);
+    }
+
+    /// Like [`Health::add`], for a reason that only a restart can mend, and so fails `/healthz` too.
+    pub fn add_vital(&self, check: Arc<dyn HealthCheck>) {
+        self.vital_checks.write().push(check);
+    }
+
+    /// Returns every reason why the host should be restarted.
+    pub(crate) fn not_alive(&self) -> Vec<String> {
+        reasons(&self.vital_checks.read())
     }
 
     /// Returns every reason why the host is not ready. It is ready if there is none.
     pub fn not_ready(&self) -> Vec<String> {
-        let draining = self.draining.is_cancelled().then(|| "draining".to_owned());
-        let checks = self.checks.read();
-        draining.into_iter().chain(checks.iter().filter_map(|check| check.why_not_ready())).collect()
+        let mut all = self.not_alive();
+        if self.draining.is_cancelled() {
+            all.push("draining".into());
+        }
+        all.extend(reasons(&self.checks.read()));
+        all
     }
+}
+
+fn reasons(checks: &[Arc<dyn HealthCheck>]) -> Vec<String> {
+    checks.iter().filter_map(|check| check.why_not_ready()).collect()
 }
 
 impl Report for Health {

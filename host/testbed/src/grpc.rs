@@ -1,6 +1,8 @@
 //! A gRPC client and server at the level of HTTP/2, so that a test sees and sets every byte.
 
 use std::future::{pending, poll_fn};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -16,6 +18,10 @@ use tokio_util::sync::CancellationToken;
 
 /// The start of the path of each method of Temporal's workflow service.
 pub const WORKFLOW_SERVICE: &str = "/temporal.api.workflowservice.v1.WorkflowService/";
+/// The response of `grpc.health.v1` that says SERVING.
+pub const SERVING: &[u8] = &[0x08, 1];
+/// The response of `grpc.health.v1` that says NOT_SERVING.
+pub const NOT_SERVING: &[u8] = &[0x08, 2];
 const MAX_STREAMS: usize = 20_000;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 /// This is above any window, so that a stream's capacity shows the window that its peer has given it.
@@ -48,13 +54,15 @@ async fn read_all(body: &mut RecvStream) -> Result<Bytes, h2::Error> {
     Ok(all.into())
 }
 
-/// A server that hands each call to the test. Dropping it cuts its connections.
+/// A server that hands each call to the test, but passes a gateway's probes by itself. Dropping it cuts its
+/// connections.
 pub struct Stub {
     /// Where it listens.
     pub address: String,
     /// The calls that have arrived.
     pub calls: mpsc::Receiver<Incoming>,
     go_away: watch::Sender<()>,
+    hands_over_probes: Arc<AtomicBool>,
     server: JoinSet<()>,
 }
 
@@ -81,15 +89,29 @@ impl Stub {
         let go_away = watch::Sender::new(());
 
         let signal = go_away.clone();
+        let hands_over_probes = Arc::new(AtomicBool::new(false));
+        let probe_switch = hands_over_probes.clone();
         let mut server = JoinSet::new();
         server.spawn(async move {
             let mut connections = JoinSet::new();
             for number in 0.. {
                 let (socket, _) = listener.accept().await.unwrap();
-                connections.spawn(serve(socket, number, max_streams, arrived.clone(), signal.subscribe()));
+                connections.spawn(serve(
+                    socket,
+                    number,
+                    max_streams,
+                    arrived.clone(),
+                    signal.subscribe(),
+                    probe_switch.clone(),
+                ));
             }
         });
-        Self { address, calls, go_away, server }
+        Self { address, calls, go_away, hands_over_probes, server }
+    }
+
+    /// From now on, a gateway's probes arrive like any other call.
+    pub fn hand_over_probes(&self) {
+        self.hands_over_probes.store(true, Relaxed);
     }
 
     /// Waits for a call.
@@ -114,6 +136,7 @@ async fn serve(
     max_streams: u32,
     arrived: mpsc::Sender<Incoming>,
     mut go_away: watch::Receiver<()>,
+    hands_over_probes: Arc<AtomicBool>,
 ) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let mut builder = h2::server::Builder::new();
@@ -126,13 +149,23 @@ async fn serve(
             Ok(()) = go_away.changed() => connection.graceful_shutdown(),
             call = connection.accept() => {
                 let (request, respond) = call?.ok()?;
-                arrived.try_send(Incoming { request, connection: number, respond }).ok()?;
+                let incoming = Incoming { request, connection: number, respond };
+                if incoming.is_probe() && !hands_over_probes.load(Relaxed) {
+                    incoming.answer(&[], frame(false, SERVING));
+                } else {
+                    arrived.try_send(incoming).ok()?;
+                }
             }
         }
     }
 }
 
 impl Incoming {
+    /// Whether this is a gateway's own health check.
+    pub fn is_probe(&self) -> bool {
+        self.request.headers().get("user-agent").is_some_and(|agent| agent == "evenkeel-probe")
+    }
+
     /// Waits for the whole request.
     pub async fn body(&mut self) -> Bytes {
         read_all(self.request.body_mut()).await.unwrap()

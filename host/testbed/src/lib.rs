@@ -10,7 +10,7 @@ mod temporal;
 use std::path::{Path, PathBuf};
 
 pub use delay::DelayRelay;
-pub use grpc::{Call, Incoming, Peer, Reply, Stub, WORKFLOW_SERVICE, frame};
+pub use grpc::{Call, Incoming, NOT_SERVING, Peer, Reply, SERVING, Stub, WORKFLOW_SERVICE, frame};
 pub use process::{Process, Server, assert_fails, evenkeel, http, succeed};
 pub use registry::Registry;
 pub use temporal::{FleetRun, Temporal, python, tool};

@@ -27,6 +27,11 @@ impl Process {
     pub fn terminate(&self) {
         succeed(Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]));
     }
+
+    /// Sends SIGHUP.
+    pub fn hang_up(&self) {
+        succeed(Command::new("sh").args(["-c", &format!("kill -HUP {}", self.0.id())]));
+    }
 }
 
 impl Drop for Process {

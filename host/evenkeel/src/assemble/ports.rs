@@ -109,8 +109,19 @@ impl WorkerPort {
             let matcher = parts.matcher.clone();
             let fleets = parts.fleets.clone();
             let replication = replication_service(parts, &self.replication);
+            let health = parts.health.clone();
+            health.add(activities.health_check());
             tasks.spawn_graceful("frontend", |stop| {
-                Frontend::serve(self.listener, matcher, fleets, activities, replication, self.traffic, stop)
+                Frontend::serve(
+                    self.listener,
+                    matcher,
+                    fleets,
+                    activities,
+                    replication,
+                    self.traffic,
+                    health,
+                    stop,
+                )
             });
         }
     }

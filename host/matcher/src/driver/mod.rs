@@ -103,6 +103,12 @@ impl Matcher {
         self.context.fairness.send_replace(is_on);
     }
 
+    /// Describes the first panic of a background task, if there has been one.
+    #[doc(hidden)]
+    pub fn failure(&self) -> Option<String> {
+        self.tasks.first_failure().map(ToString::to_string)
+    }
+
     /// Ends open polls, saves each backlog, and returns once all of the matcher's tasks are gone.
     pub async fn shutdown(&self) {
         {

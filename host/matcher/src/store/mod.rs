@@ -48,6 +48,12 @@ pub trait Store: Send + Sync + 'static {
     /// Stores a configuration if the stored one has the version before, or there is none and this is
     /// version 1. Otherwise it is a conflict.
     async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError>;
+
+    /// Says why writes fail, for as long as they do. The host is not ready meanwhile, so this must clear with
+    /// no further call. It must not block.
+    fn why_writes_fail(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Why a call to a store failed.

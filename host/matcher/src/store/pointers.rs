@@ -40,6 +40,10 @@ macro_rules! forward_store {
             async fn set_config(&self, queue: &QueueId, version: u64, config: Bytes) -> Result<(), StoreError> {
                 (**self).set_config(queue, version, config).await
             }
+
+            fn why_writes_fail(&self) -> Option<String> {
+                (**self).why_writes_fail()
+            }
         }
     };
 }

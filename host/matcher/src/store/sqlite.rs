@@ -117,6 +117,10 @@ fn get_bytes(row: &Row, column: usize) -> rusqlite::Result<Bytes> {
 
 #[async_trait]
 impl Store for SqliteStore {
+    fn why_writes_fail(&self) -> Option<String> {
+        self.database.write_failure().current()
+    }
+
     async fn acquire(&self, backlog: &BacklogId) -> Result<Lease, StoreError> {
         let upsert = "INSERT INTO backlogs VALUES (NULL, ?, ?, ?, ?, ?, 1, NULL, x'')
                       ON CONFLICT DO UPDATE SET range_id = range_id + 1, keep_until_us = NULL

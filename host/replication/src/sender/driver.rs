@@ -120,6 +120,12 @@ impl Sender {
         self.log.damaged_rows() + cursor_records as u64
     }
 
+    /// Describes the first panic of a background task, if there has been one.
+    #[doc(hidden)]
+    pub fn failure(&self) -> Option<String> {
+        self.tasks.first_failure().map(ToString::to_string)
+    }
+
     /// Ends the streams, saves their cursors, and returns once all of the sender's tasks are gone.
     pub async fn shutdown(&self) {
         self.stopping.cancel();

@@ -46,6 +46,12 @@ pub trait TaskLog: Send + Sync + 'static {
     fn damaged_rows(&self) -> u64 {
         0
     }
+
+    /// Says why writes fail, for as long as they do. The host is not ready meanwhile, so this must clear with
+    /// no further call. It must not block.
+    fn why_writes_fail(&self) -> Option<String> {
+        None
+    }
 }
 
 /// What to read from a [`TaskLog`].

@@ -41,6 +41,12 @@ impl SqliteDeadLetters {
         Ok(Self { database, damaged: Arc::default(), advice_when_full: "retry or purge its letters" })
     }
 
+    /// Says why the file cannot be written, for as long as it cannot.
+    #[doc(hidden)]
+    pub fn why_writes_fail(&self) -> Option<String> {
+        self.database.write_failure().current()
+    }
+
     /// Lets a program name its own commands in the error of a full queue.
     #[doc(hidden)]
     #[must_use]

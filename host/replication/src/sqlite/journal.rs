@@ -76,6 +76,12 @@ impl Journal {
         self.damaged.count()
     }
 
+    /// Says why the file cannot be written, for as long as it cannot.
+    #[doc(hidden)]
+    pub fn why_writes_fail(&self) -> Option<String> {
+        self.database.write_failure().current()
+    }
+
     /// Returns the next entries after this number, of one namespace or of all. There are none only at the end.
     pub async fn read(
         &self,

@@ -126,6 +126,10 @@ fn read_page(
 
 #[async_trait]
 impl TaskLog for SqliteLog {
+    fn why_writes_fail(&self) -> Option<String> {
+        self.database.write_failure().current()
+    }
+
     fn shards(&self) -> u32 {
         self.appended.len() as u32
     }

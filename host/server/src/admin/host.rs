@@ -53,8 +53,15 @@ pub(super) async fn audit_log(State(admin): AdminState) -> Json<Vec<AuditEntry>>
     Json(admin.audit.recent())
 }
 
+pub(super) async fn liveness(State(admin): AdminState) -> impl IntoResponse {
+    ok_unless(&admin.health.not_alive())
+}
+
 pub(super) async fn readiness(State(admin): AdminState) -> impl IntoResponse {
-    let reasons = admin.health.not_ready();
+    ok_unless(&admin.health.not_ready())
+}
+
+fn ok_unless(reasons: &[String]) -> (StatusCode, String) {
     if reasons.is_empty() {
         (StatusCode::OK, "ok\n".into())
     } else {

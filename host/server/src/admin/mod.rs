@@ -130,7 +130,7 @@ fn api_routes() -> Routes {
 /// The routes that need no token.
 fn open_routes() -> Routes {
     vec![
-        ("/healthz", get(async || "ok\n")),
+        ("/healthz", get(host::liveness)),
         ("/readyz", get(host::readiness)),
         ("/metrics", get(host::metrics)),
         ("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI))),

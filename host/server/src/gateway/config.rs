@@ -30,6 +30,8 @@ pub struct GatewayConfig {
     /// A connection to upstream that is silent for this long is pinged. The default is 30 s, as in Temporal's SDKs.
     /// It doubles each time that upstream closes a connection for too many pings.
     pub ping_interval: Duration,
+    /// Whether the host is ready only while some upstream address answers. The default is `true`.
+    pub ready_needs_upstream: bool,
     /// The metadata by which upstream knows a caller. The default is `authorization` and `authorization-extras`.
     pub credential_headers: Vec<String>,
     /// The most bytes that are held for one worker connection. The default is 64 MiB.
@@ -53,6 +55,7 @@ impl GatewayConfig {
             connections_per_address: 4,
             resolve_interval: Duration::from_secs(10),
             ping_interval: UPSTREAM_PING_INTERVAL,
+            ready_needs_upstream: true,
             credential_headers: vec!["authorization".into(), "authorization-extras".into()],
             max_connection_bytes: 64 << 20,
             max_total_bytes: 512 << 20,
@@ -141,6 +144,7 @@ impl GatewayConfig {
         ProxyConfig {
             connections_per_address: self.connections_per_address,
             resolve_interval: self.resolve_interval,
+            ready_needs_upstream: self.ready_needs_upstream,
             max_connection_bytes: self.max_connection_bytes,
             max_total_bytes: self.max_total_bytes,
             drain_delay: self.drain_delay,

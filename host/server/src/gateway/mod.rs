@@ -17,12 +17,13 @@ use std::sync::Arc;
 
 use evenkeel_fleet::Fleets;
 use evenkeel_metrics::{Report, Sink};
+use evenkeel_runtime::TaskFailure;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::proxy::{Interceptor, Proxy};
 use crate::temporal::methods::WorkerRequest;
-use crate::{Certificates, ConfigError, Listener, Traffic};
+use crate::{Certificates, ConfigError, Health, Listener, Traffic, UpstreamStatus};
 pub use config::{GatewayConfig, own_upstream};
 use decoding::Decoding;
 use draining::EmptyPolls;
@@ -46,18 +47,30 @@ impl Gateway {
         listener: &Listener,
         fleets: Arc<Fleets>,
         traffic: Arc<Traffic>,
+        health: Arc<Health>,
     ) -> Result<Self, ConfigError> {
         config.check(listener.address(), &listener.options)?;
         let targets = config.targets()?;
         // All targets share one set of TLS files.
         let certificates = targets[0].connector().map(|tls| tls.certificates("gateway")).unwrap_or_default();
-        let proxy = Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets, traffic)?);
+        let proxy =
+            Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets, traffic)?, health);
         Ok(Self { proxy: Arc::new(proxy), certificates })
     }
 
     /// Returns the certificates that are used towards upstream.
     pub fn certificates(&self) -> Certificates {
         self.certificates.clone()
+    }
+
+    /// Returns the state of each upstream address.
+    pub fn upstreams(&self) -> Vec<UpstreamStatus> {
+        self.proxy.upstreams()
+    }
+
+    /// Returns the first panic of a task that all clients depend on, if there has been one.
+    pub fn failure(&self) -> Option<&TaskFailure> {
+        self.proxy.failure()
     }
 
     /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open polls get
@@ -103,10 +116,20 @@ struct RequestNotes {
 /// A proxy with any chain. This hides the chain's type, so that it is written out nowhere.
 trait AnyProxy: Report + Send + Sync {
     fn serve_boxed(self: Arc<Self>, listener: Listener, stop: CancellationToken) -> BoxFuture<'static, ()>;
+    fn upstreams(&self) -> Vec<UpstreamStatus>;
+    fn failure(&self) -> Option<&TaskFailure>;
 }
 
 impl<I: Interceptor> AnyProxy for Proxy<I> {
     fn serve_boxed(self: Arc<Self>, listener: Listener, stop: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(self.serve(listener, stop))
+    }
+
+    fn upstreams(&self) -> Vec<UpstreamStatus> {
+        Proxy::upstreams(self)
+    }
+
+    fn failure(&self) -> Option<&TaskFailure> {
+        Proxy::failure(self)
     }
 }

@@ -13,9 +13,10 @@ use super::connection::Client;
 use super::interception::Interception;
 use super::pump::{Body, PumpError};
 use super::reply::{Reply, refuse_if_over};
-use super::upstream::UpstreamCall;
+use super::upstream::{Attempt, UpstreamCall};
 use super::window::StreamWindow;
-use super::{Ending, Interceptor, Verdict};
+use super::{Ending, Interceptor, Verdict, health};
+use crate::health::grpc::Method as HealthMethod;
 
 /// Why a call ended without an answer.
 pub(super) enum Failure {
@@ -95,6 +96,14 @@ async fn forward<I: Interceptor>(
     let (mut head, stream) = request.into_parts();
     let mut body = Body::new(stream, &client.window, &client.budget);
 
+    if let Some(method) = HealthMethod::at(head.uri.path()) {
+        let answered = health::answer(method, &client.proxy.health, &mut head.headers, &mut body, reply);
+        let status = Box::pin(answered).await?;
+        interception.end(Ending::Answered(status.code()));
+        reply.end_with(status);
+        return Ok(());
+    }
+
     if let Verdict::Answer(answer) =
         interception.request(&client.certificate, &mut head.headers, &mut body, reply).await?
     {
@@ -103,16 +112,18 @@ async fn forward<I: Interceptor>(
     }
 
     let has_body = !body.is_empty();
+    let request = Request::from_parts(head, ());
     let opened =
-        reply.unless_cancelled(client.proxy.upstreams.open(Request::from_parts(head, ()), has_body)).await?;
+        reply.unless_cancelled(client.proxy.upstreams.open(request, has_body, &client.misses)).await?;
     let opened = opened.ok_or(UPSTREAM_UNREACHABLE)?;
     let UpstreamCall { lease, response, mut request_sink } = opened.map_err(Failure::from_upstream)?;
     interception.sent_to(lease.address());
+    let mut attempt = Attempt::new(&lease, &client.misses);
 
     tokio::select! {
         biased;
         failure = send_request_body(body, &mut request_sink), if has_body => Err(failure),
-        outcome = return_response(client, response, lease.window(), interception, reply) => outcome,
+        outcome = return_response(client, response, lease.window(), &mut attempt, interception, reply) => outcome,
     }
 }
 
@@ -130,6 +141,7 @@ async fn return_response<I: Interceptor>(
     client: &Client<I>,
     response: ResponseFuture,
     window: &StreamWindow,
+    attempt: &mut Attempt<'_>,
     interception: &mut Interception<'_, I>,
     reply: &mut Reply,
 ) -> Result<(), Failure> {
@@ -142,12 +154,14 @@ async fn return_response<I: Interceptor>(
     let is_refused = refuse_if_over(max_header_bytes, &mut head.headers);
     if is_refused || body.is_empty() {
         // The status of such a response is in its headers.
+        attempt.ended_with(&head.headers);
         interception.end(Ending::Upstream(&head.headers));
         return reply.send_only_headers(head);
     }
 
     let sink = reply.send_headers(head)?;
     let on_trailers = |trailers: &mut HeaderMap| {
+        attempt.ended_with(trailers);
         refuse_if_over(max_header_bytes, trailers);
         interception.end(Ending::Upstream(trailers));
     };

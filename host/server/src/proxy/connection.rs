@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
+use super::upstream::Misses;
 use super::window::{StreamWindow, WIDE_WINDOW_BYTES};
 use super::{CONNECTION_WINDOW_BYTES, Interceptor, Proxy, SEND_BUFFER_BYTES, call};
 use crate::net::activity::Activity;
@@ -27,6 +28,7 @@ pub(super) struct Client<I> {
     /// The client's certificate in DER, which is empty if it has none.
     pub(super) certificate: Vec<u8>,
     pub(super) budget: Arc<Budget>,
+    pub(super) misses: parking_lot::Mutex<Misses>,
     /// This is cancelled when a drain runs out of time.
     pub(super) end_calls: CancellationToken,
     pub(super) window: StreamWindow,
@@ -59,6 +61,7 @@ pub(super) async fn serve<I: Interceptor>(
         address: peer,
         certificate,
         budget,
+        misses: Default::default(),
         end_calls,
         window: StreamWindow::new(),
         activity,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_metrics::{Metric, Report, Sink};
 
-use super::{Interceptor, Proxy};
+use super::{Interceptor, Proxy, UpstreamState};
 
 static DEAD_CONNECTIONS: Metric =
     Metric::counter("evenkeel_gateway_dead_connections_total", "Worker connections that failed a ping.", &[]);
@@ -14,6 +14,11 @@ static BUFFERED_BYTES: Metric =
 static UPSTREAM_CONNECTIONS: Metric =
     Metric::gauge("evenkeel_gateway_upstream_connections", "Connections that take new calls.", &["address"]);
 static UPSTREAM_CALLS: Metric = Metric::gauge("evenkeel_gateway_upstream_calls", "Open calls.", &["address"]);
+static UPSTREAM_STATE: Metric = Metric::gauge(
+    "evenkeel_gateway_upstream_state",
+    "1 for the state that an address is in.",
+    &["address", "state"],
+);
 
 impl<I: Interceptor> Report for Proxy<I> {
     fn report(&self, sink: &mut dyn Sink) {
@@ -21,10 +26,17 @@ impl<I: Interceptor> Report for Proxy<I> {
 
         sink.sample(&DEAD_CONNECTIONS, &[], self.dead_connections.get());
         sink.sample(&BUFFERED_BYTES, &[], self.budget.used() as f64);
-        for load in self.upstreams.loads() {
-            let address = load.address.to_string();
-            sink.sample(&UPSTREAM_CONNECTIONS, &[&address], load.links as f64);
-            sink.sample(&UPSTREAM_CALLS, &[&address], load.open_calls as f64);
+        for upstream in self.upstreams() {
+            let address = upstream.address.to_string();
+            sink.sample(&UPSTREAM_CONNECTIONS, &[&address], upstream.connections as f64);
+            sink.sample(&UPSTREAM_CALLS, &[&address], upstream.open_calls as f64);
+            for state in UpstreamState::ALL {
+                sink.sample(
+                    &UPSTREAM_STATE,
+                    &[&address, state.as_str()],
+                    u8::from(state == upstream.state).into(),
+                );
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ mod call;
 mod chain;
 mod connection;
 mod framing;
+mod health;
 mod interception;
 mod interceptor;
 mod message;
@@ -22,12 +23,12 @@ mod window;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_runtime::TaskGroup;
+use evenkeel_runtime::{TaskFailure, TaskGroup, now};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::Listener;
 use crate::net::dial::Target;
+use crate::{Health, Listener};
 use budget::Budget;
 pub(crate) use budget::Reservation;
 pub(crate) use framing::Unread;
@@ -36,6 +37,7 @@ pub(crate) use message::Message;
 pub(crate) use metrics::Counter;
 pub(crate) use upstream::MAX_LINKS;
 use upstream::Upstreams;
+pub use upstream::{UpstreamState, UpstreamStatus};
 
 /// This is as large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
@@ -49,7 +51,10 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Passes the calls of a listener's clients to upstream, through an interceptor.
 pub(crate) struct Proxy<I> {
     interceptor: I,
-    upstreams: Upstreams,
+    upstreams: Arc<Upstreams>,
+    health: Arc<Health>,
+    /// The parent of the tasks that dial, probe and run upstream connections.
+    upstream_tasks: TaskGroup,
     /// The budget of all clients together.
     budget: Arc<Budget>,
     dead_connections: Counter,
@@ -64,24 +69,48 @@ pub(crate) struct ProxyConfig {
     pub(crate) max_total_bytes: usize,
     pub(crate) drain_delay: Duration,
     pub(crate) drain_timeout: Duration,
+    pub(crate) ready_needs_upstream: bool,
 }
 
 impl<I: Interceptor> Proxy<I> {
     /// Makes a proxy in front of `targets`, of which there must be at least one.
-    pub(crate) fn new(targets: Vec<Target>, config: ProxyConfig, interceptor: I) -> Self {
+    pub(crate) fn new(
+        targets: Vec<Target>,
+        config: ProxyConfig,
+        interceptor: I,
+        health: Arc<Health>,
+    ) -> Self {
+        let upstreams = Upstreams::new(targets, config.connections_per_address, config.resolve_interval);
+        let upstreams = Arc::new(upstreams);
+        if config.ready_needs_upstream {
+            let upstreams = upstreams.clone();
+            health.add(Arc::new(move || upstreams.why_none_answers(now())));
+        }
+
         Self {
             interceptor,
-            upstreams: Upstreams::new(targets, config.connections_per_address, config.resolve_interval),
+            upstreams,
+            health,
+            upstream_tasks: TaskGroup::default(),
             budget: Budget::root(config.max_total_bytes),
             dead_connections: Counter::default(),
             config,
         }
     }
 
+    pub(crate) fn upstreams(&self) -> Vec<UpstreamStatus> {
+        self.upstreams.statuses(now())
+    }
+
+    /// The panic of a task that all clients depend on. One in a client's own task costs only that connection.
+    pub(crate) fn failure(&self) -> Option<&TaskFailure> {
+        self.upstream_tasks.first_failure()
+    }
+
     /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open calls get until the
     /// drain timeout to finish.
     pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stop: CancellationToken) {
-        let link_tasks = TaskGroup::default();
+        let link_tasks = self.upstream_tasks.child();
         let close_port = CancellationToken::new();
         let end_calls = CancellationToken::new();
 

@@ -49,6 +49,13 @@ impl Reply {
         Ok(self.body.insert(body))
     }
 
+    /// Begins a response that does not come from upstream.
+    pub(super) fn begin_own_response(&mut self) -> Result<&mut SendStream<Bytes>, Failure> {
+        let (mut head, ()) = Response::new(()).into_parts();
+        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        self.send_headers(head)
+    }
+
     /// Sends a response that has neither a body nor trailers.
     pub(super) fn send_only_headers(&mut self, head: Parts) -> Result<(), Failure> {
         let response = Response::from_parts(head, ());
@@ -59,10 +66,8 @@ impl Reply {
     /// Sends an interceptor's answer as the whole response.
     pub(super) fn answer(&mut self, answer: Answer) -> Result<(), Failure> {
         if let Some(message) = answer.message {
-            let (mut head, ()) = Response::new(()).into_parts();
-            head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             let framed = framing::frame(message.len(), |out| out.extend_from_slice(&message), &[]);
-            self.send_headers(head)?.send_data(framed, false).map_err(|_| Failure::Cancelled)?;
+            self.begin_own_response()?.send_data(framed, false).map_err(|_| Failure::Cancelled)?;
         }
         self.end_with(answer.status);
         Ok(())

@@ -128,9 +128,11 @@ impl Rig {
             max_total_bytes: 1 << 20,
             drain_delay: Duration::ZERO,
             drain_timeout: Duration::ZERO,
+            ready_needs_upstream: true,
         };
         let targets = vec![Target::parse(&stub.address).unwrap()];
-        let proxy = Arc::new(Proxy::new(targets, config, scripted("outer").then(scripted("inner"))));
+        let proxy =
+            Arc::new(Proxy::new(targets, config, scripted("outer").then(scripted("inner")), Arc::default()));
         let budget = proxy.budget.clone();
 
         let listener = Listener::bind("127.0.0.1:0", ListenerOptions::default()).await.unwrap();

@@ -3,6 +3,7 @@
 pub(crate) mod dead_letters;
 pub(crate) mod demo;
 pub(crate) mod fleet;
+mod hangup_signal;
 pub(crate) mod journal;
 pub(crate) mod matcher;
 pub(crate) mod policy;

@@ -12,8 +12,10 @@ use evenkeel::replication::sender::SqliteLog;
 use evenkeel::replication::{Journal, SqliteDeadLetters};
 use evenkeel::{Access, Builder, Host, Token};
 use evenkeel_runtime::TaskGroup;
+use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
+use super::hangup_signal::hangups;
 use super::stop_signal::stop_signal;
 use crate::args::Serve;
 use crate::config::{Config, Plan, ReplicationPlan};
@@ -28,6 +30,7 @@ const MAX_PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     let config = Config::for_serve(args)?;
     let stopped = stop_signal()?;
+    let hangups = hangups()?;
     config.log.start();
     for warning in config.warnings() {
         tracing::warn!("{warning}");
@@ -36,12 +39,16 @@ pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
     let server = Server::start(config, |builder| builder).await?;
     let announced = out.result(&server.locations, Locations::show);
     if announced.is_ok() {
-        stopped.await;
+        tokio::select! {
+            () = stopped => {}
+            () = server.reload_at_each(hangups) => {}
+            failure = server.failed() => tracing::error!(failure, "stopping"),
+        }
     }
 
     // A second signal cuts a drain short.
     tokio::select! {
-        () = server.stop() => {}
+        outcome = server.stop() => outcome?,
         () = stop_signal()? => {}
     }
     announced
@@ -70,6 +77,7 @@ pub(crate) struct Server {
     pub(crate) locations: Locations,
     pub(crate) admin_token: String,
     pub(crate) host: Host,
+    follower: Option<Arc<follow::Follower>>,
     background_tasks: TaskGroup,
     _data_dir: DataDir,
 }
@@ -141,7 +149,7 @@ impl Server {
                 .before_serving(move |engine| follower.begin(engine));
         }
         let host = extend(builder).start().await?;
-        if let Some(follower) = follower {
+        if let Some(follower) = follower.clone() {
             background_tasks.spawn("policy-follower", follower.run(host.engine().clone()));
         }
 
@@ -149,12 +157,36 @@ impl Server {
         let admin = host.admin_address().context("a port has no address")?;
         let dashboard = format!("{scheme}://{admin}/");
         let locations = Locations { listen, admin, dashboard, data_dir: directory.clone() };
-        Ok(Self { locations, admin_token, host, background_tasks, _data_dir: data_dir })
+        Ok(Self { locations, admin_token, host, follower, background_tasks, _data_dir: data_dir })
     }
 
-    pub(crate) async fn stop(self) {
+    /// Has the TLS files and the followed policies read again at each signal.
+    async fn reload_at_each(&self, mut signals: impl Stream<Item = ()> + Unpin) {
+        while signals.next().await.is_some() {
+            tracing::info!("reading the TLS files and the followed policies again");
+            evenkeel_server::reload_tls_files();
+            if let Some(follower) = &self.follower {
+                follower.reload();
+            }
+        }
+    }
+
+    /// Waits until a task of the host, or one beside it, panics.
+    async fn failed(&self) -> String {
+        tokio::select! {
+            failure = self.host.failed() => failure.to_string(),
+            failure = self.background_tasks.failed() => failure.to_string(),
+        }
+    }
+
+    /// Drains, saves and stops. It then fails if a task has panicked.
+    pub(crate) async fn stop(self) -> anyhow::Result<()> {
         self.background_tasks.close().await;
-        self.host.shutdown().await;
+        self.host.try_shutdown().await?;
+        match self.background_tasks.first_failure() {
+            Some(failure) => Err(failure.clone().into()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -175,7 +207,13 @@ async fn with_replication(
         let journal = Journal::open(directory.join(JOURNAL_FILE))?;
         let dead_letters = SqliteDeadLetters::open(directory.join("dead-letters.db"))?
             .with_advice_when_full("use `evenkeel dlq retry` or `evenkeel dlq purge`");
-        plan.receiver.dead_letters = Some(Arc::new(dead_letters));
+        let dead_letters = Arc::new(dead_letters);
+        plan.receiver.dead_letters = Some(dead_letters.clone());
+
+        let checked_journal = journal.clone();
+        builder = builder
+            .health_check(Arc::new(move || checked_journal.why_writes_fail()))
+            .health_check(Arc::new(move || dead_letters.why_writes_fail()));
         if let Some(retention) = plan.journal_retention {
             background_tasks.spawn("journal-pruner", keep_pruning(journal.clone(), retention));
         }

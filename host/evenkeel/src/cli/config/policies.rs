@@ -176,6 +176,8 @@ impl Log {
 
         let logger =
             tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
+        // The complaint about a log that cannot be written would go to that same log, and panic there.
+        let logger = logger.log_internal_errors(false);
         match self.format {
             Format::Text => logger.with_ansi(std::io::stderr().is_terminal()).finish().with(filter).init(),
             Format::Json => logger.json().flatten_event(true).finish().with(filter).init(),

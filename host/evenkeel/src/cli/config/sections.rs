@@ -134,6 +134,7 @@ pub(crate) struct Gateway {
     resolve_interval: Option<Duration>,
     #[serde(with = "humantime_serde")]
     ping_interval: Option<Duration>,
+    ready_needs_upstream: Option<bool>,
     credential_headers: Option<Vec<String>>,
     max_connection_bytes: Option<usize>,
     max_total_bytes: Option<usize>,
@@ -165,6 +166,7 @@ impl Gateway {
         let mut config = GatewayConfig::new(upstream);
         overlay!(self => config: allow_admin, connections_per_address, resolve_interval, credential_headers);
         overlay!(self => config: max_connection_bytes, max_total_bytes, drain_timeout, ping_interval);
+        overlay!(self => config: ready_needs_upstream);
 
         let default_drain_delay = config.drain_delay.min(config.drain_timeout);
         config.drain_delay = self.drain_delay.unwrap_or(default_drain_delay);

@@ -36,7 +36,7 @@ async fn an_unknown_method_passes_with_its_metadata_and_its_error() {
 #[tokio::test]
 async fn a_stream_flows_both_ways_and_ends_with_its_trailers() {
     let mut rig = Rig::start().await;
-    let mut call = rig.peer.open("/grpc.health.v1.Health/Watch", &[]);
+    let mut call = rig.peer.open("/new.Service/Stream", &[]);
     let mut incoming = rig.stub.next().await;
     let mut from_server = incoming.begin(&[]);
     let mut to_client = (&mut call.response).await.unwrap().into_body();

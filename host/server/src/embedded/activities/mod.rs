@@ -101,6 +101,12 @@ impl Activities {
         self.damage.clone()
     }
 
+    /// Returns a check that fails for as long as the database cannot be written.
+    pub fn health_check(&self) -> Arc<dyn crate::HealthCheck> {
+        let write_failure = self.database.write_failure().clone();
+        Arc::new(move || write_failure.current())
+    }
+
     pub(crate) async fn start(
         &self,
         matcher: &Matcher,

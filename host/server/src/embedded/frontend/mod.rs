@@ -19,9 +19,10 @@ use tonic::codec::CompressionEncoding;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
+use crate::health::grpc::Method as HealthMethod;
 use crate::replication::ReplicationService;
 use crate::traffic::Observed;
-use crate::{Activities, Listener, Traffic};
+use crate::{Activities, Health, Listener, Traffic};
 use roster::{Roster, WorkerKey};
 
 /// This is Temporal's limit, and counts the bytes after inflating.
@@ -44,6 +45,7 @@ pub struct Frontend {
 
 impl Frontend {
     /// Serves until `stop` is cancelled. Open polls then come back empty.
+    #[allow(clippy::too_many_arguments, reason = "each is a part of the host, with a type of its own")]
     pub async fn serve(
         listener: Listener,
         matcher: Arc<Matcher>,
@@ -51,6 +53,7 @@ impl Frontend {
         activities: Activities,
         replication: Option<ReplicationService>,
         traffic: Arc<Traffic>,
+        health: Arc<Health>,
         stop: CancellationToken,
     ) {
         let frontend = Arc::new(Self {
@@ -67,11 +70,15 @@ impl Frontend {
             .max_decoding_message_size(MAX_REQUEST_BYTES);
         let admin_service = replication.map(ReplicationService::into_server);
         let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+            if let Some(method) = HealthMethod::at(request.uri().path()) {
+                return method.serve(request, health.clone()).boxed().left_future();
+            }
             let is_admin_call = request.uri().path().starts_with(ADMIN_SERVICE);
-            match &admin_service {
+            let response = match &admin_service {
                 Some(admin_service) if is_admin_call => admin_service.clone().oneshot(request).left_future(),
                 _ => workflow_service.clone().oneshot(request).map_ok(reword_refusal).right_future(),
-            }
+            };
+            response.right_future()
         });
 
         tokio::join!(

@@ -21,6 +21,7 @@ pub use acceptor::ListenerTls;
 pub(crate) use connector::Connector;
 pub use connector::UpstreamTls;
 pub use expiry::{CertificateExpiry, Certificates};
+pub use reload::reload_tls_files;
 
 use crate::ConfigError;
 

@@ -5,11 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::expiry::{Certificates, Dates};
 use crate::ConfigError;
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+
+/// This is for the whole process, like the signal that it stands for.
+static CHECK_NOW: Notify = Notify::const_new();
+
+/// Has every host of this process look at its TLS files now, and not at their next check.
+pub fn reload_tls_files() {
+    CHECK_NOW.notify_waiters();
+}
 
 type Build<T> = Arc<dyn Fn() -> Result<Built<T>, ConfigError> + Send + Sync>;
 
@@ -66,7 +75,7 @@ impl<T: Send + 'static> Reloading<T> {
         let mut in_use = self.first_contents.clone();
         let mut refused = None;
         loop {
-            tokio::time::sleep(CHECK_EVERY).await;
+            let _ = tokio::time::timeout(CHECK_EVERY, CHECK_NOW.notified()).await;
             let Some(change) = self.look_for_change(in_use.clone()).await else { continue };
             match change.built.and_then(|built| built.dates.check_begun().map(|()| built)) {
                 Ok(built) => {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use evenkeel_runtime::Spawner;
@@ -14,7 +14,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
+use super::ejection::{AddressHealth, Standing};
 use super::link::Link;
+use super::probe::keep_probing;
+use super::{UpstreamState, UpstreamStatus};
 use crate::net::dial::{CONNECT_TIMEOUT, Target};
 use crate::proxy::window::StreamWindow;
 
@@ -34,6 +37,9 @@ pub(super) struct Backend {
     open_calls: AtomicUsize,
     /// Wakes the task that opens links.
     needs_link: Notify,
+    pub(super) health: Mutex<AddressHealth>,
+    /// Wakes the task that probes.
+    pub(super) needs_probe: Notify,
     closed: CancellationToken,
 }
 
@@ -45,15 +51,8 @@ pub(super) struct ChosenLink {
 
 /// Counts a call as open until it is dropped.
 pub(in crate::proxy) struct Lease {
-    backend: Arc<Backend>,
+    pub(super) backend: Arc<Backend>,
     link: Arc<Link>,
-}
-
-/// How busy one address is.
-pub(in crate::proxy) struct Load {
-    pub(in crate::proxy) address: SocketAddr,
-    pub(in crate::proxy) links: usize,
-    pub(in crate::proxy) open_calls: usize,
 }
 
 impl Backend {
@@ -71,7 +70,15 @@ impl Backend {
             links: Mutex::default(),
             open_calls: AtomicUsize::new(0),
             needs_link: Notify::new(),
+            health: Mutex::default(),
+            needs_probe: Notify::new(),
             closed: CancellationToken::new(),
+        });
+
+        let probing = keep_probing(backend.clone(), link_opened.clone());
+        let closed = backend.closed.clone();
+        tasks.spawn("prober", async move {
+            closed.run_until_cancelled(probing).await;
         });
 
         let keep_linked = backend.clone().keep_linked(links_wanted, link_opened, tasks.clone());
@@ -96,8 +103,30 @@ impl Backend {
         self.open_calls.load(Relaxed)
     }
 
-    pub(super) fn load(&self) -> Load {
-        Load { address: self.address, links: self.links.lock().len(), open_calls: self.open_calls() }
+    /// Returns the links that are open.
+    pub(super) fn links(&self) -> Vec<Arc<Link>> {
+        self.links.lock().iter().filter(|link| link.sender().is_some()).cloned().collect()
+    }
+
+    /// Replaces a link with a new one. Its open calls go on.
+    pub(super) fn retire(&self, link: &Arc<Link>) {
+        self.links.lock().retain(|known| !Arc::ptr_eq(known, link));
+        self.needs_link.notify_one();
+    }
+
+    pub(super) fn standing(&self, now: Instant) -> Standing {
+        self.health.lock().standing(now)
+    }
+
+    pub(super) fn status(&self, now: Instant) -> UpstreamStatus {
+        let connections = self.links.lock().len();
+        let state = match self.standing(now) {
+            _ if connections == 0 => UpstreamState::Unreachable,
+            Standing::Ejected => UpstreamState::Ejected,
+            Standing::Good | Standing::Doubted => UpstreamState::Healthy,
+        };
+        let reason = (state != UpstreamState::Healthy).then(|| self.health.lock().problem().to_owned());
+        UpstreamStatus { address: self.address, state, reason, connections, open_calls: self.open_calls() }
     }
 
     /// Chooses the least busy link. If that turns out to be going away, it is removed and the result is `None`.
@@ -137,6 +166,7 @@ impl Backend {
                     link_opened.notify_waiters();
                 }
                 Err(error) => {
+                    self.health.lock().cannot_connect(&error.to_string());
                     if !was_failing {
                         tracing::warn!(upstream = %self.address, %error, "cannot connect; check the address and `gateway.tls`");
                     }

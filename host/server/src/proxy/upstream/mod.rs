@@ -1,19 +1,23 @@
 //! The addresses that upstream's names stand for, and the choice among them.
 
 mod backend;
+mod ejection;
 mod link;
+mod misses;
+mod probe;
+mod status;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_runtime::Spawner;
+use evenkeel_runtime::{Spawner, now};
 use futures_util::future::{OptionFuture, join_all};
 use h2::SendStream;
 use h2::client::ResponseFuture;
 use http::{Request, Uri};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::net::lookup_host;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +25,9 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::net::dial::Target;
 use crate::net::grpc_timeout;
 pub(crate) use backend::MAX_LINKS;
-use backend::{Backend, ChosenLink, Lease, Load};
+use backend::{Backend, ChosenLink, Lease};
+pub(super) use misses::{Attempt, Misses};
+pub use status::{UpstreamState, UpstreamStatus};
 
 /// The most addresses that are used for one name.
 const MAX_ADDRESSES: usize = 64;
@@ -63,12 +69,13 @@ impl Upstreams {
         &self,
         mut request: Request<()>,
         has_body: bool,
+        misses: &Mutex<Misses>,
     ) -> Option<Result<UpstreamCall, h2::Error>> {
-        let ChosenLink { lease, mut sender } = match self.choose() {
+        let ChosenLink { lease, mut sender } = match self.choose(misses) {
             Some(chosen) => chosen,
             None => {
                 let waiting_since = Instant::now();
-                let chosen = Box::pin(timeout(LINK_PATIENCE, self.choose_when_linked())).await.ok()?;
+                let chosen = Box::pin(timeout(LINK_PATIENCE, self.choose_when_linked(misses))).await.ok()?;
                 // With its whole deadline, upstream could act on a call that the client has given up on.
                 grpc_timeout::shorten(request.headers_mut(), waiting_since.elapsed());
                 chosen
@@ -84,23 +91,28 @@ impl Upstreams {
         Some(sent.map(|(response, request_sink)| UpstreamCall { lease, response, request_sink }))
     }
 
-    async fn choose_when_linked(&self) -> ChosenLink {
+    async fn choose_when_linked(&self, misses: &Mutex<Misses>) -> ChosenLink {
         loop {
             let link_opened = self.link_opened.notified();
-            if let Some(chosen) = self.choose() {
+            if let Some(chosen) = self.choose(misses) {
                 return chosen;
             }
             link_opened.await;
         }
     }
 
-    /// Chooses the least busy link of the least busy address that has one.
-    fn choose(&self) -> Option<ChosenLink> {
+    /// Chooses the least busy link of the best address that has one. Addresses are ranked by their probes, then by
+    /// how they have served this client, and then by their open calls.
+    fn choose(&self, misses: &Mutex<Misses>) -> Option<ChosenLink> {
+        let now = now();
+        let misses = misses.lock();
         let backends = self.backends.read();
         loop {
             let linked = backends.iter().filter(|backend| backend.has_link());
-            let least_busy = linked.min_by_key(|backend| backend.open_calls())?;
-            if let Some(chosen) = least_busy.choose_link() {
+            let best = linked.min_by_key(|backend| {
+                (backend.standing(now), misses.avoids(now, backend.address), backend.open_calls())
+            })?;
+            if let Some(chosen) = best.choose_link() {
                 return Some(chosen);
             }
         }
@@ -169,8 +181,31 @@ impl Upstreams {
         }
     }
 
-    pub(super) fn loads(&self) -> Vec<Load> {
-        self.backends.read().iter().map(|backend| backend.load()).collect()
+    pub(super) fn statuses(&self, now: std::time::Instant) -> Vec<UpstreamStatus> {
+        let mut statuses: Vec<_> = self.backends.read().iter().map(|backend| backend.status(now)).collect();
+        // With no healthy address to take their calls, none is out of use.
+        if statuses.iter().all(|status| status.state != UpstreamState::Healthy) {
+            for status in &mut statuses {
+                status.state = UpstreamState::Unreachable;
+            }
+        }
+        statuses
+    }
+
+    /// Gives a reason unless some address has answered lately. It names the problem of the first.
+    pub(super) fn why_none_answers(&self, now: std::time::Instant) -> Option<String> {
+        let backends = self.backends.read();
+        if backends.iter().any(|backend| backend.health.lock().has_answered_lately(now)) {
+            return None;
+        }
+        Some(match backends.first() {
+            Some(first) => {
+                format!("no upstream answers; {}: {}", first.address, first.health.lock().problem())
+            }
+            None => {
+                format!("no upstream answers; {} has not resolved to an address", self.targets[0].address)
+            }
+        })
     }
 }
 
@@ -189,7 +224,7 @@ mod tests {
         let resolve = |target: usize, ports: &[u16]| {
             let addresses = ports.iter().map(|&port| SocketAddr::from(([127, 0, 0, 1], port))).collect();
             upstreams.set_addresses(&targets[target], addresses, tasks.spawner());
-            upstreams.loads().iter().map(|load| load.address.port()).collect::<Vec<_>>()
+            upstreams.statuses(now()).iter().map(|status| status.address.port()).collect::<Vec<_>>()
         };
 
         assert_eq!(resolve(0, &[1, 2]), [1, 2]);

@@ -47,9 +47,9 @@ pub(crate) async fn run(args: Demo, out: Output) -> anyhow::Result<()> {
     };
 
     traffic.close().await;
-    server.stop().await;
+    let stopped = server.stop().await;
     flood.stop().await;
-    result
+    stopped.and(result)
 }
 
 fn config(directory: &Path) -> Config {
