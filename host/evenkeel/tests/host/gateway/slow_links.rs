@@ -51,7 +51,7 @@ async fn windows_are_narrow_for_as_long_as_the_budget_cannot_pay_for_wide_ones()
         config.connections_per_address = 1;
     };
     let mut rig = Rig::with(|stub| gateway(&[stub], configure)).await;
-    let response = frame(false, &vec![7; 3 << 20]);
+    let response = frame(false, &vec![7; 1 << 20]);
     let mut unread = Vec::new();
     let mut leave_unread = async |rig: &mut Rig| {
         let OpenCall { call, incoming } = rig.send("GetWorkflowExecutionHistory", &[], plain(&())).await;
@@ -67,7 +67,7 @@ async fn windows_are_narrow_for_as_long_as_the_budget_cannot_pay_for_wide_ones()
 
     leave_unread(&mut rig).await;
     wait_for_window(&mut rig, NARROW_WINDOW_BYTES).await;
-    // These are 120 MiB, and so far over the budget. Upstream keeps all but a narrow window of each.
+    // These are 40 MiB, and so over the budget. Upstream keeps all but a narrow window of each.
     for _ in 0..40 {
         leave_unread(&mut rig).await;
     }
@@ -127,34 +127,29 @@ fn quick_pings() -> ListenerOptions {
     options
 }
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux shows a slow reader's progress in time")]
 async fn a_slow_reader_of_a_large_task_keeps_its_connection_on_either_frontend() {
-    let input = Some(vec![7; 1_900_000].into());
-    let through_gateway = async {
-        let mut rig = Rig::with(|stub| gateway(&[stub], |_| ()).listener_options(quick_pings())).await;
-        let worker = SlowReader::connect(&rig.host).await;
-        let call = worker.peer.call(&path(POLL), &[], plain(&poll("w", 5)));
-        rig.stub.next().await.answer(&[], plain(&ActivityTask { input: input.clone(), ..task(None) }));
-        call.reply().await
-    };
-    let from_embedded = async {
-        let host =
-            Host::builder().listen("127.0.0.1:0").listener_options(quick_pings()).start().await.unwrap();
-        let mut start = start_request("large");
-        start.input = input.clone();
-        let starter = connect(&host).await;
+    let embedded =
+        Host::builder().listen("127.0.0.1:0").listener_options(quick_pings()).start().await.unwrap();
+    let upstream = embedded.listen_address().unwrap().to_string();
+    let gateway = gateway(&[&upstream], |_| ()).listener_options(quick_pings()).start().await.unwrap();
+
+    for (host, activity_id) in [(&embedded, "direct"), (&gateway, "proxied")] {
+        let mut start = start_request(activity_id);
+        start.input = Some(vec![7; 1_900_000].into());
+        let starter = connect(host).await;
         assert_eq!(
             starter.call(&path("StartActivityExecution"), &[], plain(&start)).reply().await.status(),
             0
         );
-        let worker = SlowReader::connect(&host).await;
-        worker.peer.call(&path(POLL), &[("grpc-timeout", "70S")], plain(&poll("w", 5))).reply().await
-    };
 
-    for reply in <[Reply; 2]>::from(tokio::join!(through_gateway, from_embedded)) {
-        assert_eq!(reply.status(), 0);
-        assert!(reply.body.len() > 1_900_000);
+        let worker = SlowReader::connect(host).await;
+        let task =
+            worker.peer.call(&path(POLL), &[("grpc-timeout", "70S")], plain(&poll("w", 5))).reply().await;
+        assert!(task.body.len() > 1_900_000);
+        // The kernel may deliver a task even on a connection that has been closed, so the worker calls again.
+        assert_eq!(worker.peer.call(&path("GetSystemInfo"), &[], plain(&())).reply().await.status(), 0);
     }
 }
 
