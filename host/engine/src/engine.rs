@@ -73,7 +73,9 @@ impl Engine {
     /// Describes the death of one of the engine's threads, if one has died.
     #[doc(hidden)]
     pub fn failure(&self) -> Option<String> {
-        [&self.supervisor, &self.fallback_compiler, &self.shadow_runner].into_iter().find_map(OwnedThread::failure)
+        [&self.supervisor, &self.fallback_compiler, &self.shadow_runner]
+            .into_iter()
+            .find_map(OwnedThread::failure)
     }
 
     /// Compiles, checks, tries, stores and starts a policy, and returns what changed.

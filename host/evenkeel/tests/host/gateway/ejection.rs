@@ -179,14 +179,8 @@ async fn a_frontend_that_says_it_is_not_serving_is_ejected_and_let_back() {
 }
 
 #[tokio::test]
-async fn a_client_leaves_a_frontend_that_passes_its_probes_and_fails_its_calls() {
-    let pair = Pair::start().await;
-    pair.bad.set(Mood::LostItsDatabase);
-    let mut failures = 0;
-    for _ in 0..100 {
-        failures += usize::from(!succeeds(&pair.peer, &[]).await);
-    }
-    assert!((1..=5).contains(&failures), "{failures} calls failed");
+async fn a_frontend_that_passes_its_probes_and_fails_its_calls_is_ejected_and_let_back() {
+    a_sick_frontend_is_ejected_and_let_back(Mood::LostItsDatabase).await;
 }
 
 #[tokio::test]

@@ -172,11 +172,10 @@ async fn the_embedded_server_closes_a_connection_that_misses_a_ping() {
 #[test]
 #[ignore = "needs the Temporal CLI"]
 fn pings_back_off_until_temporal_accepts_them() {
-    // Temporal forgives early pings whenever it answers a call, so all of them must fit between two probes.
-    let temporal = Temporal::start(&[r#"frontend.keepAliveMinTime="450ms""#]);
+    let temporal = Temporal::start(&[r#"frontend.keepAliveMinTime="1500ms""#]);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let configure = |config: &mut GatewayConfig| {
-            config.ping_interval = Duration::from_millis(300);
+            config.ping_interval = Duration::from_secs(1);
             config.connections_per_address = 1;
         };
         let host = gateway(&[&temporal.address], configure).start().await.unwrap();

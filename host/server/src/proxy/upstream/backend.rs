@@ -118,12 +118,14 @@ impl Backend {
         self.health.lock().standing(now)
     }
 
-    pub(super) fn status(&self, now: Instant) -> UpstreamStatus {
+    /// Failed calls count against an address only if `has_better` says that there is another to take them.
+    pub(super) fn status(&self, now: Instant, has_better: bool) -> UpstreamStatus {
         let connections = self.links.lock().len();
         let state = match self.standing(now) {
             _ if connections == 0 => UpstreamState::Unreachable,
             Standing::Ejected => UpstreamState::Ejected,
-            Standing::Good | Standing::Doubted => UpstreamState::Healthy,
+            Standing::FailsCalls if has_better => UpstreamState::Ejected,
+            Standing::Good | Standing::Doubted | Standing::FailsCalls => UpstreamState::Healthy,
         };
         let reason = (state != UpstreamState::Healthy).then(|| self.health.lock().problem().to_owned());
         UpstreamStatus { address: self.address, state, reason, connections, open_calls: self.open_calls() }

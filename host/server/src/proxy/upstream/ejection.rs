@@ -1,5 +1,6 @@
-//! When an address is ejected and let back. Only the gateway's own probes count, so no client can eject one.
+//! When an address is ejected and let back, by the gateway's probes and by the calls that it fails.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 /// One failed probe may have crossed a GOAWAY, so it is repeated at once.
@@ -11,6 +12,12 @@ const PROBE_EJECTED_EVERY: Duration = Duration::from_secs(1);
 const PROBE_IS_LATE_AFTER: Duration = Duration::from_secs(1);
 /// How long an answer keeps the gateway ready.
 const ANSWER_LASTS: Duration = Duration::from_secs(10);
+/// Any other answer, to any client, ends such a run. So one caller's errors eject no address that serves others.
+const FAILED_CALLS_TO_EJECT: u32 = 3;
+/// How long an address is ejected for its calls. It doubles whenever the first call afterwards fails too.
+const FIRST_REST: Duration = Duration::from_secs(5);
+const MAX_REST: Duration = Duration::from_secs(30);
+const FAILS_CALLS: &str = "it answers calls with UNAVAILABLE";
 
 /// How fit an address is for calls, best first. A call goes to one of the best that there are, so the last
 /// address gets calls whatever its standing.
@@ -19,14 +26,27 @@ pub(super) enum Standing {
     Good,
     /// Its last probe failed, or the one under way is late.
     Doubted,
+    /// It passes its probes, and has answered only UNAVAILABLE to its latest calls.
+    FailsCalls,
     Ejected,
 }
 
-/// What a probe's result has changed.
+/// What the result of a probe or a call has changed.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Change {
     Ejected { problem: String },
     LetBack,
+}
+
+impl Change {
+    pub(super) fn log(self, upstream: SocketAddr) {
+        match self {
+            Self::Ejected { problem } => {
+                tracing::warn!(%upstream, problem, "ejected; it gets calls only while no other address answers")
+            }
+            Self::LetBack => tracing::info!(%upstream, "answers again, and is let back"),
+        }
+    }
 }
 
 /// What is known of one address.
@@ -39,6 +59,15 @@ pub(super) struct AddressHealth {
     answered_at: Option<Instant>,
     /// Why the address last failed a probe or a connection. It is cleared once the address is well.
     problem: Option<String>,
+    failed_calls_in_a_row: u32,
+    /// The latest ejection for failed calls, which is kept after its end until a call gets through.
+    rest: Option<Rest>,
+}
+
+#[derive(Clone, Copy)]
+struct Rest {
+    length: Duration,
+    until: Instant,
 }
 
 impl AddressHealth {
@@ -83,6 +112,28 @@ impl AddressHealth {
         self.answered_at = Some(now);
     }
 
+    /// Notes a call that the address has answered with UNAVAILABLE.
+    pub(super) fn call_failed(&mut self, now: Instant) -> Option<Change> {
+        self.failed_calls_in_a_row = self.failed_calls_in_a_row.saturating_add(1);
+        if self.failed_calls_in_a_row < FAILED_CALLS_TO_EJECT || self.is_resting(now) {
+            return None;
+        }
+
+        let length = self.rest.map_or(FIRST_REST, |last| (last.length * 2).min(MAX_REST));
+        let last = self.rest.replace(Rest { length, until: now + length });
+        last.is_none().then(|| Change::Ejected { problem: FAILS_CALLS.into() })
+    }
+
+    /// Notes a call that the address has answered with any other code.
+    pub(super) fn call_got_through(&mut self) -> Option<Change> {
+        self.failed_calls_in_a_row = 0;
+        self.rest.take().map(|_| Change::LetBack)
+    }
+
+    fn is_resting(&self, now: Instant) -> bool {
+        self.rest.is_some_and(|rest| now < rest.until)
+    }
+
     pub(super) fn cannot_connect(&mut self, cause: &str) {
         self.problem = Some(format!("cannot connect: {cause}"));
     }
@@ -91,6 +142,8 @@ impl AddressHealth {
         let is_late = self.probing_since.is_some_and(|since| now >= since + PROBE_IS_LATE_AFTER);
         if self.is_ejected {
             Standing::Ejected
+        } else if self.is_resting(now) {
+            Standing::FailsCalls
         } else if is_late || self.contrary_probes > 0 {
             Standing::Doubted
         } else {
@@ -113,7 +166,11 @@ impl AddressHealth {
     }
 
     pub(super) fn problem(&self) -> &str {
-        self.problem.as_deref().unwrap_or("it has not answered yet")
+        match &self.problem {
+            Some(problem) => problem,
+            None if self.rest.is_some() => FAILS_CALLS,
+            None => "it has not answered yet",
+        }
     }
 }
 
@@ -144,6 +201,27 @@ mod tests {
             assert_eq!(health.pause_before_probe(), PROBE_EJECTED_EVERY);
         }
         assert_eq!(health.probe_ended(now, Ok(())), Some(Change::LetBack));
+        assert_eq!(health.standing(now), Standing::Good);
+    }
+
+    #[test]
+    fn three_failed_calls_in_a_row_eject_for_longer_each_time_until_one_gets_through() {
+        let mut now = Instant::now();
+        let mut health = AddressHealth::default();
+        health.call_failed(now);
+        assert_eq!(health.call_got_through(), None);
+        assert_eq!(health.call_failed(now), None);
+        assert_eq!(health.call_failed(now), None);
+        assert_eq!(health.call_failed(now), Some(Change::Ejected { problem: FAILS_CALLS.into() }));
+
+        for seconds in [5, 10, 20, 30, 30] {
+            health.probe_ended(now, Ok(()));
+            now += Duration::from_secs(seconds);
+            assert_eq!(health.standing(now - Duration::from_millis(1)), Standing::FailsCalls);
+            assert_eq!(health.standing(now), Standing::Good);
+            assert_eq!(health.call_failed(now), None);
+        }
+        assert_eq!(health.call_got_through(), Some(Change::LetBack));
         assert_eq!(health.standing(now), Standing::Good);
     }
 

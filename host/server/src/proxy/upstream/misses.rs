@@ -1,7 +1,7 @@
 //! Steers one client away from an address that fails its calls.
 //!
-//! A frontend can pass its probes and still fail real calls, as when it has lost its database. But such a failure
-//! may also be the caller's own, or its namespace's. So it moves only the calls of the connection that met it.
+//! A call that is cancelled or times out may be the caller's own fault, so it cannot eject an address. It moves only
+//! the calls of the connection that met it.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -77,8 +77,19 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let backend = &self.lease.backend;
-        if self.code == Some(Code::Ok) {
-            backend.health.lock().answered(now());
+        let change = {
+            let mut health = backend.health.lock();
+            if self.code == Some(Code::Ok) {
+                health.answered(now());
+            }
+            match self.code {
+                None | Some(Code::DeadlineExceeded) => None,
+                Some(Code::Unavailable) => health.call_failed(now()),
+                Some(_) => health.call_got_through(),
+            }
+        };
+        if let Some(change) = change {
+            change.log(backend.address);
         }
 
         if matches!(self.code, None | Some(Code::Unavailable | Code::DeadlineExceeded)) {

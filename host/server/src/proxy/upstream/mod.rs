@@ -26,6 +26,7 @@ use crate::net::dial::Target;
 use crate::net::grpc_timeout;
 pub(crate) use backend::MAX_LINKS;
 use backend::{Backend, ChosenLink, Lease};
+use ejection::Standing;
 pub(super) use misses::{Attempt, Misses};
 pub use status::{UpstreamState, UpstreamStatus};
 
@@ -182,7 +183,10 @@ impl Upstreams {
     }
 
     pub(super) fn statuses(&self, now: std::time::Instant) -> Vec<UpstreamStatus> {
-        let mut statuses: Vec<_> = self.backends.read().iter().map(|backend| backend.status(now)).collect();
+        let backends = self.backends.read();
+        let any_serves =
+            backends.iter().any(|backend| backend.has_link() && backend.standing(now) < Standing::FailsCalls);
+        let mut statuses: Vec<_> = backends.iter().map(|backend| backend.status(now, any_serves)).collect();
         // With no healthy address to take their calls, none is out of use.
         if statuses.iter().all(|status| status.state != UpstreamState::Healthy) {
             for status in &mut statuses {

@@ -16,7 +16,6 @@ use tonic::Code;
 use tower::BoxError;
 
 use super::backend::Backend;
-use super::ejection::Change;
 use super::link::Link;
 use crate::health::grpc::{Answer, CHECK_PATH, MAX_MESSAGE_BYTES, Question, Serving, WORKFLOW_SERVICE};
 use crate::net::dial::Target;
@@ -48,16 +47,8 @@ pub(super) async fn keep_probing(backend: Arc<Backend>, link_opened: Arc<Notify>
         backend.health.lock().probe_started(now());
         let result = probe_links(&backend, links).await;
         let change = backend.health.lock().probe_ended(now(), result);
-        match change {
-            Some(Change::Ejected { problem }) => tracing::warn!(
-                upstream = %backend.address,
-                problem,
-                "ejected; it gets calls only while no other address answers"
-            ),
-            Some(Change::LetBack) => {
-                tracing::info!(upstream = %backend.address, "answers again, and is let back")
-            }
-            None => {}
+        if let Some(change) = change {
+            change.log(backend.address);
         }
 
         let pause = backend.health.lock().pause_before_probe();
