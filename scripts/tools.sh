@@ -56,6 +56,44 @@ need_python() {
     fi
 }
 
+# Puts a program on PATH, from these conda-forge packages if it is not there yet.
+need_program() {
+    local prefix="$tools/$1"
+    command -v "$1" >/dev/null && return
+    if [ ! -x "$prefix/bin/$1" ]; then
+        command -v micromamba >/dev/null ||
+            { echo "The checks need \`$1\`: put it on PATH, or install micromamba." >&2; exit 2; }
+        conda_forge "$prefix" "${@:2}"
+    fi
+    PATH="$PATH:$prefix/bin"
+}
+
+# Sets EVENKEEL_GO_WORKER to the dispatch benchmark's Go worker, and puts Go on PATH.
+need_go_worker() {
+    export EVENKEEL_GO_WORKER="$tools/go-worker/worker"
+    need_program go 'go-nocgo>=1.26'
+    go build -C benches/dispatch/go -buildvcs=false -o "$EVENKEEL_GO_WORKER" .
+}
+
+# Sets EVENKEEL_JAVA, and EVENKEEL_JAVA_WORKER to the class path of the dispatch benchmark's Java worker.
+need_java_worker() {
+    local sources=benches/dispatch/java built="$tools/java-worker"
+    need_program javac 'openjdk>=17'
+    EVENKEEL_JAVA="$(dirname "$(command -v javac)")/java"
+    export EVENKEEL_JAVA EVENKEEL_JAVA_WORKER="$built/classes:$built/lib/*"
+    if ! cmp -s "$sources/pom.xml" "$built/pom.xml"; then
+        need_program mvn maven
+        rm -rf "$built"
+        mvn --batch-mode --quiet --file "$sources/pom.xml" dependency:copy-dependencies -DoutputDirectory="$built/lib"
+        cp "$sources/pom.xml" "$built/"
+    fi
+    if ! diff -r "$sources/evenkeel" "$built/evenkeel" >/dev/null 2>&1; then
+        rm -rf "$built/classes" "$built/evenkeel"
+        javac --release 17 -Xlint:all -Werror -proc:none -cp "$built/lib/*" -d "$built/classes" "$sources"/evenkeel/*.java
+        cp -r "$sources/evenkeel" "$built/"
+    fi
+}
+
 # Sets EVENKEEL_NODE_MODULES to the packages that scripts/js pins.
 need_node_modules() {
     export EVENKEEL_NODE_MODULES="$tools/js/node_modules"
