@@ -1,8 +1,8 @@
-//! What stock Temporal does: forward every suggestion and throttle nobody.
+//! What stock Temporal does: forward every suggestion, hold no poll and throttle nobody.
 
-use evenkeel_policy::{NoSettings, poller, throttle};
+use evenkeel_policy::{NoSettings, dispatch, poller, throttle};
 
-/// The `pass-through` policy, for both hooks.
+/// The `pass-through` policy, for every hook.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PassThrough;
 
@@ -36,6 +36,22 @@ impl throttle::Policy for PassThrough {
     }
 }
 
+impl dispatch::Policy for PassThrough {
+    const NAME: &str = "pass-through";
+    type Settings = NoSettings;
+    type FleetMemory = ();
+    type WorkerMemory = ();
+
+    fn new(_: NoSettings) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn decide(&self, _: &dispatch::Observation, _: &mut (), _: &mut ()) -> dispatch::Decision {
+        dispatch::Decision::pass()
+    }
+}
+
+evenkeel_policy::export_dispatch!(PassThrough);
 evenkeel_policy::export_poller!(PassThrough);
 evenkeel_policy::export_throttle!(PassThrough);
 

@@ -1,7 +1,7 @@
 //! Write an Evenkeel policy as a plain Rust type.
 //!
-//! Implement [`poller::Policy`] or [`throttle::Policy`], call the matching export macro, and test the
-//! type natively with [`testing`]. `evenkeel policy build` turns the crate into a Wasm component.
+//! Implement [`dispatch::Policy`], [`poller::Policy`] or [`throttle::Policy`], call the matching export macro,
+//! and test the type natively with [`testing`]. `evenkeel policy build` turns the crate into a Wasm component.
 //!
 //! ```
 //! use evenkeel_policy::poller::{Decision, Observation, Policy};
@@ -43,6 +43,7 @@
 //! randomness, files or network, and must keep nothing in statics: the host runs any call on any
 //! instance.
 
+pub mod dispatch;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod guest;
@@ -85,6 +86,14 @@ macro_rules! export_poller {
 macro_rules! export_throttle {
     ($policy:ty) => {
         $crate::export_hook!(throttle, $policy);
+    };
+}
+
+/// Exports a [`dispatch::Policy`] as the component's dispatch hook. See [`export_poller!`].
+#[macro_export]
+macro_rules! export_dispatch {
+    ($policy:ty) => {
+        $crate::export_hook!(dispatch, $policy);
     };
 }
 

@@ -3,6 +3,8 @@
 //! Settings and memory take the same path as in the sandbox, so an unknown key or outgrown memory fails
 //! here too. The host's guards are absent: what you see is the policy alone.
 
+mod workers;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,7 @@ use crate::hook::{
 };
 use crate::poller::{self, Details, Fleet, Names, Pool};
 use crate::throttle::{self, Namespace, StreamId};
+pub use workers::{TestWorker, TestWorkers, replay_dispatch};
 
 /// How far a [`TestFleet`]'s clock moves with each decision.
 const DECISION_TIME: Duration = Duration::from_millis(10);

@@ -1,19 +1,21 @@
 //! How a host calls a policy. Policy authors need none of this.
 //!
-//! The fleet view and the receiver know a policy only as a [`PollerHook`] or a [`ThrottleHook`], with
-//! its memory as bytes. The engine implements both for Wasm components, and [`Native`] does so for a
-//! Rust type.
+//! The fleet view and the receiver know a policy only as a [`PollerHook`], a [`DispatchHook`] or a
+//! [`ThrottleHook`], with its memory as bytes. The engine implements each for Wasm components, and [`Native`]
+//! does so for a Rust type.
 
+mod dispatch;
 mod pointers;
 mod poller;
 mod throttle;
 
 use std::time::Duration;
 
+pub use dispatch::{DispatchAnswer, DispatchHook, DispatchMemory, DispatchQuestion};
 pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};
 #[doc(hidden)]
-pub use {poller::call as call_poller, throttle::call as call_throttle};
+pub use {dispatch::call as call_dispatch, poller::call as call_poller, throttle::call as call_throttle};
 pub(crate) use {poller::read as read_words, throttle::read as read_bytes};
 
 /// Stands for a run of policy versions that share their memory.

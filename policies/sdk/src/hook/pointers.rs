@@ -4,11 +4,13 @@
 //! has written for a box of their own type.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
-    MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
+    DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion,
+    ThrottleAnswer, ThrottleHook, ThrottleQuestion,
 };
+use crate::dispatch;
 use crate::poller::Names;
 use crate::throttle::StreamId;
 
@@ -26,6 +28,32 @@ for_arc_and_box!(impl PollerHook {
 
     fn for_fleet(&self, names: &Names) -> Option<Arc<dyn PollerHook>> {
         (**self).for_fleet(names)
+    }
+
+    fn note_override(&self) {
+        (**self).note_override();
+    }
+
+    fn note_task_wait(&self, wait: Duration) {
+        (**self).note_task_wait(wait);
+    }
+});
+
+for_arc_and_box!(impl DispatchHook {
+    fn decide(
+        &self,
+        now: Instant,
+        ask: &mut dyn FnMut(MemoryEpoch) -> DispatchQuestion,
+    ) -> Option<DispatchAnswer> {
+        (**self).decide(now, ask)
+    }
+
+    fn for_fleet(&self, names: &dispatch::Names) -> Option<Arc<dyn DispatchHook>> {
+        (**self).for_fleet(names)
+    }
+
+    fn note_override(&self) {
+        (**self).note_override();
     }
 });
 
