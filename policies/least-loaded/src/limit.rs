@@ -1,0 +1,78 @@
+//! Moves a worker's limit towards what the evidence calls for, slowly enough that a wrong guess shows before it hurts.
+
+use std::time::Duration;
+
+use evenkeel_policy::dispatch::{Event, Observation};
+use serde::{Deserialize, Serialize};
+
+use crate::USUAL_TASK_WAIT;
+
+/// With each task that ends, the limit may rise or fall by this much.
+const RISE_PER_TASK: f32 = 2.0;
+const FALL_PER_TASK: f32 = 0.25;
+/// A limit that is too low starves the fleet, and one that is too high costs little. So once tasks wait for this many
+/// task times, it grows in step with their wait, up to [`MAX_GROWTH`] times.
+const WAIT_TO_GROW_IN_TASK_TIMES: f32 = 3.0;
+const MAX_GROWTH: f32 = 32.0;
+/// The limit doubles whenever no task has ended for this many of the worker's usual task times. So long tasks, and
+/// those that are completed from elsewhere, cannot block it.
+const STALL_IN_TASK_TIMES: u32 = 12;
+const SHORTEST_STALL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LearnedLimit {
+    limit: Option<f32>,
+    /// When a task of the worker last ended, or started while it had no other.
+    progressed_at: Duration,
+}
+
+impl LearnedLimit {
+    /// How long the worker has had no task.
+    pub(crate) fn idle_for(&self, seen: &Observation) -> Duration {
+        let has_just_ended = matches!(seen.event, Event::Ended(_));
+        if seen.worker.in_flight > 0 || has_just_ended {
+            Duration::ZERO
+        } else {
+            seen.now.saturating_sub(self.progressed_at)
+        }
+    }
+
+    /// How long the worker has had tasks and has ended none.
+    pub(crate) fn stuck_for(&self, seen: &Observation) -> Duration {
+        if seen.worker.in_flight == 0 { Duration::ZERO } else { seen.now.saturating_sub(self.progressed_at) }
+    }
+
+    /// Returns the limit to enforce, when the fleet's tasks wait for `wait`.
+    pub(crate) fn follow(&mut self, seen: &Observation, wanted: Option<f32>, wait: Duration) -> Option<u32> {
+        let in_flight = seen.worker.in_flight;
+        let has_ended = matches!(seen.event, Event::Ended(_));
+        if has_ended || (in_flight == 1 && matches!(seen.event, Event::Started(_))) {
+            self.progressed_at = seen.now;
+        }
+
+        let has_backlog = wait > USUAL_TASK_WAIT;
+        let task_time = seen.worker.mean_task_time.max(USUAL_TASK_WAIT);
+        let growth = wait.div_duration_f32(task_time) / WAIT_TO_GROW_IN_TASK_TIMES;
+        let wanted = wanted.map(|wanted| wanted * growth.clamp(1.0, MAX_GROWTH));
+
+        self.limit = match (self.limit, wanted) {
+            (None, None) => None,
+            (None, Some(wanted)) => Some(wanted.max(in_flight as f32)),
+            // With no limit at all, one worker could take a whole backlog before its next task ends.
+            (Some(_), None) if !has_backlog => None,
+            (Some(limit), wanted) if has_ended => {
+                let limit = limit.max(in_flight as f32);
+                Some(wanted.unwrap_or(f32::MAX).clamp(limit - FALL_PER_TASK, limit + RISE_PER_TASK))
+            }
+            (Some(limit), _) => Some(limit),
+        };
+
+        let limit = self.limit?.round() as u32;
+        limit.checked_mul(2u32.checked_pow(self.stalls(seen))?)
+    }
+
+    fn stalls(&self, seen: &Observation) -> u32 {
+        let stall = (seen.worker.mean_task_time * STALL_IN_TASK_TIMES).max(SHORTEST_STALL);
+        self.stuck_for(seen).div_duration_f32(stall) as u32
+    }
+}
