@@ -12,13 +12,15 @@ pub enum Builtin {
     FairShare,
     /// Lists flooding namespaces. The throttle hook's default.
     NoisyNeighbor,
-    /// Does what stock Temporal does, on every hook.
+    /// Does what stock Temporal does, on every hook. The dispatch hook's default.
     PassThrough,
+    /// Sends activity tasks to the worker that will finish them soonest. It is for the dispatch hook.
+    LeastLoaded,
 }
 
 impl Builtin {
     /// Every built-in.
-    pub const ALL: &[Self] = &[Self::FairShare, Self::NoisyNeighbor, Self::PassThrough];
+    pub const ALL: &[Self] = &[Self::FairShare, Self::NoisyNeighbor, Self::PassThrough, Self::LeastLoaded];
 
     /// The name after `builtin:`.
     pub fn name(self) -> &'static str {
@@ -26,6 +28,7 @@ impl Builtin {
             Self::FairShare => "fair-share",
             Self::NoisyNeighbor => "noisy-neighbor",
             Self::PassThrough => "pass-through",
+            Self::LeastLoaded => "least-loaded",
         }
     }
 
@@ -35,6 +38,7 @@ impl Builtin {
             Self::FairShare => include_bytes!("../builtin/fair-share.wasm"),
             Self::NoisyNeighbor => include_bytes!("../builtin/noisy-neighbor.wasm"),
             Self::PassThrough => include_bytes!("../builtin/pass-through.wasm"),
+            Self::LeastLoaded => include_bytes!("../builtin/least-loaded.wasm"),
         }
     }
 

@@ -165,6 +165,13 @@ impl Engine {
         self.published().snapshot().state.hooks[hook].has_given_up(digest, settings)
     }
 
+    /// Calls `wake` after each swap, pause or withdrawal of the hook, in place of any earlier watcher. It runs under
+    /// the engine's lock, so it must only signal.
+    #[doc(hidden)]
+    pub fn watch(&self, hook: Hook, wake: impl Fn() + Send + 'static) {
+        *self.live_hook(hook).watcher.lock() = Some(Box::new(wake));
+    }
+
     pub(crate) fn live_hook(&self, hook: Hook) -> Arc<LiveHook> {
         self.coordinator.published.hooks[hook].clone()
     }

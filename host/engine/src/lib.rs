@@ -49,6 +49,8 @@ pub use rollout::signing;
 pub use rollout::status::{
     Barred, Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
 };
+#[doc(hidden)]
+pub use rollout::store::replace_file;
 pub use rollout::store::{DirectoryStore, MemoryStore, PolicyStore};
 pub use rollout::upload::Upload;
 pub use sandbox::{MAX_COMPONENT_BYTES, run_compiler};

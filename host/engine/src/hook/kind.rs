@@ -1,6 +1,6 @@
 //! All that differs between hooks.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -62,6 +62,11 @@ pub(crate) trait HookKind: Bindings {
 
     /// The figures in a question that a canary's guards watch.
     fn vitals(question: &Self::Question) -> VitalsSample;
+
+    /// A wait that counts towards the vitals whether or not its question is sampled.
+    fn event_wait(_: &Self::Question) -> Option<Duration> {
+        None
+    }
 
     /// Whether a decision changes nothing. Those are only sampled, so this is asked on every call.
     fn is_uneventful(_: &Self::Question, _: &Self::Answer) -> bool {

@@ -3,6 +3,7 @@
 //!
 //! A new hook gets a line in each item of this file.
 
+pub(crate) mod dispatch;
 pub(crate) mod exchange;
 mod kind;
 pub(crate) mod poller;
@@ -11,7 +12,9 @@ pub(crate) mod wording;
 
 use std::ops::{Index, IndexMut};
 
-use evenkeel_policy::hook::{PollerAnswer, PollerQuestion, ThrottleAnswer, ThrottleQuestion};
+use evenkeel_policy::hook::{
+    DispatchAnswer, DispatchQuestion, PollerAnswer, PollerQuestion, ThrottleAnswer, ThrottleQuestion,
+};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use kind::{HookFacts, HookKind};
@@ -26,12 +29,14 @@ pub enum Hook {
     Poller,
     /// List the namespaces that overwhelm a replication stream.
     Throttle,
+    /// Choose the worker that gets the next activity task.
+    Dispatch,
 }
 
 impl Hook {
     /// Every hook. It is hidden because its length is part of its type.
     #[doc(hidden)]
-    pub const ALL: [Self; 2] = [Self::Poller, Self::Throttle];
+    pub const ALL: [Self; 3] = [Self::Poller, Self::Throttle, Self::Dispatch];
 
     /// The hook that is meant where one is needed and none is named.
     #[doc(hidden)]
@@ -48,6 +53,8 @@ pub enum Exchange {
     Poller(PollerQuestion, Option<PollerAnswer>),
     /// A decision of the throttle hook.
     Throttle(ThrottleQuestion, Option<ThrottleAnswer>),
+    /// A decision of the dispatch hook.
+    Dispatch(DispatchQuestion, Option<DispatchAnswer>),
 }
 
 /// Evaluates an expression in which `$kind` is the [`HookKind`] of a [`Hook`].
@@ -60,6 +67,10 @@ macro_rules! with_kind {
             }
             $crate::Hook::Throttle => {
                 type $kind = $crate::hook::throttle::Throttle;
+                $body
+            }
+            $crate::Hook::Dispatch => {
+                type $kind = $crate::hook::dispatch::Dispatch;
                 $body
             }
         }
@@ -79,6 +90,10 @@ macro_rules! with_exchange {
                 type $kind = $crate::hook::throttle::Throttle;
                 $body
             }
+            $crate::Exchange::Dispatch($question, $answer) => {
+                type $kind = $crate::hook::dispatch::Dispatch;
+                $body
+            }
         }
     };
 }
@@ -92,13 +107,15 @@ pub struct PerHook<T> {
     pub poller: T,
     /// The value for [`Hook::Throttle`].
     pub throttle: T,
+    /// The value for [`Hook::Dispatch`].
+    pub dispatch: T,
 }
 
 impl<T> PerHook<T> {
     /// Makes each hook's value.
     #[doc(hidden)]
     pub fn from_fn(mut make: impl FnMut(Hook) -> T) -> Self {
-        Self { poller: make(Hook::Poller), throttle: make(Hook::Throttle) }
+        Self { poller: make(Hook::Poller), throttle: make(Hook::Throttle), dispatch: make(Hook::Dispatch) }
     }
 }
 
@@ -109,6 +126,7 @@ impl<T> Index<Hook> for PerHook<T> {
         match hook {
             Hook::Poller => &self.poller,
             Hook::Throttle => &self.throttle,
+            Hook::Dispatch => &self.dispatch,
         }
     }
 }
@@ -118,6 +136,7 @@ impl<T> IndexMut<Hook> for PerHook<T> {
         match hook {
             Hook::Poller => &mut self.poller,
             Hook::Throttle => &mut self.throttle,
+            Hook::Dispatch => &mut self.dispatch,
         }
     }
 }

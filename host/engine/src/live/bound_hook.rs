@@ -83,7 +83,11 @@ impl BoundHook {
         };
 
         self.hook.call(now, live, |instance| {
-            let result = instance.decide::<K>(ask(state.epoch));
+            let question = ask(state.epoch);
+            if let Some(wait) = K::event_wait(&question) {
+                state.vitals.add_wait(wait);
+            }
+            let result = instance.decide::<K>(question);
             if state.route == Route::Canary {
                 live.count_candidate_call(instance);
             }
@@ -101,10 +105,15 @@ impl BoundHook {
 
     /// Counts an answer that the host's guard overrode. Such an answer changed something, so it was kept.
     pub(crate) fn mark_last_overridden(&self) {
-        self.hook.guard_overrides.fetch_add(1, Relaxed);
+        self.count_override();
         if let Some(decision) = self.state.lock().recent.back_mut() {
             decision.is_overridden = true;
         }
+    }
+
+    /// Counts an override that belongs to no one answer.
+    pub(crate) fn count_override(&self) {
+        self.hook.guard_overrides.fetch_add(1, Relaxed);
     }
 
     /// Adds a task's wait to the vitals.

@@ -31,6 +31,8 @@ pub(crate) struct LiveHook {
     /// The calls answered, counted by thread so that two cores do not fight over one counter.
     decisions: [CachePadded<AtomicU64>; MAX_INSTANCES],
     bound_hooks: Mutex<Vec<Weak<BoundHook>>>,
+    /// This is told of each change of the routes.
+    pub(crate) watcher: Mutex<Option<Box<dyn Fn() + Send>>>,
     this: Weak<Self>,
 }
 
@@ -50,6 +52,7 @@ impl LiveHook {
             supervisor,
             decisions: Default::default(),
             bound_hooks: Mutex::default(),
+            watcher: Mutex::default(),
             this: this.clone(),
         })
     }
@@ -92,6 +95,9 @@ impl LiveHook {
             recorder: old.recorder.clone(),
             ..make_routes(old)
         });
+        if let Some(watcher) = &*self.watcher.lock() {
+            watcher();
+        }
     }
 
     pub(crate) fn decisions(&self) -> u64 {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hook_state::HookState;
 use crate::live::{BoundHook, LiveBinding, LiveCandidate, LiveHook, Routes};
-use crate::{BindingScope, Digest, Guards, Hook, Pauser, Settings, Stage, Version};
+use crate::{BindingScope, Budgets, Builtin, Digest, Guards, Hook, Pauser, Settings, Stage, Version};
 
 const MAX_SUBJECTS_NAMED: usize = 100;
 
@@ -20,6 +20,9 @@ pub struct Status {
     pub poller: HookStatus,
     /// The throttle hook.
     pub throttle: HookStatus,
+    /// The dispatch hook. A host that is too old to have one behaves as its default does.
+    #[serde(default = "HookStatus::of_absent_dispatch")]
+    pub dispatch: HookStatus,
     /// Who has paused the policies. While anybody has, every hook behaves as stock Temporal does.
     pub paused_by: Vec<Pauser>,
     /// The number of changes so far. See [`Origin::revision`](crate::Origin::revision).
@@ -36,6 +39,7 @@ impl Index<Hook> for Status {
         match hook {
             Hook::Poller => &self.poller,
             Hook::Throttle => &self.throttle,
+            Hook::Dispatch => &self.dispatch,
         }
     }
 }
@@ -176,6 +180,32 @@ pub struct Vitals {
 }
 
 impl HookStatus {
+    fn of_absent_dispatch() -> Self {
+        let builtin = Builtin::default_for(Hook::Dispatch);
+        let active = Version {
+            number: 0,
+            name: builtin.name().into(),
+            digest: Digest::of(builtin.component()),
+            settings: Settings::default(),
+            budgets: Budgets::default_for(Hook::Dispatch),
+            source: None,
+            builtin: true,
+        };
+        Self {
+            active,
+            previous: None,
+            bindings: Vec::new(),
+            candidate: None,
+            decisions: 0,
+            faults: 0,
+            fallbacks: 0,
+            memory_discards: 0,
+            guard_overrides: 0,
+            last_fault: None,
+            barred: Vec::new(),
+        }
+    }
+
     pub(crate) fn of(hook: &LiveHook, state: &HookState, memory_discards: u64) -> Self {
         let routes = hook.routes.load();
         let binding = |LiveBinding { scope, live }: &LiveBinding| Binding {

@@ -66,22 +66,24 @@ impl DirectoryStore {
     fn component_path(&self, digest: Digest) -> PathBuf {
         self.directory.join(digest.hex()).with_extension("wasm")
     }
+}
 
-    /// Writes a file atomically and durably.
-    fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        // The partial file has a fixed name, so that crashes leave at most one behind.
-        let _ = fs::remove_file(self.directory.join(Self::PARTIAL));
-        let mut partial = tempfile::Builder::new()
-            .prefix(Self::PARTIAL)
-            .rand_bytes(0)
-            .make_in(&self.directory, |path| File::create_new(path))?;
-        partial.write_all(content)?;
-        partial.as_file().sync_all()?;
-        partial.persist(path)?;
+/// Writes a file atomically and durably. Only one writer may use its directory at a time.
+#[doc(hidden)]
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    // The partial file has a fixed name, so that crashes leave at most one behind.
+    let _ = fs::remove_file(directory.join(DirectoryStore::PARTIAL));
+    let mut partial = tempfile::Builder::new()
+        .prefix(DirectoryStore::PARTIAL)
+        .rand_bytes(0)
+        .make_in(directory, |path| File::create_new(path))?;
+    partial.write_all(content)?;
+    partial.as_file().sync_all()?;
+    partial.persist(path)?;
 
-        // The rename is durable once the directory is. Windows cannot open one, and need not.
-        if cfg!(unix) { File::open(&self.directory)?.sync_all() } else { Ok(()) }
-    }
+    // The rename is durable once the directory is. Windows cannot open one, and need not.
+    if cfg!(unix) { File::open(directory)?.sync_all() } else { Ok(()) }
 }
 
 /// Adds the path to an error's message.
@@ -103,7 +105,7 @@ impl PolicyStore for DirectoryStore {
 
     fn save_state(&mut self, state: &[u8]) -> io::Result<()> {
         let path = self.directory.join(Self::STATE);
-        self.replace(&path, state).map_err(naming(&path))
+        replace_file(&path, state).map_err(naming(&path))
     }
 
     fn load_component(&mut self, digest: Digest) -> io::Result<Vec<u8>> {
@@ -113,7 +115,7 @@ impl PolicyStore for DirectoryStore {
 
     fn save_component(&mut self, digest: Digest, component: &[u8]) -> io::Result<()> {
         let path = self.component_path(digest);
-        self.replace(&path, component).map_err(naming(&path))
+        replace_file(&path, component).map_err(naming(&path))
     }
 
     fn retain_components(&mut self, keep: &[Digest]) -> io::Result<()> {

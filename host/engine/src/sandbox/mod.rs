@@ -9,6 +9,10 @@ mod host_state;
 mod instance;
 mod interface;
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
 use wasmtime::component::{Component, InstancePre, Linker};
 
 pub(crate) use bindings::Bindings;
@@ -91,17 +95,31 @@ impl Sandbox {
 
     fn compile_afresh(&self, bytes: &[u8], digest: Digest) -> Result<Component, Error> {
         let code = match &self.options.compiler {
-            Some(compiler) if !Builtin::is(bytes) => child::compile(compiler, bytes)?,
-            _ => {
-                let compiled = self.linker.engine().precompile_component(bytes);
-                compiled.map_err(|error| Refusal::Invalid(summary(&error)))?
-            }
+            _ if Builtin::is(bytes) => self.compile_builtin(bytes, digest)?,
+            Some(compiler) => child::compile(compiler, bytes)?,
+            None => self.compile_here(bytes)?,
         };
         if let Some(cache) = &self.cache {
             cache.put(digest, &code);
         }
         let explain = |error| address_space::explain_failure(&error).unwrap_or_else(|| summary(&error));
         self.load(&code).map_err(explain).map_err(Error::Sandbox)
+    }
+
+    /// Every engine starts with built-ins, so a process compiles each once, however many engines it has.
+    fn compile_builtin(&self, bytes: &[u8], digest: Digest) -> Result<Vec<u8>, Refusal> {
+        static COMPILED: LazyLock<Mutex<HashMap<Digest, Vec<u8>>>> = LazyLock::new(Mutex::default);
+
+        if let Some(code) = COMPILED.lock().get(&digest) {
+            return Ok(code.clone());
+        }
+        let code = self.compile_here(bytes)?;
+        COMPILED.lock().insert(digest, code.clone());
+        Ok(code)
+    }
+
+    fn compile_here(&self, bytes: &[u8]) -> Result<Vec<u8>, Refusal> {
+        self.linker.engine().precompile_component(bytes).map_err(|error| Refusal::Invalid(summary(&error)))
     }
 
     #[allow(unsafe_code)]

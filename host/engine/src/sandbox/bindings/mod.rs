@@ -1,10 +1,11 @@
 //! The hooks in their WIT form. A new hook gets a file here, and a line in each list below.
 
+mod dispatch;
 mod policy_package;
 mod poller;
 mod throttle;
 
-use evenkeel_policy::hook::{PollerQuestion, ThrottleQuestion};
+use evenkeel_policy::hook::{DispatchQuestion, PollerQuestion, ThrottleQuestion};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre, Linker};
 
@@ -49,6 +50,7 @@ pub(crate) trait Bindings {
 pub(crate) enum Exports {
     Poller(poller::Functions),
     Throttle(throttle::Functions),
+    Dispatch(dispatch::Functions),
 }
 
 /// The question that an instance is answering, or has answered last. Only its own hook's is ever set.
@@ -56,9 +58,11 @@ pub(crate) enum Exports {
 pub(crate) struct LastQuestions {
     poller: Option<PollerQuestion>,
     throttle: Option<ThrottleQuestion>,
+    dispatch: Option<DispatchQuestion>,
 }
 
 /// Offers the host functions of every WIT package.
 pub(super) fn add_host_functions(linker: &mut Linker<HostState>) -> wasmtime::Result<()> {
-    policy_package::add_host_functions(linker)
+    policy_package::add_host_functions(linker)?;
+    dispatch::add_host_functions(linker)
 }
