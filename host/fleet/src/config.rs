@@ -22,6 +22,9 @@ pub struct FleetConfig {
     /// The most fleets in the view. Further fleets are served as usual, with their suggestions unchanged.
     /// Default 20,000.
     pub max_fleets: usize,
+    /// The most activity tasks that are followed at once. With so many in flight, no poll is held for the policy.
+    /// Default 200,000.
+    pub max_tasks: usize,
     /// Whether the host bounds a fleet's departure from the server's suggestions. Turn it off only in a
     /// simulation, to see a policy alone. Default on.
     pub guard: bool,
@@ -41,6 +44,7 @@ impl Default for FleetConfig {
             queues: vec![Pattern::new("*")],
             max_workers: 50_000,
             max_fleets: 20_000,
+            max_tasks: 200_000,
             guard: true,
             guard_limits: GuardLimits::default(),
             forget_after: Duration::from_secs(180),

@@ -202,6 +202,7 @@ impl Fleet {
             open_polls: pools.iter().map(|pool| pool.open_polls).sum(),
             tasks_per_second: self.traffic.tasks_per_second(),
             wait: recent.wait(),
+            load: None,
             pools,
             total: self.traffic.total,
         }

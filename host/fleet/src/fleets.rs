@@ -1,12 +1,14 @@
 //! The entry points of the fleet view: polls, heartbeats, shutdowns and the passing of time.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::hook::PollerHook;
-use evenkeel_policy::poller::Backlog;
+use evenkeel_policy::hook::{DispatchHook, PollerHook};
+use evenkeel_policy::poller::{Backlog, PoolKind};
 use parking_lot::Mutex;
 
+use crate::dispatch::{Dispatcher, LoadedFleet};
 use crate::fleet::Handover;
 use crate::pool::Pool;
 use crate::register::{PoolHandle, Register};
@@ -17,12 +19,27 @@ pub struct Fleets {
     hook: Arc<dyn PollerHook>,
     config: FleetConfig,
     register: Mutex<Register>,
+    dispatcher: Dispatcher,
 }
 
 impl Fleets {
     /// Creates an empty view. Call [`Fleets::tick`] about once a second.
     pub fn new(hook: Arc<dyn PollerHook>, config: FleetConfig) -> Self {
-        Self { hook, config, register: Mutex::default() }
+        let dispatcher = Dispatcher::new(None, config.clone());
+        Self { hook, config, register: Mutex::default(), dispatcher }
+    }
+
+    /// Gives a new view the hook that its dispatcher asks.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_dispatch_hook(self, hook: Arc<dyn DispatchHook>) -> Self {
+        Self { dispatcher: Dispatcher::new(Some(hook), self.config.clone()), ..self }
+    }
+
+    /// The part of the view that follows tasks and holds polls.
+    #[doc(hidden)]
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
     }
 
     /// Notes a poll's arrival and its target. The poll counts as open until the result is dropped.
@@ -41,20 +58,38 @@ impl Fleets {
     /// Notes which of a worker's pools are fixed, and their slots and targets.
     pub fn handle_heartbeat(&self, now: Instant, heartbeat: &Heartbeat) {
         self.register.lock().handle_heartbeat(now, heartbeat, &self.config);
+        self.dispatcher.handle_heartbeat(now, heartbeat);
     }
 
     /// Takes a worker out of its fleets and metrics at once.
     pub fn handle_shutdown(&self, now: Instant, worker: &Worker) {
         self.register.lock().handle_shutdown(now, worker);
+        self.dispatcher.handle_shutdown(now, worker);
     }
 
     /// Marks silent pools, and forgets those that are long gone.
     pub fn tick(&self, now: Instant) {
         self.register.lock().handle_tick(now, self.config.forget_after);
+        self.dispatcher.tick(now);
     }
 
     /// Returns every fleet that has a pool, in order of name.
     pub fn snapshot(&self) -> Vec<FleetSnapshot> {
+        let mut fleets = self.snapshot_without_loads();
+        for loaded in self.dispatcher.snapshot() {
+            if loaded.id.kind == PoolKind::Activity
+                && let Ok(index) = fleets.binary_search_by(|fleet| fleet.id.cmp(&loaded.id))
+            {
+                add_loads(&mut fleets[index], &loaded);
+            }
+        }
+        for pool in fleets.iter_mut().flat_map(|fleet| &mut fleet.pools) {
+            pool.drained = self.dispatcher.is_drained(&pool.identity);
+        }
+        fleets
+    }
+
+    pub(crate) fn snapshot_without_loads(&self) -> Vec<FleetSnapshot> {
         let fleets = self.register.lock().fleets();
 
         let mut snapshots: Vec<_> = fleets.iter().map(|fleet| fleet.snapshot()).collect();
@@ -71,6 +106,15 @@ impl Fleets {
     /// How many polls and heartbeats a limit has turned away.
     pub(crate) fn overflows(&self) -> u64 {
         self.register.lock().overflows
+    }
+}
+
+fn add_loads(fleet: &mut FleetSnapshot, loaded: &LoadedFleet) {
+    fleet.load = Some(loaded.load);
+    let by_name: HashMap<_, _> =
+        loaded.workers.iter().map(|worker| (worker.distinct_name(), worker.load)).collect();
+    for pool in &mut fleet.pools {
+        pool.load = by_name.get(pool.distinct_name()).copied();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Evenkeel's view of worker fleets, and the guards around the poller hook.
+//! Evenkeel's view of worker fleets, and the guards around the poller and dispatch hooks.
 //!
 //! A *pool* is the pollers of one kind in one worker. A *fleet* is the pools of one kind on one queue
 //! and deployment version. Whoever serves polls tells [`Fleets`] of each poll and heartbeat, and asks
@@ -17,6 +17,8 @@
 //! ```
 
 mod config;
+#[doc(hidden)]
+pub mod dispatch;
 mod figures;
 mod fleet;
 mod fleets;
@@ -30,6 +32,7 @@ mod traffic;
 mod window;
 
 pub use config::FleetConfig;
+pub use dispatch::{FleetLoad, Load};
 pub use fleets::{Fleets, OpenPoll};
 pub use guard::GuardLimits;
 pub use input::{Heartbeat, MAX_NAME_BYTES, Poll, PoolHeartbeat, Worker};

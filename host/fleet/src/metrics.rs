@@ -60,7 +60,7 @@ impl Report for Fleets {
         sink.sample(&OVERFLOWS, &[], self.overflows() as f64);
 
         // The cap keeps what comes first, so it leaves out the smallest fleets.
-        let mut fleets = self.snapshot();
+        let mut fleets = self.snapshot_without_loads();
         fleets.sort_by_key(|fleet| Reverse(fleet.pools.len()));
         for fleet in &fleets {
             report_pollers(fleet, sink);
@@ -69,6 +69,7 @@ impl Report for Fleets {
         }
 
         report_workers(&fleets, &self.heartbeats_without_polls(), sink);
+        self.dispatcher().report(sink);
     }
 }
 
@@ -155,6 +156,5 @@ fn report_workers(fleets: &[FleetSnapshot], heartbeats: &[Heartbeat], sink: &mut
 
 fn worker_labels<'a>(fleet: &'a FleetSnapshot, pool: &'a PoolSnapshot) -> [&'a str; 5] {
     let [namespace, queue, kind, _] = fleet_labels(fleet);
-    let distinct_name = if pool.instance_key.is_empty() { &pool.identity } else { &pool.instance_key };
-    [namespace, queue, kind, &pool.identity, distinct_name]
+    [namespace, queue, kind, &pool.identity, pool.distinct_name()]
 }

@@ -11,6 +11,8 @@ use crate::{Counts, LeftOut, PoolHeartbeat, PoolSnapshot};
 
 /// A pool with no open poll for this long has crashed or has no free slot.
 const SILENT_AFTER: Duration = Duration::from_secs(5);
+/// An estimated target is the most polls that were open in this period or the last.
+const PEAK_PERIOD: Duration = Duration::from_millis(500);
 
 /// A weight in thousandths, so that a fleet's running total never drifts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,14 +40,39 @@ pub(crate) fn weight_as_f32(thousandths: impl Into<u64>) -> f32 {
     thousandths.into() as f32 / 1000.0
 }
 
+/// A pool keeps its target's worth of polls open, apart from those whose answers are on their way.
+struct PeakOfPolls {
+    period_start: Instant,
+    current: u32,
+    previous: u32,
+}
+
+impl PeakOfPolls {
+    fn add(&mut self, now: Instant, open_polls: u32) {
+        let elapsed = now.duration_since(self.period_start);
+        if elapsed >= PEAK_PERIOD {
+            let previous = if elapsed < 2 * PEAK_PERIOD { self.current } else { 0 };
+            *self = Self { period_start: now, current: 0, previous };
+        }
+        self.current = self.current.max(open_polls);
+    }
+
+    fn value(&self) -> u32 {
+        self.current.max(self.previous)
+    }
+}
+
 pub(crate) struct Pool {
     pub(crate) names: Arc<Names>,
     pub(crate) weight: Weight,
     /// What the policy has stored for this pool.
     pub(crate) memory: Words,
     instance_key: String,
-    /// The target on the newest poll, or 0 if it had none.
+    /// The target on the newest poll, or else the estimate at that poll, or else 0.
     reported_target: u32,
+    /// Whether the newest poll had no target, as those of Go and Java have none.
+    lacks_target: bool,
+    peak: PeakOfPolls,
     reported_at: Instant,
     /// The sum of the deltas sent since the newest poll.
     sent_since_report: i32,
@@ -69,6 +96,8 @@ impl Pool {
             memory: Words::default(),
             instance_key,
             reported_target: 0,
+            lacks_target: true,
+            peak: PeakOfPolls { period_start: now, current: 0, previous: 0 },
             reported_at: now,
             sent_since_report: 0,
             open_polls: 0,
@@ -80,13 +109,20 @@ impl Pool {
     }
 
     pub(crate) fn handle_poll(&mut self, now: Instant, target: u32) {
-        self.reported_target = target;
-        self.reported_at = now;
-        self.sent_since_report = 0;
-
         self.last_active = now;
         self.is_silent = false;
         self.open_polls += 1;
+        self.peak.add(now, self.open_polls);
+
+        self.lacks_target = target == 0;
+        self.reported_target = if self.is_estimated() { self.peak.value() } else { target };
+        self.reported_at = now;
+        self.sent_since_report = 0;
+    }
+
+    /// Only a heartbeat tells a pool that autoscales from a fixed one, which no suggestion could level.
+    fn is_estimated(&self) -> bool {
+        self.lacks_target && self.heartbeat.is_some_and(|heartbeat| heartbeat.autoscaling)
     }
 
     pub(crate) fn handle_poll_end(&mut self) {
@@ -101,6 +137,9 @@ impl Pool {
 
     pub(crate) fn handle_heartbeat(&mut self, heartbeat: Option<PoolHeartbeat>) {
         self.heartbeat = heartbeat;
+        if self.lacks_target {
+            self.reported_target = if self.is_estimated() { self.peak.value() } else { 0 };
+        }
     }
 
     pub(crate) fn handle_tick(&mut self, now: Instant) {
@@ -175,6 +214,9 @@ impl Pool {
             left_out,
             silent: self.is_silent,
             counts: self.counts,
+            estimated: self.is_estimated(),
+            drained: false,
+            load: None,
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{FleetConfig, FleetId, FleetSnapshot, Heartbeat, MAX_NAME_BYTES, Poll
 /// A worker that has shut down is ignored for this long, as its last polls and heartbeats can arrive late.
 const IGNORE_DEPARTED_FOR: Duration = Duration::from_secs(30);
 /// This allows for the four kinds, in a few deployment versions if workers share an identity.
-const MAX_POOLS_PER_WORKER: usize = 16;
+pub(crate) const MAX_POOLS_PER_WORKER: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Register {

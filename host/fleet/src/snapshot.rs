@@ -4,6 +4,7 @@ use evenkeel_policy::poller::PoolKind;
 use serde::{Deserialize, Serialize};
 
 use crate::traffic::Tally;
+use crate::{FleetLoad, Load};
 
 /// The pools of one kind on one queue and deployment version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub struct FleetSnapshot {
     pub tasks_per_second: f64,
     /// How long those tasks had waited, if that is known of any.
     pub wait: Option<Wait>,
+    /// Its tasks in flight. Only the activity fleets of a gateway or the embedded server have this.
+    pub load: Option<FleetLoad>,
     /// The fleet's pools, in order of identity.
     pub pools: Vec<PoolSnapshot>,
     /// The metrics need these running totals.
@@ -84,6 +87,21 @@ pub struct PoolSnapshot {
     pub silent: bool,
     /// What was sent since the pool was first seen.
     pub counts: Counts,
+    /// Whether `target` is estimated from the pool's open polls, as its SDK reports none.
+    #[serde(default)]
+    pub estimated: bool,
+    /// Whether an operator has drained its worker.
+    #[serde(default)]
+    pub drained: bool,
+    /// Its tasks. Only the activity pools of a gateway or the embedded server have this.
+    pub load: Option<Load>,
+}
+
+impl PoolSnapshot {
+    /// What tells the pool from the others of its fleet.
+    pub(crate) fn distinct_name(&self) -> &str {
+        if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
+    }
 }
 
 /// Why a pool is outside its fleet's figures.

@@ -4,6 +4,7 @@
 
 pub mod admin;
 mod damage;
+mod drains;
 mod embedded;
 mod gateway;
 mod health;
@@ -14,6 +15,7 @@ pub mod replication;
 mod temporal;
 mod traffic;
 
+pub use drains::Drains;
 pub use embedded::activities::{Activities, ActivityConfig};
 pub use embedded::frontend::Frontend;
 pub use gateway::{Gateway, GatewayConfig, own_upstream};

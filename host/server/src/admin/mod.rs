@@ -15,6 +15,7 @@ mod policies;
 mod prometheus;
 mod replication;
 mod traffic;
+mod workers;
 
 use std::sync::Arc;
 
@@ -33,7 +34,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Certificates, Health, Listener, Traffic};
+use crate::{Certificates, Drains, Health, Listener, Traffic};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -45,6 +46,7 @@ pub use host::HostInfo;
 pub use matcher::MatcherChange;
 pub use policies::{CanaryRequest, ChangeRequest, UnbarRequest, UploadRequest};
 pub use replication::{DeadLetterView, Purged, ReplicationStatus, TaskView};
+pub use workers::{WorkerChange, WorkerRequest};
 
 const OPENAPI: &str = include_str!("../../openapi.json");
 
@@ -54,6 +56,8 @@ pub struct Admin {
     pub engine: Arc<Engine>,
     /// The view of the workers.
     pub fleets: Arc<Fleets>,
+    /// The workers that are out of service.
+    pub drains: Arc<Drains>,
     /// The embedded matcher. A gateway has none.
     pub matcher: Option<Arc<Matcher>>,
     /// The replication receiver, if there is one.
@@ -116,6 +120,9 @@ fn api_routes() -> Routes {
         ("/v1/policies/{hook}/record", post(decisions::record)),
         ("/v1/components/{digest}", get(policies::component)),
         ("/v1/fleets", get(host::fleets)),
+        ("/v1/workers/drains", get(workers::drains)),
+        ("/v1/workers/drain", post(workers::drain)),
+        ("/v1/workers/resume", post(workers::resume)),
         ("/v1/traffic", get(traffic::view)),
         ("/v1/matcher", get(matcher::status).post(matcher::change)),
         ("/v1/matcher/config", get(matcher::watch_config)),

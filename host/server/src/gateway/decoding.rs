@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::RequestNotes;
 use super::metrics::UnreadCounts;
 use crate::proxy::{Interceptor, Message, Request, Unread, Verdict, Wants};
+use crate::temporal::fields::Malformed;
 use crate::temporal::methods::{DecodeError, Method, WorkerRequest};
 
 /// Fills in [`RequestNotes::request`].
@@ -52,4 +53,10 @@ fn decode(method: Method, request: &Message<'_>) -> Result<WorkerRequest, Unread
         DecodeError::Malformed => Unread::Malformed,
         DecodeError::TooManyFields => Unread::TooLarge,
     })
+}
+
+impl From<Malformed> for Unread {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
 }

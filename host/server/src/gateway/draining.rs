@@ -27,7 +27,11 @@ impl Interceptor for EmptyPolls {
     }
 
     fn on_drain_timeout(&self, call: &EmptyPollsCall) -> Option<Answer> {
-        // The message has no field at all, as a scaling suggestion without a task would kill the worker.
-        call.is_poll.then(|| Answer { message: Some(Bytes::new()), status: Status::ok("") })
+        call.is_poll.then(empty_poll)
     }
+}
+
+/// The message has no field at all, as a scaling suggestion without a task would kill the worker.
+pub(super) fn empty_poll() -> Answer {
+    Answer { message: Some(Bytes::new()), status: Status::ok("") }
 }

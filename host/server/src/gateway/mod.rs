@@ -1,15 +1,18 @@
 //! A transparent gRPC gateway in front of a Temporal cluster: a proxy, with one interceptor for each concern.
 //!
-//! Polls, heartbeats and shutdowns are decoded, and other requests are only scanned for their namespace. Only the
-//! scaling decision of a response that carries a task is changed.
+//! Polls, heartbeats and shutdowns are decoded, and other requests are only scanned for what they are about. Only a
+//! task's scaling decision and a worker's requests for eager tasks are changed.
 
 mod config;
 mod decoding;
+mod dispatch;
 mod draining;
+mod eager;
 mod heartbeats;
 mod metrics;
 mod observation;
 mod privilege;
+mod results;
 mod scaling;
 mod trust;
 
@@ -26,11 +29,14 @@ use crate::temporal::methods::WorkerRequest;
 use crate::{Certificates, ConfigError, Health, Listener, Traffic, UpstreamStatus};
 pub use config::{GatewayConfig, own_upstream};
 use decoding::Decoding;
+use dispatch::Dispatch;
 use draining::EmptyPolls;
+use eager::EagerTasks;
 use heartbeats::Heartbeats;
 use metrics::{CallMetrics, UnreadCounts};
 use observation::Observation;
 use privilege::PrivilegeGuard;
+use results::Results;
 use scaling::Scaling;
 use trust::Trust;
 
@@ -98,8 +104,11 @@ fn interceptors(
         .then(Decoding::new(unread.clone()))
         .then(Observation::new(traffic))
         .then(Trust::new(config.parsed_credential_headers()?))
-        .then(Scaling::new(fleets.clone(), unread))
-        .then(Heartbeats::new(fleets))
+        .then(Scaling::new(fleets.clone(), unread.clone()))
+        .then(Heartbeats::new(fleets.clone()))
+        .then(Results::new(fleets.clone()))
+        .then(EagerTasks::new(fleets.clone(), unread))
+        .then(Dispatch::new(fleets))
         .then(EmptyPolls);
     Ok(chain)
 }

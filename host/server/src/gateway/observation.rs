@@ -9,7 +9,7 @@ use crate::proxy::{Ending, Interceptor, Parties, Request, Verdict, Wants};
 use crate::traffic::{Call, Traffic};
 
 /// About what the reader of a compressed request holds.
-const READER_BYTES: usize = 48 << 10;
+pub(super) const READER_BYTES: usize = 48 << 10;
 
 /// Follows each call to its ending. It holds a request only until its first bytes have come.
 pub(super) struct Observation {

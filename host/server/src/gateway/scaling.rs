@@ -72,7 +72,7 @@ impl Interceptor for Scaling {
 /// Ends the poll. If the response has a task, this puts the policy's suggestion on it.
 fn steer(poll: OpenPoll, layout: &TaskLayout, response: &mut Message<'_>) -> Result<(), Unread> {
     let original = response.read()?;
-    let task = TaskResponse::parse(&original.message, layout).map_err(|_| Unread::Malformed)?;
+    let task = TaskResponse::parse(&original.message, layout)?;
     let Some(task) = task else { return Ok(()) };
 
     // The room is taken before the policy is asked, so that what it decides is what is sent.

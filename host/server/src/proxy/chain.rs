@@ -59,6 +59,11 @@ impl<Outer: Interceptor, Inner: Interceptor<Notes = Outer::Notes>> Interceptor f
         self.inner.on_drain_timeout(&state.inner).or_else(|| self.outer.on_drain_timeout(&state.outer))
     }
 
+    fn on_port_closed(&self) {
+        self.inner.on_port_closed();
+        self.outer.on_port_closed();
+    }
+
     fn on_parties(&self, state: &mut Self::State, parties: Parties) {
         self.inner.on_parties(&mut state.inner, parties);
         self.outer.on_parties(&mut state.outer, parties);

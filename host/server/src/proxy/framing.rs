@@ -11,6 +11,7 @@ const UNCOMPRESSED: u8 = 0;
 const COMPRESSED: u8 = 1;
 
 /// The start of a body, split after its first message.
+#[derive(Clone)]
 pub(crate) struct Unframed {
     /// The first message, inflated and without its prefix.
     pub(crate) message: Bytes,

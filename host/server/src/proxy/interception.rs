@@ -18,6 +18,8 @@ use crate::net::grpc_timeout;
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
 /// The largest request that is read. It is smaller, as a request may come from anybody.
 const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// This is Temporal's own limit, with gRPC's prefix.
+const MAX_LARGE_REQUEST_BYTES: usize = (4 << 20) + 5;
 /// A request that takes longer to arrive goes on unread, so that it is upstream's to time out.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -55,13 +57,15 @@ impl<'a, I: Interceptor> Interception<'a, I> {
         let held_since;
         let verdict = {
             let mut verdict = pin!(async {
-                if wants.request || wants.request_start {
+                let limit = if wants.large_request { MAX_LARGE_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
+                let wants_message = wants.request || wants.large_request;
+                if wants_message || wants.request_start {
                     // With no room for a message, gathering stops at the piece that tells the message's length.
-                    let limit = if wants.request { MAX_REQUEST_BYTES } else { 0 };
-                    body.gather(limit, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
+                    let room = if wants_message { limit } else { 0 };
+                    body.gather(room, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
                 }
                 let mut notes = I::Notes::default();
-                let mut request = Request { certificate, message: body.message(headers, MAX_REQUEST_BYTES) };
+                let mut request = Request { certificate, message: body.message(headers, limit) };
                 Ok::<_, Failure>(self.interceptor.on_request(&mut self.state, &mut request, &mut notes).await)
             });
             // Most calls arrive whole and are not held. They need no clock, and their headers stay as they are.

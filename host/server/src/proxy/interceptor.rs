@@ -52,6 +52,9 @@ pub(crate) trait Interceptor: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Learns that the port has closed, and that clients have been told to go elsewhere.
+    fn on_port_closed(&self) {}
+
     /// Learns whom the call was between, just before [`Interceptor::on_end`].
     fn on_parties(&self, _state: &mut Self::State, _parties: Parties) {}
 
@@ -78,6 +81,8 @@ pub(crate) struct Wants {
     pub(crate) request_start: bool,
     /// It wants [`Interceptor::on_request`], once the request's first message has arrived.
     pub(crate) request: bool,
+    /// It wants the same, even if the message is as large as Temporal allows.
+    pub(crate) large_request: bool,
     /// It wants [`Interceptor::on_response`], once the response's first message has arrived.
     pub(crate) response: bool,
     /// It wants [`Interceptor::on_end`].
@@ -85,21 +90,28 @@ pub(crate) struct Wants {
 }
 
 impl Wants {
-    pub(crate) const NOTHING: Self =
-        Self { request_headers: false, request_start: false, request: false, response: false, ending: false };
+    pub(crate) const NOTHING: Self = Self {
+        request_headers: false,
+        request_start: false,
+        request: false,
+        large_request: false,
+        response: false,
+        ending: false,
+    };
 
     pub(super) fn union(self, other: Self) -> Self {
         Self {
             request_headers: self.request_headers || other.request_headers,
             request_start: self.request_start || other.request_start,
             request: self.request || other.request,
+            large_request: self.large_request || other.large_request,
             response: self.response || other.response,
             ending: self.ending || other.ending,
         }
     }
 
     pub(super) fn any_of_request(self) -> bool {
-        self.request_headers || self.request_start || self.request
+        self.request_headers || self.request_start || self.request || self.large_request
     }
 }
 

@@ -1,6 +1,6 @@
 //! A request or a response, as an interceptor sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
@@ -17,6 +17,8 @@ pub(crate) struct Message<'a> {
     pub(super) budget: &'a Arc<Budget>,
     /// The most bytes that the message may inflate to.
     pub(super) limit: usize,
+    /// Several interceptors may read a message, and it is inflated only once.
+    pub(super) unframed: OnceLock<Result<Unframed, Unread>>,
 }
 
 impl Message<'_> {
@@ -27,7 +29,7 @@ impl Message<'_> {
 
     /// Returns the message, with the edits made so far. One that cannot be read still goes on, as it came.
     pub(crate) fn read(&self) -> Result<Unframed, Unread> {
-        framing::unframe(&self.gathered.bytes, self.headers, self.limit)
+        self.unframed.get_or_init(|| framing::unframe(&self.gathered.bytes, self.headers, self.limit)).clone()
     }
 
     /// Returns the start of the body as it will be sent, with gRPC's prefix.
@@ -35,10 +37,14 @@ impl Message<'_> {
         &self.gathered.bytes
     }
 
-    /// Shows `watch` each later piece of the body on its way. `room` pays for what it keeps. A body has one watcher.
+    /// Shows `watch` each later piece of the body on its way. `room` pays for what it keeps.
     pub(crate) fn watch_rest(&mut self, room: Reservation, watch: impl Fn(&[u8]) + Send + Sync + 'static) {
+        let earlier = self.watcher.take();
         *self.watcher = Some(Box::new(move |bytes: &[u8]| {
             let _room = &room;
+            if let Some(earlier) = &earlier {
+                earlier(bytes);
+            }
             watch(bytes);
         }));
     }
@@ -52,6 +58,7 @@ impl Message<'_> {
     pub(crate) fn replace(&mut self, old: &Unframed, room: Reservation, write: impl FnOnce(&mut Vec<u8>)) {
         let framed = framing::frame(room.bytes(), write, &old.rest);
         *self.gathered = Gathered::prepaid(framed, room);
+        self.unframed = OnceLock::new();
         self.headers.remove(CONTENT_LENGTH);
     }
 }

@@ -119,6 +119,7 @@ impl<I: Interceptor> Proxy<I> {
             tracing::info!(within = ?self.config.drain_timeout, "draining");
             sleep(self.config.drain_delay).await;
             close_port.cancel();
+            self.interceptor.on_port_closed();
             sleep(self.drain_time_after_close()).await;
             end_calls.cancel();
         };

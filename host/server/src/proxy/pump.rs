@@ -116,6 +116,7 @@ impl<'a> Body<'a> {
             watcher: &mut self.watcher,
             budget: self.budget,
             limit,
+            unframed: Default::default(),
         }
     }
 

@@ -62,6 +62,7 @@ impl Interceptor for Scripted {
 
     fn wants(&self, action: &Action) -> Wants {
         Wants {
+            large_request: false,
             request_headers: *action == Action::Refuse,
             request_start: false,
             request: matches!(action, Action::Hold | Action::Edit | Action::Answer),

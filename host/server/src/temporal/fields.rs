@@ -74,3 +74,37 @@ fn read_field(bytes: &[u8]) -> Option<Field<'_>> {
     let raw = &bytes[..bytes.len() - rest.len()];
     Some(Field { number, value, raw })
 }
+
+/// Returns the last field with this number, which is the one that counts.
+pub(crate) fn last_field(message: &[u8], number: u32) -> Result<Option<Value<'_>>, Malformed> {
+    let mut last = None;
+    for field in Fields(message) {
+        let field = field?;
+        if field.number == number {
+            last = Some(field.value);
+        }
+    }
+    Ok(last)
+}
+
+/// Returns the bytes of a field, which are empty if it is absent.
+pub(crate) fn bytes_field(message: &[u8], number: u32) -> Result<&[u8], Malformed> {
+    last_field(message, number)?.map_or(Ok(&[]), Value::bytes)
+}
+
+/// Returns the text of a field, which is empty if it is absent.
+pub(crate) fn text_field(message: &[u8], number: u32) -> Result<&str, Malformed> {
+    str::from_utf8(bytes_field(message, number)?).map_err(|_| Malformed)
+}
+
+/// Returns whether a field is there and true.
+pub(crate) fn flag_field(message: &[u8], number: u32) -> Result<bool, Malformed> {
+    Ok(last_field(message, number)?.map_or(Ok(0), Value::varint)? != 0)
+}
+
+/// Appends a message without the fields that have these numbers.
+pub(crate) fn write_without(message: &[u8], numbers: &[u32], out: &mut Vec<u8>) {
+    for field in Fields(message).flatten().filter(|field| !numbers.contains(&field.number)) {
+        out.extend_from_slice(field.raw);
+    }
+}

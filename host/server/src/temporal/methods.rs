@@ -28,7 +28,7 @@ pub(crate) enum Method {
 
 impl Method {
     pub(crate) fn of(path: &str) -> Option<Self> {
-        match path.strip_prefix(WORKFLOW_SERVICE)? {
+        match workflow_method(path)? {
             "PollWorkflowTaskQueue" => Some(Self::PollWorkflow),
             "PollActivityTaskQueue" => Some(Self::PollActivity),
             "PollNexusTaskQueue" => Some(Self::PollNexus),
@@ -52,6 +52,11 @@ impl Method {
     pub(crate) fn may_carry_report(self) -> bool {
         matches!(self, Self::PollNexus | Self::Heartbeat | Self::Shutdown)
     }
+}
+
+/// Returns the name of the method at `path`, if it is of the workflow service.
+pub(crate) fn workflow_method(path: &str) -> Option<&str> {
+    path.strip_prefix(WORKFLOW_SERVICE)
 }
 
 /// Whether a path may name a method that administers the cluster.

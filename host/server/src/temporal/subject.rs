@@ -13,6 +13,8 @@ use super::catalog::{Rpc, Waits};
 const MAX_INFLATED_BYTES: u64 = 4 << 20;
 /// Each command of a workflow task is a field, and Temporal allows a few thousand of those.
 const MAX_FIELDS: u32 = 20_000;
+/// A task's token holds several names, of which each may have 1,000 bytes.
+const MAX_KEPT_BYTES: u64 = 8 << 10;
 /// gRPC's prefix is a flag that says whether the message is compressed, and the message's length.
 const PREFIX_BYTES: usize = 5;
 const GZIP_HEADER_BYTES: usize = 10;
@@ -60,7 +62,21 @@ enum Progress {
 
 impl SubjectReader {
     pub(crate) fn new(rpc: &Rpc) -> Self {
-        let scanner = Scanner::new(rpc);
+        Self::with(Scanner::new(rpc.namespace_field, rpc.waits, &[]))
+    }
+
+    /// Makes a reader that only keeps the fields with these numbers, and is finished once it has them all.
+    pub(crate) fn keeping(fields: &'static [u32]) -> Self {
+        Self::with(Scanner::new(None, Waits::Never, fields))
+    }
+
+    /// Returns a field that is kept. It is empty if it has not come.
+    pub(crate) fn kept(&self, field: u32) -> &[u8] {
+        let kept = self.scanner.kept.iter().find(|kept| kept.field == field);
+        kept.map_or(&[], |kept| &kept.bytes)
+    }
+
+    fn with(scanner: Scanner) -> Self {
         Self { scanner, head: SmallVec::new(), bytes_read: 0, inflater: None, is_finished: false }
     }
 
@@ -106,7 +122,13 @@ impl SubjectReader {
         match flag {
             0 => {
                 self.scanner.scan(bytes)?;
-                Ok(if self.bytes_read == length { Progress::Ended } else { Progress::NeedsMore })
+                Ok(if self.bytes_read == length {
+                    Progress::Ended
+                } else if self.scanner.has_kept_all() {
+                    Progress::Enough
+                } else {
+                    Progress::NeedsMore
+                })
             }
             1 => {
                 self.fill_head(&mut bytes, PREFIX_BYTES + GZIP_HEADER_BYTES);
@@ -131,7 +153,7 @@ impl SubjectReader {
             if !self.head[PREFIX_BYTES..].starts_with(&PLAIN_GZIP) {
                 return Err(Unreadable);
             }
-            if self.scanner.namespace_if_complete().is_some_and(&is_known) {
+            if self.scanner.has_kept_all() || self.scanner.namespace_if_complete().is_some_and(&is_known) {
                 return Ok(Progress::Enough);
             }
 
@@ -195,6 +217,14 @@ struct Scanner {
     fields: u32,
     name: SmallVec<[u8; 64]>,
     subject: Subject,
+    fields_to_keep: &'static [u32],
+    /// The fields to keep that have begun, with the newest last.
+    kept: Vec<KeptField>,
+}
+
+struct KeptField {
+    field: u32,
+    bytes: Vec<u8>,
 }
 
 /// What the next bytes of a message are.
@@ -204,14 +234,17 @@ enum Expected {
     Number { field: u32 },
     Length { field: u32 },
     Name { left: u64 },
+    Kept { left: u64 },
     Skipped { left: u64 },
 }
 
 impl Scanner {
-    fn new(rpc: &Rpc) -> Self {
+    fn new(namespace_field: Option<u32>, waits: Waits, fields_to_keep: &'static [u32]) -> Self {
         Self {
-            namespace_field: rpc.namespace_field,
-            waits: rpc.waits,
+            namespace_field,
+            waits,
+            fields_to_keep,
+            kept: Vec::new(),
             expected: Expected::Key,
             varint: 0,
             varint_bits: 0,
@@ -219,6 +252,11 @@ impl Scanner {
             name: SmallVec::new(),
             subject: Subject::default(),
         }
+    }
+
+    fn has_kept_all(&self) -> bool {
+        let is_keeping = matches!(self.expected, Expected::Kept { .. });
+        !self.kept.is_empty() && self.kept.len() == self.fields_to_keep.len() && !is_keeping
     }
 
     /// Returns the namespace, once no other field is looked for.
@@ -242,6 +280,11 @@ impl Scanner {
                     let part = take_up_to(&mut bytes, left);
                     self.name.extend_from_slice(part);
                     self.expect_name(left - part.len() as u64)
+                }
+                Expected::Kept { left } => {
+                    let part = take_up_to(&mut bytes, left);
+                    self.kept.last_mut().ok_or(Unreadable)?.bytes.extend_from_slice(part);
+                    keep(left - part.len() as u64)
                 }
                 Expected::Key => {
                     let Some(key) = self.read_varint(&mut bytes)? else { break };
@@ -292,6 +335,11 @@ impl Scanner {
 
     fn after_length(&mut self, field: u32, length: u64) -> Result<Expected, Unreadable> {
         self.note_wait(field, length);
+        if self.fields_to_keep.contains(&field) {
+            self.kept.retain(|kept| kept.field != field);
+            self.kept.push(KeptField { field, bytes: Vec::new() });
+            return if length <= MAX_KEPT_BYTES { Ok(keep(length)) } else { Err(Unreadable) };
+        }
         if Some(field) != self.namespace_field {
             return Ok(skip(length));
         }
@@ -314,6 +362,10 @@ impl Scanner {
             self.subject.asks_to_wait = number_or_length != 0;
         }
     }
+}
+
+fn keep(left: u64) -> Expected {
+    if left == 0 { Expected::Key } else { Expected::Kept { left } }
 }
 
 fn skip(left: u64) -> Expected {

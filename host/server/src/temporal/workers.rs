@@ -8,7 +8,8 @@ use evenkeel_wire::workflow::deployment_options::Mode;
 use evenkeel_wire::workflow::task_queue::Kind;
 use evenkeel_wire::workflow::worker_heartbeat::Status;
 use evenkeel_wire::workflow::{
-    NexusPollRequest, PollRequest, PollerInfo, QueueMetadata, ShutdownRequest, SlotsInfo, WorkerHeartbeat,
+    DeploymentOptions, NexusPollRequest, PollRequest, PollerInfo, QueueMetadata, ShutdownRequest, SlotsInfo,
+    WorkerHeartbeat,
 };
 use prost::Message;
 
@@ -59,11 +60,13 @@ fn poll(request: PollRequest, of_kind: impl FnOnce(Worker) -> Poll) -> Poll {
         Worker::new(request.namespace, queue, request.identity).instance_key(request.worker_instance_key);
     let target = request.poller_pool_info.map_or(0, |pool| count(pool.target_pollers));
 
-    // SDKs send a build id with versioning off too.
-    let versioned =
-        request.deployment_options.filter(|options| options.worker_versioning_mode() == Mode::Versioned);
-    let version = versioned.map(|options| deployment(&options.deployment_name, &options.build_id));
-    of_kind(worker).target(target).deployment(version)
+    of_kind(worker).target(target).deployment(version_of(request.deployment_options))
+}
+
+/// Returns the deployment version of a versioned worker. SDKs send a build id with versioning off too.
+pub(super) fn version_of(options: Option<DeploymentOptions>) -> Option<String> {
+    let options = options.filter(|options| options.worker_versioning_mode() == Mode::Versioned)?;
+    Some(deployment(&options.deployment_name, &options.build_id))
 }
 
 /// Writes a deployment version as a fleet's name has it.

@@ -7,7 +7,8 @@ mod service;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_fleet::Fleets;
+use evenkeel_fleet::dispatch::{GatedPoll, Turn};
+use evenkeel_fleet::{Fleets, Poll};
 use evenkeel_matcher::{Error as MatcherError, Matcher};
 use evenkeel_runtime::{Waiters, now};
 use evenkeel_wire::workflow::workflow_service_server::WorkflowServiceServer;
@@ -21,6 +22,8 @@ use tower::ServiceExt;
 
 use crate::health::grpc::Method as HealthMethod;
 use crate::replication::ReplicationService;
+use crate::temporal::tasks::Report;
+use crate::temporal::turn;
 use crate::traffic::Observed;
 use crate::{Activities, Health, Listener, Traffic};
 use roster::{Roster, WorkerKey};
@@ -93,6 +96,23 @@ impl Frontend {
             sleep(EXPIRE_WORKERS_EVERY).await;
             self.roster.lock().remove_expired(now());
         }
+    }
+
+    async fn wait_for_turn(&self, poll: &Poll, gated: &mut GatedPoll, deadline: Duration) -> Turn {
+        if let Some(turn) = turn::turn_at_once(gated).await {
+            return turn;
+        }
+        // The matcher tells the fleet view only of the polls that reach it, and the worker is not silent meanwhile.
+        let _in_view = self.fleets.open_poll(now(), poll);
+        turn::hold(gated, Some(deadline), &self.stop).await
+    }
+
+    /// Tells the dispatcher how a report on a task was answered, and passes the answer on.
+    fn note_report<T>(&self, report: Report, token: &[u8], answer: Result<T, Status>) -> Result<T, Status> {
+        let dispatcher = self.fleets.dispatcher();
+        let code = answer.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        report.apply(dispatcher, dispatcher.key_of_token(token), code);
+        answer
     }
 
     /// Waits for a long poll to end, which is after `patience` or when the server stops.

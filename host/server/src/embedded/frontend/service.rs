@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use evenkeel_fleet::MAX_NAME_BYTES;
+use evenkeel_fleet::dispatch::{Caller, PollEnd, Turn};
 use evenkeel_matcher::Dispatch;
+use evenkeel_policy::dispatch::Outcome;
 use evenkeel_runtime::now;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowService;
 use evenkeel_wire::workflow::*;
@@ -13,6 +15,7 @@ use tonic::{Request, Response, Status};
 use super::{CallError, Frontend, WorkerKey, queues};
 use crate::embedded::activities::{check_queue, refuse_if};
 use crate::net::grpc_timeout;
+use crate::temporal::tasks::{self, Report};
 use crate::temporal::workers;
 
 /// A long poll ends this long before its deadline, so that no task is sent to a caller who has given up.
@@ -64,44 +67,70 @@ impl WorkflowService for Frontend {
             return Ok(Response::new(ActivityTask::default()));
         }
 
+        let arrived = now();
+        let mut gated = self.fleets.dispatcher().open_poll(arrived, &poll, Caller::Known);
+        if self.wait_for_turn(&poll, &mut gated, deadline).await == Turn::Empty {
+            gated.end(now(), PollEnd::Unanswered);
+            return Ok(Response::new(ActivityTask::default()));
+        }
+
+        let patience = (deadline - DEADLINE_MARGIN).saturating_sub(now() - arrived);
         let give_up = async {
             tokio::select! {
                 () = shutdown.woken() => {}
-                () = self.end_of_poll(deadline - DEADLINE_MARGIN) => {}
+                () = self.end_of_poll(patience) => {}
             }
         };
         let identity = &poll.worker.identity;
         let start = |token| async move {
             self.activities.start_attempt(token, identity.clone()).await.map_err(CallError)
         };
-        let Some(Dispatch { mut task, suggestion, .. }) =
-            self.matcher.poll_with(&poll, give_up, start).await?
-        else {
-            return Ok(Response::new(ActivityTask::default()));
+        let Dispatch { mut task, suggestion, .. } = match self.matcher.poll_with(&poll, give_up, start).await
+        {
+            Ok(Some(dispatch)) => dispatch,
+            Ok(None) => {
+                gated.end(now(), PollEnd::Empty);
+                return Ok(Response::new(ActivityTask::default()));
+            }
+            Err(error) => {
+                gated.end(now(), PollEnd::Unanswered);
+                return Err(error.into());
+            }
         };
 
+        if let Some(followed) = tasks::followed(&task) {
+            self.fleets.dispatcher().start_task(now(), gated, &followed);
+        }
         task.poller_scaling_decision =
             suggestion.map(|delta| ScalingDecision { poll_request_delta_suggestion: delta });
         Ok(Response::new(task))
     }
 
     async fn respond_activity_task_completed(&self, request: Request<CompleteRequest>) -> Reply<Empty> {
-        self.activities.complete(request.into_inner()).await.map(empty)
+        let token = request.get_ref().task_token.clone();
+        let answer = self.activities.complete(request.into_inner()).await;
+        self.note_report(Report::Ended(Outcome::Completed), &token, answer).map(empty)
     }
 
     async fn respond_activity_task_failed(&self, request: Request<FailRequest>) -> Reply<Empty> {
-        self.activities.fail(request.into_inner()).await.map(empty)
+        let token = request.get_ref().task_token.clone();
+        let answer = self.activities.fail(request.into_inner()).await;
+        self.note_report(Report::Ended(Outcome::Failed), &token, answer).map(empty)
     }
 
     async fn respond_activity_task_canceled(&self, request: Request<ProgressRequest>) -> Reply<Empty> {
-        self.activities.confirm_cancel(request.into_inner()).await.map(empty)
+        let token = request.get_ref().task_token.clone();
+        let answer = self.activities.confirm_cancel(request.into_inner()).await;
+        self.note_report(Report::Ended(Outcome::Cancelled), &token, answer).map(empty)
     }
 
     async fn record_activity_task_heartbeat(
         &self,
         request: Request<ProgressRequest>,
     ) -> Reply<ProgressResponse> {
-        let cancel_requested = self.activities.heartbeat(request.into_inner()).await?;
+        let token = request.get_ref().task_token.clone();
+        let answer = self.activities.heartbeat(request.into_inner()).await;
+        let cancel_requested = self.note_report(Report::Heartbeat, &token, answer)?;
         Ok(Response::new(ProgressResponse { cancel_requested }))
     }
 

@@ -1,0 +1,135 @@
+//! The workers that an operator has taken out of service, and the file that keeps them through a restart.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evenkeel_fleet::dispatch::DrainStatus;
+use evenkeel_fleet::{Fleets, MAX_NAME_BYTES};
+use evenkeel_runtime::now;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::ConfigError;
+
+const FORMAT: u32 = 1;
+const MAX_DRAINS: usize = 10_000;
+
+/// The drains of a host. Its methods write to disk, so they may block.
+pub struct Drains {
+    fleets: Arc<Fleets>,
+    path: Option<PathBuf>,
+    /// The lock is held through a change, so that the file and the dispatcher see changes in one order.
+    identities: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredDrains {
+    format: u32,
+    #[serde(default)]
+    identities: BTreeSet<String>,
+}
+
+/// Why a drain did not begin or end. Nothing has changed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DrainError {
+    #[error("an identity has 1 to {MAX_NAME_BYTES} bytes; give the worker's own name for itself")]
+    BadIdentity,
+    #[error("{MAX_DRAINS} identities are drained already; resume those whose workers have gone")]
+    TooMany,
+    #[error("cannot save the drains, so nothing has changed: {0}")]
+    NotSaved(#[from] io::Error),
+}
+
+impl Drains {
+    /// Puts the drains in the file into effect. With no file, a restart forgets them.
+    pub fn open(path: Option<PathBuf>, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
+        let identities = path.as_deref().map(read).transpose()?.unwrap_or_default();
+        for identity in &identities {
+            fleets.dispatcher().set_drained(now(), identity, true);
+        }
+        Ok(Self { fleets, path, identities: Mutex::new(identities) })
+    }
+
+    pub(crate) fn statuses(&self) -> Vec<DrainStatus> {
+        self.fleets.dispatcher().drains(now())
+    }
+
+    /// Begins or ends a drain, and returns whether that was a change. It is stored first, or does not happen.
+    pub(crate) fn set(&self, identity: &str, is_drained: bool) -> Result<bool, DrainError> {
+        if !(1..=MAX_NAME_BYTES).contains(&identity.len()) {
+            return Err(DrainError::BadIdentity);
+        }
+
+        let mut identities = self.identities.lock();
+        let mut stored = StoredDrains { format: FORMAT, identities: identities.clone() };
+        let is_change = if is_drained {
+            stored.identities.insert(identity.into())
+        } else {
+            stored.identities.remove(identity)
+        };
+        if !is_change {
+            return Ok(false);
+        }
+        if is_drained && stored.identities.len() > MAX_DRAINS {
+            return Err(DrainError::TooMany);
+        }
+
+        if let Some(path) = &self.path {
+            evenkeel_engine::replace_file(
+                path,
+                &serde_json::to_vec_pretty(&stored).map_err(io::Error::from)?,
+            )?;
+        }
+        *identities = stored.identities;
+        self.fleets.dispatcher().set_drained(now(), identity, is_drained);
+        Ok(true)
+    }
+}
+
+/// A file that cannot be read stops the start, as the workers in it would otherwise get tasks.
+fn read(path: &Path) -> Result<BTreeSet<String>, ConfigError> {
+    let refusal =
+        |problem: String| ConfigError(format!("cannot read the drains in {}: {problem}", path.display()));
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
+        read => read.map_err(|error| refusal(error.to_string()))?,
+    };
+
+    let stored: StoredDrains = serde_json::from_slice(&bytes)
+        .map_err(|error| refusal(format!("{error}; repair the file, or delete it to end every drain")))?;
+    if stored.format > FORMAT {
+        return Err(refusal(format!("it has format {}; upgrade Evenkeel", stored.format)));
+    }
+    Ok(stored.identities)
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_engine::Engine;
+    use evenkeel_fleet::FleetConfig;
+
+    use super::*;
+
+    #[test]
+    fn drains_are_bounded_and_only_a_file_that_is_understood_is_opened() {
+        let hook = Engine::in_memory().unwrap().poller_hook();
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("drains.json");
+        let open = |text: String| {
+            std::fs::write(&path, text).unwrap();
+            Drains::open(Some(path.clone()), Arc::new(Fleets::new(hook.clone(), FleetConfig::default())))
+        };
+
+        let identities = (0..MAX_DRAINS).map(|number| number.to_string()).collect();
+        let full = open(serde_json::to_string(&StoredDrains { format: 1, identities }).unwrap()).unwrap();
+        assert!(matches!(full.set("one more", true), Err(DrainError::TooMany)));
+        assert!(matches!(full.set("", false), Err(DrainError::BadIdentity)));
+        assert!(full.set("0", false).unwrap() && full.set("one more", true).unwrap());
+
+        for (text, remedy) in [("{", "delete it"), (r#"{"format": 2}"#, "upgrade")] {
+            assert!(open(text.into()).err().unwrap().to_string().contains(remedy));
+        }
+    }
+}
