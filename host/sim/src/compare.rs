@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_policy::hook::{PollerHook, ThrottleHook};
+use evenkeel_policy::hook::{DispatchHook, PollerHook, ThrottleHook};
 
 use crate::fault_counter::FaultCounter;
-use crate::figures::Measure;
+use crate::figures::{Baselines, Measure};
 use crate::parallel::in_parallel;
 use crate::plot::Chart;
 use crate::scenario::Model;
-use crate::{Figure, Scenario, fleet, stream};
+use crate::{Figure, Scenario, dispatch, fleet, stream};
 
 /// A policy, ready to be asked.
 #[derive(Clone)]
@@ -23,6 +23,10 @@ pub enum Policy {
     Poller(Arc<dyn PollerHook>),
     /// A policy for a scenario with namespaces.
     Throttle(Arc<dyn ThrottleHook>),
+    /// A policy for a scenario with activities.
+    Dispatch(Arc<dyn DispatchHook>),
+    /// Stock Temporal, with the slots of each worker that has cores set to their number.
+    Tuned,
 }
 
 /// A policy in a comparison.
@@ -56,7 +60,7 @@ pub struct Outcome {
 /// The result of [`Scenario::compare`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Comparison {
-    /// Stock behaviour, which is not judged, and then each contender.
+    /// The [baselines](Scenario::baseline_count), which are not judged, and then each contender.
     pub rows: Vec<Row>,
 }
 
@@ -85,12 +89,25 @@ impl Scenario {
         self.duration
     }
 
+    /// How many rows come before the contenders: stock behaviour, and tuned slots if the workers have cores.
+    pub fn baseline_count(&self) -> usize {
+        match &self.model {
+            Model::Dispatch(model) if model.workers.iter().any(|worker| worker.cores.is_some()) => 2,
+            _ => 1,
+        }
+    }
+
     /// Runs the scenario once. The same seed gives the same outcome.
     pub fn run(&self, policy: Policy, seed: u64, options: &Options) -> Result<Outcome, String> {
+        let is_tuned = matches!(policy, Policy::Tuned);
         let hook = Arc::new(FaultCounter::new(policy));
         let mut outcome = match &self.model {
             Model::Fleet(model) => fleet::run(model, self.duration, hook.clone(), seed, options)?,
             Model::Stream(model) => stream::run(model, self.duration, hook.clone(), seed, options)?,
+            Model::Dispatch(model) if is_tuned => {
+                dispatch::run(&model.tuned(), self.duration, hook.clone(), seed, options)?
+            }
+            Model::Dispatch(model) => dispatch::run(model, self.duration, hook.clone(), seed, options)?,
         };
 
         outcome.measures.insert(Measure::Faults, hook.faults() as f64);
@@ -103,7 +120,9 @@ impl Scenario {
     /// Runs stock behaviour and each contender on every seed, on all cores.
     pub fn compare(&self, contenders: &[Contender], options: &Options) -> Result<Comparison, String> {
         let stock = Contender { name: "(stock)".into(), start: Box::new(|| Ok(Policy::Stock)) };
-        let all: Vec<_> = [&stock].into_iter().chain(contenders).collect();
+        let tuned = Contender { name: "(tuned)".into(), start: Box::new(|| Ok(Policy::Tuned)) };
+        let all: Vec<_> =
+            [&stock, &tuned].into_iter().take(self.baseline_count()).chain(contenders).collect();
         let mut jobs = Vec::new();
         for &contender in &all {
             jobs.extend(options.seeds.clone().map(|seed| Job { contender, seed }));
@@ -114,11 +133,13 @@ impl Scenario {
         let runs_per_policy = (jobs.len() / all.len()).max(1);
         let by_policy: Vec<_> = outcomes.chunks(runs_per_policy).collect();
 
+        let baselines =
+            Baselines { stock: by_policy[0], tuned: (self.baseline_count() > 1).then(|| by_policy[1]) };
         let mut rows = Vec::new();
         for (contender, runs) in all.iter().zip(&by_policy) {
-            let figures = Figure::all_of(runs, by_policy[0]);
-            let is_stock = rows.is_empty();
-            let failures = if is_stock { Vec::new() } else { self.failures(&figures) };
+            let figures = Figure::all_of(runs, baselines);
+            let is_baseline = rows.len() < self.baseline_count();
+            let failures = if is_baseline { Vec::new() } else { self.failures(&figures) };
             rows.push(Row { policy: contender.name.clone(), figures, failures, first: runs[0].clone() });
         }
         Ok(Comparison { rows })
@@ -182,7 +203,7 @@ impl Row {
 fn is_clearly_worse(figure: Figure, own: f64, theirs: f64) -> bool {
     match figure {
         Figure::Jain => own < theirs - 0.05,
-        Figure::Wait | Figure::QuietLag => own > 2.0 * theirs + 0.05,
+        Figure::Wait | Figure::QuietLag | Figure::Latency => own > 2.0 * theirs + 0.05,
         Figure::Throughput => own < 0.95 * theirs,
         Figure::Pollers => !(theirs / 1.5..=theirs * 1.5).contains(&own),
         Figure::WronglyListed | Figure::Faults => own > theirs,

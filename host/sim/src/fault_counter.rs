@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use evenkeel_policy::hook::{
-    MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
+    DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion,
+    ThrottleAnswer, ThrottleHook, ThrottleQuestion,
 };
 
 use crate::Policy;
@@ -59,6 +60,17 @@ impl ThrottleHook for FaultCounter {
         ask: &mut dyn FnMut(MemoryEpoch) -> ThrottleQuestion,
     ) -> Option<ThrottleAnswer> {
         let Policy::Throttle(hook) = &self.policy else { return None };
+        self.count(hook.decide(now, ask))
+    }
+}
+
+impl DispatchHook for FaultCounter {
+    fn decide(
+        &self,
+        now: Instant,
+        ask: &mut dyn FnMut(MemoryEpoch) -> DispatchQuestion,
+    ) -> Option<DispatchAnswer> {
+        let Policy::Dispatch(hook) = &self.policy else { return None };
         self.count(hook.decide(now, ask))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Outcome;
+use crate::{Outcome, Subject};
 
 /// One run's number. Times are in seconds, and what never happened is infinite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +18,14 @@ pub(crate) enum Measure {
     TimeToIsolate,
     WronglyListed,
     ChangesPerMinute,
+    Latency,
+    TailLatency,
+    Finish,
+    FailingShare,
+    TimeToHeal,
+    MostInFlight,
+    TimeToDrain,
+    TimedOut,
     GuardOverrides,
     Faults,
 }
@@ -30,6 +38,8 @@ enum Statistic {
     Mean,
     /// The mean, divided by that of stock behaviour on the same seeds.
     Ratio,
+    /// The same, beside stock behaviour with each worker's slots set to its cores.
+    TunedRatio,
 }
 
 struct Definition {
@@ -77,6 +87,30 @@ figures! {
     QuietLag = "max_quiet_lag", "quiet p99 lag", QuietLag, Mean;
     /// The quiet lag, divided by that of stock behaviour.
     QuietLagRatio = "max_quiet_lag_ratio", "x stock", QuietLag, Ratio;
+    /// The mean time from a task's arrival to its result, retries included.
+    Latency = "max_latency", "mean latency", Latency, Mean;
+    /// The latency, divided by that of stock behaviour.
+    LatencyRatio = "max_latency_ratio", "x stock", Latency, Ratio;
+    /// The latency, divided by that with tuned slots.
+    LatencyTunedRatio = "max_latency_tuned_ratio", "x tuned", Latency, TunedRatio;
+    /// The p99 time from a task's arrival to its result.
+    TailLatency = "max_p99_latency", "p99", TailLatency, Mean;
+    /// The p99 latency, divided by that with tuned slots.
+    TailLatencyTunedRatio = "max_p99_latency_tuned_ratio", "x tuned", TailLatency, TunedRatio;
+    /// The time from the last arrival to the last result.
+    Finish = "max_finish", "finish", Finish, Mean;
+    /// The time to finish, divided by that of stock behaviour.
+    FinishRatio = "max_finish_ratio", "x stock", Finish, Ratio;
+    /// The share of attempts that went to failing workers, while there were any.
+    FailingShare = "max_failing_share", "failing share", FailingShare, Mean;
+    /// The longest from a worker's healing until it had 60 % of an even share of the attempts of the last 5 s.
+    TimeToHeal = "max_time_to_heal", "healed in", TimeToHeal, Most;
+    /// The most tasks that ran at once.
+    MostInFlight = "max_in_flight", "at once", MostInFlight, Most;
+    /// The longest from a drain until its worker's last task ended.
+    TimeToDrain = "max_time_to_drain", "drained in", TimeToDrain, Most;
+    /// The most attempts that timed out in one run.
+    TimedOut = "max_timed_out", "timed out", TimedOut, Most;
     /// Tasks a second.
     Throughput = "min_throughput", "tasks/s", Throughput, Mean;
     /// The throughput, divided by that of stock behaviour.
@@ -122,7 +156,9 @@ impl Figure {
         let Definition { measure, statistic, .. } = self.definition();
         match (measure, statistic) {
             _ if value.is_infinite() => "never".into(),
-            (Measure::Jain, _) | (_, Statistic::Ratio) => format!("{value:.3}"),
+            (Measure::Jain | Measure::FailingShare, _) | (_, Statistic::Ratio | Statistic::TunedRatio) => {
+                format!("{value:.3}")
+            }
             _ if self.is_duration() && value < 1.0 => format!("{:.0} ms", value * 1000.0),
             _ if self.is_duration() => format!("{value:.1} s"),
             (Measure::ChangesPerMinute, _) | (_, Statistic::Mean) => format!("{value:.1}"),
@@ -135,19 +171,39 @@ impl Figure {
     }
 
     pub(crate) fn is_duration(self) -> bool {
-        matches!(self, Self::Wait | Self::QuietLag | Self::CatchUp | Self::TimeToIsolate)
+        matches!(
+            self,
+            Self::Wait
+                | Self::QuietLag
+                | Self::CatchUp
+                | Self::TimeToIsolate
+                | Self::Latency
+                | Self::TailLatency
+                | Self::Finish
+                | Self::TimeToHeal
+                | Self::TimeToDrain
+        )
     }
 
-    pub(crate) fn applies(self, is_for_pollers: bool) -> bool {
+    /// The one kind of scenario that has this figure, unless all have.
+    pub(crate) fn subject(self) -> Option<Subject> {
         match self.definition().measure {
-            Measure::Throughput | Measure::Faults => true,
+            Measure::Throughput | Measure::Faults => None,
             Measure::Jain | Measure::Wait | Measure::Pollers | Measure::CatchUp | Measure::GuardOverrides => {
-                is_for_pollers
+                Some(Subject::Poller)
             }
             Measure::QuietLag
             | Measure::TimeToIsolate
             | Measure::WronglyListed
-            | Measure::ChangesPerMinute => !is_for_pollers,
+            | Measure::ChangesPerMinute => Some(Subject::Throttle),
+            Measure::Latency
+            | Measure::TailLatency
+            | Measure::Finish
+            | Measure::FailingShare
+            | Measure::TimeToHeal
+            | Measure::MostInFlight
+            | Measure::TimeToDrain
+            | Measure::TimedOut => Some(Subject::Dispatch),
         }
     }
 
@@ -157,12 +213,12 @@ impl Figure {
     }
 
     /// Computes every figure that the runs have something to measure on.
-    pub(crate) fn all_of(runs: &[Outcome], stock: &[Outcome]) -> BTreeMap<Self, f64> {
+    pub(crate) fn all_of(runs: &[Outcome], baselines: Baselines) -> BTreeMap<Self, f64> {
         let columns = Self::ALL.iter().filter(|&&figure| figure.bounded() == figure);
-        columns.filter_map(|&figure| Some((figure, figure.of(runs, stock)?))).collect()
+        columns.filter_map(|&figure| Some((figure, figure.of(runs, baselines)?))).collect()
     }
 
-    fn of(self, runs: &[Outcome], stock: &[Outcome]) -> Option<f64> {
+    fn of(self, runs: &[Outcome], baselines: Baselines) -> Option<f64> {
         let Definition { measure, statistic, .. } = self.definition();
         let mut sorted = measure.values_in(runs);
         if sorted.is_empty() {
@@ -176,15 +232,26 @@ impl Figure {
             Statistic::Least => sorted[0],
             Statistic::Most => sorted[count - 1],
             Statistic::Mean => mean(&sorted),
-            Statistic::Ratio => {
-                let ratio = mean(&measure.values_in(runs)) / mean(&measure.values_in(stock));
-                if ratio.is_nan() { 1.0 } else { ratio }
-            }
+            Statistic::Ratio => measure.ratio(runs, baselines.stock),
+            Statistic::TunedRatio => measure.ratio(runs, baselines.tuned?),
         })
     }
 }
 
+/// The runs that ratios are taken against.
+#[derive(Clone, Copy)]
+pub(crate) struct Baselines<'a> {
+    pub(crate) stock: &'a [Outcome],
+    /// Only a scenario whose workers have cores has these.
+    pub(crate) tuned: Option<&'a [Outcome]>,
+}
+
 impl Measure {
+    fn ratio(self, runs: &[Outcome], baseline: &[Outcome]) -> f64 {
+        let ratio = mean(&self.values_in(runs)) / mean(&self.values_in(baseline));
+        if ratio.is_nan() { 1.0 } else { ratio }
+    }
+
     fn values_in(self, runs: &[Outcome]) -> Vec<f64> {
         runs.iter().filter_map(|run| run.measures.get(&self).copied()).collect()
     }

@@ -4,6 +4,7 @@
 mod agenda;
 mod autoscaler;
 mod compare;
+mod dispatch;
 mod fault_counter;
 mod figures;
 mod fleet;
@@ -20,7 +21,7 @@ pub use autoscaler::{Autoscaler, Gate, PollerBehavior};
 pub use compare::{Comparison, Contender, Options, Outcome, Policy, Row};
 pub use figures::Figure;
 pub use link::{Attempt, Link, Workload};
-pub use scenario::{SHIPPED, Scenario};
+pub use scenario::{SHIPPED, Scenario, Subject};
 
 /// Returns the least value that `share` of the values, from 0 to 1, do not exceed. It reorders the values.
 pub fn quantile<T: Ord + Copy>(values: &mut [T], share: f64) -> Option<T> {

@@ -8,7 +8,7 @@ use evenkeel_noisy_neighbor::NoisyNeighbor;
 use evenkeel_policy::NoSettings;
 use evenkeel_policy::hook::Native;
 use evenkeel_policy::poller::{self, Decision, Observation};
-use evenkeel_sim::{Contender, Figure, Options, Policy, Row, SHIPPED, Scenario};
+use evenkeel_sim::{Contender, Figure, Options, Policy, Row, SHIPPED, Scenario, Subject};
 use plain_withholding::PlainWithholding;
 use unpaired_nudges::UnpairedNudges;
 
@@ -44,6 +44,10 @@ fn spread(targets: &[f64]) -> f64 {
 fn the_built_ins_meet_the_expectations_of_every_shipped_scenario() {
     for (name, _) in SHIPPED {
         let scenario = shipped(name);
+        // These have tests of their own.
+        if scenario.subject() == Subject::Dispatch {
+            continue;
+        }
         let settings: toml::Table = scenario.settings_for("fair-share").unwrap_or_default().parse().unwrap();
         let policy = if scenario.is_for_pollers() {
             poller::<FairShare>(&serde_json::to_string(&settings).unwrap())

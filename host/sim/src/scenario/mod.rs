@@ -1,5 +1,6 @@
 //! Scenario files. A mistake is found while its table is read, so that the error has its line.
 
+mod activities;
 mod load;
 mod tenants;
 mod values;
@@ -11,8 +12,10 @@ use std::time::Duration;
 
 use evenkeel_fleet::GuardLimits;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::Figure;
+pub(crate) use activities::{Activity, ActivityQueue, ActivityWorker};
 pub(crate) use load::{Arrival, Load};
 pub(crate) use tenants::{Applier, Tenant};
 use values::{Checked, Limit, Span, require};
@@ -49,6 +52,17 @@ shipped![
     "lone-tenant",
     "even-overload",
     "slow-namespace",
+    "slow-worker",
+    "identical-workers",
+    "unequal-cores",
+    "failing-worker",
+    "all-failing",
+    "burst-and-scale-out",
+    "waiting-mix",
+    "waiting-burst",
+    "light-load",
+    "fleet-limit",
+    "drain",
 ];
 
 /// Workers on a queue or namespaces on a stream, their load, and what is expected of a policy.
@@ -67,6 +81,26 @@ pub struct Scenario {
 pub(crate) enum Model {
     Fleet(FleetModel),
     Stream(StreamModel),
+    Dispatch(DispatchModel),
+}
+
+/// The hook that a scenario exercises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The scenario has workers and loads.
+    Poller,
+    /// The scenario has namespaces.
+    Throttle,
+    /// The scenario has workers and activities.
+    Dispatch,
+}
+
+/// Workers that run the activities of one task queue.
+#[derive(Clone, Debug)]
+pub(crate) struct DispatchModel {
+    pub(crate) queue: ActivityQueue,
+    pub(crate) activities: Vec<Activity>,
+    pub(crate) workers: Vec<ActivityWorker>,
 }
 
 /// Workers on one task queue.
@@ -107,10 +141,52 @@ struct File {
     expect: BTreeMap<Figure, toml::Spanned<Limit>>,
 }
 
+/// A dispatch scenario as it is written.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DispatchFile {
+    #[serde(default)]
+    description: String,
+    duration: Span,
+    #[serde(default)]
+    queue: ActivityQueue,
+    activity: Vec<Checked<Activity>>,
+    #[serde(default)]
+    worker: Vec<Checked<ActivityWorker>>,
+    #[serde(default)]
+    settings: BTreeMap<String, toml::Table>,
+    #[serde(default)]
+    expect: BTreeMap<Figure, toml::Spanned<Limit>>,
+}
+
+/// The one key that tells the two kinds of file apart.
+#[derive(Deserialize)]
+struct KindOfFile {
+    activity: Option<IgnoredAny>,
+}
+
+/// What either kind of file comes to, before its size and its expectations are checked.
+struct Draft {
+    description: String,
+    duration: Duration,
+    model: Model,
+    settings: BTreeMap<String, toml::Table>,
+    expect: BTreeMap<Figure, toml::Spanned<Limit>>,
+}
+
 impl Scenario {
-    /// Whether the scenario is for a poller policy, and not for a throttle policy.
+    /// Whether the scenario is for a poller policy.
     pub fn is_for_pollers(&self) -> bool {
-        matches!(self.model, Model::Fleet(_))
+        self.subject() == Subject::Poller
+    }
+
+    /// The hook that the scenario exercises.
+    pub fn subject(&self) -> Subject {
+        match self.model {
+            Model::Fleet(_) => Subject::Poller,
+            Model::Stream(_) => Subject::Throttle,
+            Model::Dispatch(_) => Subject::Dispatch,
+        }
     }
 
     /// Returns the names of the policies that the scenario has settings for.
@@ -128,12 +204,14 @@ impl FromStr for Scenario {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let file: File = toml::from_str(text).map_err(|error| error.to_string())?;
-        let duration = file.duration.0;
+        let KindOfFile { activity } = parse(text)?;
+        let draft = match activity {
+            Some(_) => parse::<DispatchFile>(text)?.draft()?,
+            None => parse::<File>(text)?.draft()?,
+        };
+        let Draft { description, duration, model, settings, expect } = draft;
         require(duration >= Duration::from_secs(1), "`duration` must be at least 1s")?;
-        file.check_size()?;
 
-        let model = file.model()?;
         let tasks = model.tasks_within(duration);
         require(
             tasks <= MAX_TASKS,
@@ -143,23 +221,49 @@ impl FromStr for Scenario {
             ),
         )?;
 
-        let mut scenario = Self {
-            description: file.description,
-            duration,
-            model,
-            expect: BTreeMap::new(),
-            settings: file.settings,
-        };
-        for (figure, limit) in file.expect {
+        let mut scenario = Self { description, duration, model, expect: BTreeMap::new(), settings };
+        for (figure, limit) in expect {
             let line = text[..limit.span().start].matches('\n').count() + 1;
-            let value = limit.get_ref().for_figure(figure, scenario.is_for_pollers());
+            let value = limit.get_ref().for_figure(figure, scenario.subject());
             scenario.expect.insert(figure, value.map_err(|problem| format!("line {line}: {problem}"))?);
         }
         Ok(scenario)
     }
 }
 
+fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| error.to_string())
+}
+
+impl DispatchFile {
+    fn draft(self) -> Result<Draft, String> {
+        let workers: usize = self.worker.iter().map(|Checked(group)| group.count.0 as usize).sum();
+        require(workers > 0, "the activities have no workers; add a [[worker]]")?;
+        require(workers <= MAX_MEMBERS, format!("a scenario has at most {MAX_MEMBERS} workers; use fewer"))?;
+        require(!self.activity.is_empty(), "the workers have no tasks; add an [[activity]] with a `rate`")?;
+        require(
+            self.queue.retry_after.0.min(self.queue.timeout.0) >= Duration::from_millis(100),
+            "`retry_after` and `timeout` must be at least 100ms",
+        )?;
+
+        let model = Model::Dispatch(DispatchModel {
+            queue: self.queue,
+            activities: self.activity.into_iter().map(|Checked(activity)| activity).collect(),
+            workers: self.worker.iter().flat_map(|Checked(group)| group.members()).collect(),
+        });
+        let Self { description, duration, settings, expect, .. } = self;
+        Ok(Draft { description, duration: duration.0, model, settings, expect })
+    }
+}
+
 impl File {
+    fn draft(self) -> Result<Draft, String> {
+        self.check_size()?;
+        let model = self.model()?;
+        let Self { description, duration, settings, expect, .. } = self;
+        Ok(Draft { description, duration: duration.0, model, settings, expect })
+    }
+
     /// This runs before the groups are expanded, so that a huge `count` allocates nothing.
     fn check_size(&self) -> Result<(), String> {
         let mut members: usize = self.worker.iter().map(|Checked(group)| group.count.0 as usize).sum();
@@ -185,7 +289,7 @@ impl File {
         let has_namespaces = !self.namespace.is_empty();
         require(
             has_workers != has_namespaces,
-            "a scenario has either [[worker]] tables, for a poller policy, or [[namespace]] tables, for a throttle policy",
+            "a scenario has either [[worker]] tables, for a poller policy, or [[namespace]] tables, for a throttle policy; with [[activity]] tables, its workers are for a dispatch policy",
         )?;
 
         if has_workers {
@@ -229,6 +333,9 @@ impl Model {
     fn tasks_within(&self, end: Duration) -> f64 {
         match self {
             Self::Fleet(fleet) => fleet.loads.iter().map(|load| load.tasks_within(end)).sum(),
+            Self::Dispatch(dispatch) => {
+                dispatch.activities.iter().flat_map(Activity::loads).map(|load| load.tasks_within(end)).sum()
+            }
             Self::Stream(stream) => {
                 stream.tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(end)).sum()
             }

@@ -6,7 +6,7 @@ use humantime_serde::re::humantime;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::Figure;
+use crate::{Figure, Subject};
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 const LARGEST: u32 = 5_000_000;
@@ -109,10 +109,16 @@ impl<'de, T: Check + Deserialize<'de>> Deserialize<'de> for Checked<T> {
 pub(super) struct Limit(toml::Value);
 
 impl Limit {
-    pub(super) fn for_figure(&self, figure: Figure, is_for_pollers: bool) -> Result<f64, String> {
+    pub(super) fn for_figure(&self, figure: Figure, subject: Subject) -> Result<f64, String> {
         let key = figure.key();
-        let others = if is_for_pollers { "namespaces" } else { "workers" };
-        require(figure.applies(is_for_pollers), format!("`{key}` is for {others}; remove it"))?;
+        if let Some(own) = figure.subject().filter(|&own| own != subject) {
+            let tables = match own {
+                Subject::Poller => "workers with a [[load]]",
+                Subject::Throttle => "namespaces",
+                Subject::Dispatch => "workers with an [[activity]]",
+            };
+            return Err(format!("`{key}` is for {tables}; remove it"));
+        }
 
         let value = self.0.clone();
         if figure.is_duration() {
