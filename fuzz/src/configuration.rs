@@ -7,8 +7,8 @@ use tempfile::{NamedTempFile, TempPath};
 
 use crate::args;
 use crate::config::Config;
-use crate::distribution::follow;
-use crate::support::output::with_suggestion;
+use crate::followed;
+use crate::output::suggestion::with_suggestion;
 use crate::support::text_file;
 
 static FILE: LazyLock<TempPath> = LazyLock::new(|| NamedTempFile::new().unwrap().into_temp_path());
@@ -23,7 +23,7 @@ pub fn check(input: &[u8]) {
     let outcomes = [
         Config::load(&as_file).and_then(resolve),
         Config::load(&as_flag).and_then(resolve),
-        follow::read(&FILE).and_then(|(_, policies)| policies.map(drop)),
+        followed::read(&FILE),
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
         assert!(!with_suggestion(format!("{error:#}")).is_empty());

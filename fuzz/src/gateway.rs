@@ -2,17 +2,16 @@
 
 #[path = "../../host/server/src/proxy/framing.rs"]
 mod framing;
-#[path = "../../host/server/src/temporal/scaling.rs"]
-mod scaling;
 
 use ::http::HeaderMap;
 use bytes::Bytes;
 use evenkeel_wire::workflow::ActivityTask;
 use prost::Message;
 
+use crate::temporal::ACTIVITY;
 use crate::temporal::fields::Fields;
+use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use framing::Unframed;
-use scaling::{MAX_GROWTH_BYTES, TaskResponse};
 
 const DECISION_FIELD: u32 = 18;
 const INFLATE_LIMIT: usize = 1 << 16;
@@ -34,7 +33,7 @@ pub fn check(input: &[u8]) {
 }
 
 fn check_edit(message: &[u8], suggestion: Option<i32>) {
-    let Ok(Some(response)) = TaskResponse::parse(message, DECISION_FIELD) else { return };
+    let Ok(Some(response)) = TaskResponse::parse(message, &ACTIVITY) else { return };
     let framed = framing::frame(message.len(), |out| response.write_with(suggestion, out), b"rest");
     let Unframed { message: edited, rest } =
         framing::unframe(&framed, &HeaderMap::new(), usize::MAX).unwrap();

@@ -1,5 +1,6 @@
 //! What each fuzz target checks. A parser that is private to its crate is included by path.
 #![allow(dead_code, unused_imports, reason = "only the parsers of the included modules are called")]
+#![allow(clippy::duplicate_mod, reason = "a parser that is private to its parent is included once more")]
 
 pub mod configuration;
 pub mod gateway;
@@ -13,6 +14,8 @@ mod args;
 mod config;
 #[path = "../../host/evenkeel/src/cli/distribution/mod.rs"]
 mod distribution;
+#[path = "../../host/evenkeel/src/cli/hooks.rs"]
+mod hooks;
 #[path = "../../host/evenkeel/src/cli/support/mod.rs"]
 mod support;
 
@@ -20,7 +23,25 @@ mod support;
 #[error("{0}")]
 struct CheckFailed(String);
 
+#[path = "../../host/evenkeel/src/cli/distribution/follow"]
+mod followed {
+    mod file;
+    mod pause;
+
+    pub(crate) fn read(path: &std::path::Path) -> anyhow::Result<()> {
+        file::read(path).policies.map(drop)
+    }
+}
+
+#[path = "../../host/evenkeel/src/cli/support/output"]
+mod output {
+    pub(crate) mod suggestion;
+}
+
 #[path = "../../host/server/src/temporal"]
 mod temporal {
     pub(crate) mod fields;
+    pub(crate) mod scaling;
+
+    pub(crate) const ACTIVITY: scaling::TaskLayout = scaling::TaskLayout::ACTIVITY;
 }
