@@ -1,4 +1,4 @@
-//! The whole host in one program: matcher, receiver and both policies, with no port and no file.
+//! The whole host in one program: matcher, receiver and policies, with no port and no file.
 
 use anyhow::Context;
 use evenkeel::Host;
@@ -34,7 +34,8 @@ async fn main() -> anyhow::Result<()> {
 
     let mut stream = sender.accept().await.context("the receiver has stopped")?;
     stream.send(Batch::new(None, [Task::new(7, "shop-id", "order-1", "run-1")], 8)).await;
-    assert_eq!(stream.ack().await.context("the stream was closed")?.overall.id, 8);
+    // An ack may come before the task has been applied.
+    while stream.ack().await.context("the stream was closed")?.overall.id < 8 {}
 
     assert_eq!(host.engine().status().poller.decisions, 1);
     host.shutdown().await;

@@ -6,11 +6,12 @@ mod ports;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_engine::{Engine, Options};
+use evenkeel_engine::{Engine, Hook, Options};
 use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_matcher::store::MemoryStore;
 use evenkeel_runtime::{TaskGroup, now};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::builder::OpenEngine;
@@ -49,6 +50,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         let checks = std::mem::take(&mut choices.network.health_checks);
         Arc::new(evenkeel_server::Health::new(checks, work_tasks.stop_token()))
     };
+    #[cfg(feature = "server")]
+    let drain_file = choices.network.drain_file.take();
     // The ports come before the policies, so that a taken port is reported without waiting for a compile.
     #[cfg(feature = "server")]
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
@@ -64,9 +67,12 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     }
     let poller_hook = choices.poller_hook.unwrap_or_else(|| engine.poller_hook());
     let throttle_hook = choices.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
+    let dispatch_hook = choices.dispatch_hook.unwrap_or_else(|| engine.dispatch_hook());
 
-    let fleets = Arc::new(Fleets::new(poller_hook, choices.fleets));
-    work_tasks.spawn("fleet-expiry", expire_idle_fleets(fleets.clone()));
+    let fleets = Arc::new(Fleets::new(poller_hook, choices.fleets).with_dispatch_hook(dispatch_hook));
+    work_tasks.spawn("fleet-expiry", keep_fleets_current(fleets.clone(), changes_of_dispatch(&engine)));
+    #[cfg(feature = "server")]
+    let drains = Arc::new(evenkeel_server::Drains::open(drain_file, fleets.clone())?);
 
     let store = choices.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
     let matcher = Matcher::start(choices.matcher, store.clone(), fleets.clone())
@@ -105,6 +111,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         sender,
         #[cfg(feature = "server")]
         gateway,
+        #[cfg(feature = "server")]
+        drains,
         #[cfg(feature = "server")]
         health,
         #[cfg(feature = "server")]
@@ -152,9 +160,27 @@ async fn open_engine(chosen: Option<OpenEngine>, options: Options) -> Result<Arc
     Ok(Arc::new(engine.await?))
 }
 
-async fn expire_idle_fleets(fleets: Arc<Fleets>) {
-    loop {
-        sleep(EXPIRE_FLEETS_EVERY).await;
-        fleets.tick(now());
-    }
+/// Returns what is notified of each swap, pause and withdrawal of the dispatch policy.
+fn changes_of_dispatch(engine: &Engine) -> Arc<Notify> {
+    let changes = Arc::new(Notify::new());
+    let notified = changes.clone();
+    engine.watch(Hook::Dispatch, move || notified.notify_one());
+    changes
+}
+
+/// Tells the fleet view the time, and has held polls decided anew as soon as their policy changes.
+async fn keep_fleets_current(fleets: Arc<Fleets>, policy_changes: Arc<Notify>) {
+    let expire = async {
+        loop {
+            sleep(EXPIRE_FLEETS_EVERY).await;
+            fleets.tick(now());
+        }
+    };
+    let reconsider = async {
+        loop {
+            policy_changes.notified().await;
+            fleets.dispatcher().reconsider(now());
+        }
+    };
+    tokio::join!(expire, reconsider);
 }

@@ -67,10 +67,21 @@ impl Server {
             command.arg("--listen=127.0.0.1:0");
         }
 
+        // Compiling the built-ins is most of a start in a debug build, so servers pass the code on.
+        let own_code = data.path().join("compiled");
+        let shared_code = crate::repository().join("target/tmp/compiled");
+        let is_new = !own_code.exists();
+        if is_new {
+            copy_code(&shared_code, &own_code);
+        }
+
         let mut process = Process(command.stdout(Stdio::piped()).spawn().unwrap());
         let stdout = process.0.stdout.as_mut().unwrap();
         let line = BufReader::new(stdout).lines().next().unwrap().unwrap();
         let places: Value = serde_json::from_str(&line).unwrap();
+        if is_new {
+            copy_code(&own_code, &shared_code);
+        }
         let address = |key: &str| places[key].as_str().unwrap_or_else(|| panic!("{line}")).to_owned();
         Self {
             process,
@@ -116,6 +127,21 @@ impl Server {
         let mut response = http().get(format!("http://{}/metrics", self.admin)).call().unwrap();
         let text = response.body_mut().read_to_string().unwrap();
         text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect()
+    }
+}
+
+/// Copies the files that `to` lacks. A host checks each one, and compiles anew what is missing or torn.
+fn copy_code(from: &Path, to: &Path) {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    let _ = builder.recursive(true).create(to);
+
+    for file in std::fs::read_dir(from).into_iter().flatten().flatten() {
+        let copy = to.join(file.file_name());
+        if !copy.exists() {
+            let _ = std::fs::copy(file.path(), copy);
+        }
     }
 }
 

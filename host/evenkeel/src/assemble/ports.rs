@@ -150,6 +150,7 @@ impl AdminPort {
         let admin = Admin {
             engine: parts.engine.clone(),
             fleets: parts.fleets.clone(),
+            drains: parts.drains.clone(),
             matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
             sender: parts.sender.clone(),
             receiver: parts.receiver.clone(),

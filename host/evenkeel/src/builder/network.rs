@@ -1,5 +1,6 @@
 //! The choices of a host that use the network.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use evenkeel_replication::{Applier, Config, Receiver};
@@ -20,6 +21,7 @@ pub(crate) struct NetworkChoices {
     pub(crate) worker_address: Option<String>,
     pub(crate) listener_options: ListenerOptions,
     pub(crate) activities: ActivityConfig,
+    pub(crate) drain_file: Option<PathBuf>,
     pub(crate) admin: Option<AdminChoice>,
     pub(crate) admin_options: AdminOptions,
     pub(crate) connect_source: Option<ConnectSource>,
@@ -62,6 +64,12 @@ impl Builder {
     /// Changes where the port of [`Builder::listen`] keeps standalone activities, and for how long.
     pub fn activities(mut self, config: ActivityConfig) -> Self {
         self.network.activities = config;
+        self
+    }
+
+    /// Keeps the identities of drained workers in this file. By default a restart forgets them.
+    pub fn drain_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.network.drain_file = Some(path.into());
         self
     }
 

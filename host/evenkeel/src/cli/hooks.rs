@@ -2,27 +2,35 @@
 
 use std::sync::Arc;
 
-use evenkeel::engine::{Hook, PerHook, Sandboxed};
-use evenkeel_sim::{self as sim, Scenario};
-
-/// The one hook whose policies can be bound to some namespaces or task queues.
-pub(crate) const WITH_BINDINGS: Hook = Hook::Poller;
+use evenkeel::engine::{Builtin, Hook, PerHook, Sandboxed};
+use evenkeel_sim::{self as sim, Scenario, Subject};
 
 /// How a message refers to all of the hooks together.
-pub(crate) const ALL_IN_WORDS: &str = "both hooks";
+pub(crate) const ALL_IN_WORDS: &str = "all hooks";
 
 /// What a scenario must have to exercise each hook.
-pub(crate) const SCENARIO_NEEDS: &str = "a poller policy needs workers, and a throttle policy namespaces";
+pub(crate) const SCENARIO_NEEDS: &str =
+    "a poller policy needs workers, a throttle policy namespaces, and a dispatch policy activities";
+
+/// Returns the built-in that does a hook's job. It is the default, unless that is to change nothing.
+pub(crate) fn main_builtin(hook: Hook) -> Builtin {
+    if hook == Hook::Dispatch { Builtin::LeastLoaded } else { Builtin::default_for(hook) }
+}
 
 /// Raises the limits on fuel for a policy that runs in this process, to leave room for what only some hosts allow.
 pub(crate) fn raise_fuel_limits(max_fuel: &mut PerHook<u64>) {
     max_fuel[Hook::Poller] = 1_000_000_000;
+    max_fuel[Hook::Dispatch] = 1_000_000_000;
     max_fuel[Hook::Throttle] = 4_000_000_000;
 }
 
 /// Returns the hook that a scenario exercises.
 pub(crate) fn of_scenario(scenario: &Scenario) -> Hook {
-    if scenario.is_for_pollers() { Hook::Poller } else { Hook::Throttle }
+    match scenario.subject() {
+        Subject::Poller => Hook::Poller,
+        Subject::Throttle => Hook::Throttle,
+        Subject::Dispatch => Hook::Dispatch,
+    }
 }
 
 /// Hands a started policy to the simulator.
@@ -30,6 +38,7 @@ pub(crate) fn for_simulator(hook: Hook, policy: Sandboxed) -> Result<sim::Policy
     match hook {
         Hook::Poller => Ok(sim::Policy::Poller(Arc::new(policy))),
         Hook::Throttle => Ok(sim::Policy::Throttle(Arc::new(policy))),
+        Hook::Dispatch => Ok(sim::Policy::Dispatch(Arc::new(policy))),
         _ => Err(format!("the {hook} hook cannot be simulated")),
     }
 }

@@ -223,7 +223,7 @@ async fn a_queues_series_and_its_fleets_go_with_it() {
     };
     host.matcher().add(&QueueId::new("default", "once", TaskKind::Activity), "task").await.unwrap();
     host.matcher().poll(&Poll::activity(Worker::new("default", "once", "w")).target(5)).await.unwrap();
-    assert_eq!(series(), 7);
+    assert_eq!(series(), 18);
     tokio::time::sleep(testing::config().idle_timeout.mul_f32(1.05)).await;
     assert_eq!(series(), 0);
 }

@@ -33,8 +33,11 @@ pub(crate) enum Command {
     Demo(Demo),
     /// Serve Temporal workers, by itself or as a gateway to a cluster
     Serve(Serve),
-    /// Show how level the workers are, on a running host or on a Temporal cluster
+    /// Show the workers' loads and how level they are, on a running host or on a Temporal cluster
     Fleet(Fleet),
+    /// Take a worker out of service, or put it back
+    #[command(subcommand)]
+    Worker(Worker),
     /// Write, check, upload and roll out policies
     #[command(subcommand)]
     Policy(Policy),
@@ -124,7 +127,7 @@ pub(crate) struct Serve {
     /// Be a gateway to this Temporal frontend; may be repeated, or a list with commas
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     pub(crate) upstream: Vec<String>,
-    /// Show the fleets, and change no suggestion
+    /// Show the fleets, and ask no policy about them
     #[arg(long)]
     pub(crate) observe: bool,
     /// Receive replication streams from this Temporal frontend
@@ -136,6 +139,27 @@ pub(crate) struct Serve {
     /// Allow an admin address other than loopback with no TLS
     #[arg(long)]
     pub(crate) insecure_admin: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Worker {
+    /// Give a worker no new task of any kind, and let it finish those that it has
+    Drain {
+        /// The worker's own name for itself, as in `evenkeel fleet`
+        identity: String,
+        /// Return once it has no poll at Temporal and no task in flight, which can take a minute or more
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Let a drained worker have tasks again
+    Resume {
+        /// The identity that was drained
+        identity: String,
+        #[command(flatten)]
+        server: Server,
+    },
 }
 
 #[derive(Subcommand)]

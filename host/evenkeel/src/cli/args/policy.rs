@@ -128,9 +128,11 @@ pub(crate) enum Policy {
         #[command(flatten)]
         of: OfHook,
     },
-    /// End a poller binding, so that its fleets follow the next that fits
+    /// End a binding, so that its fleets follow the next that fits
     #[command(group(clap::ArgGroup::new("binding").args(["namespace", "queue"]).required(true).multiple(true)))]
     Unbind {
+        #[arg(long, help = format!("{} [default: every hook that has the binding]", hook_names()))]
+        hook: Option<Hook>,
         #[command(flatten)]
         patterns: Patterns,
         #[command(flatten)]

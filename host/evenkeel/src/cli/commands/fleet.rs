@@ -9,7 +9,7 @@ use evenkeel::policy::poller::PoolKind;
 use evenkeel_server::survey::{Survey, SurveyError, SurveyErrorKind, SurveyedFleet};
 use serde::Serialize;
 
-use super::traffic;
+use super::{loads, traffic};
 use crate::args::Fleet;
 use crate::config::Config;
 use crate::support::client::Client;
@@ -44,7 +44,9 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         Ok(fleets)
     };
     let show = |fleets: &[FleetSnapshot]| {
-        traffic::summary(&client, &args.namespace) + &show_host(fleets, &args.namespace)
+        traffic::summary(&client, &args.namespace)
+            + &loads::drains(&client)
+            + &show_host(fleets, &args.namespace)
     };
     print_fleets(fetch, show, args.watch.then_some(HOST_REFRESH), out)
 }
@@ -148,6 +150,9 @@ fn show_host(fleets: &[FleetSnapshot], namespaces: &[String]) -> String {
 
     let mut text: String = fleets.iter().map(show_fleet).collect();
 
+    if fleets.iter().flat_map(|fleet| &fleet.pools).any(|pool| pool.estimated) {
+        text += "~: estimated from the pool's open polls, as its SDK reports no target\n";
+    }
     let pools = fleets.iter().flat_map(|fleet| &fleet.pools);
     let explanations: BTreeSet<_> = pools.flat_map(reasons_left_out).map(explain).collect();
     for Explanation { label, remedy } in explanations {
@@ -174,7 +179,7 @@ fn show_fleet(fleet: &FleetSnapshot) -> String {
     let header =
         ["WORKER", "TARGET", "POLLS", "TASKS", "SHARE", "FORWARDED", "WITHHELD", "REPLACED", "LEFT OUT"];
     let rows = table(header, fleet.pools.iter().map(|pool| pool_row(pool, fleet_tasks, fleet)));
-    format!("{title}\n{}\n{rows}\n", traffic_line(fleet))
+    format!("{title}\n{}\n{rows}{}\n", traffic_line(fleet), loads::table_of(fleet))
 }
 
 /// Sums up the fleet's workers, and its tasks of the last minute.
@@ -189,7 +194,7 @@ fn traffic_line(fleet: &FleetSnapshot) -> String {
     )
 }
 
-fn show_millis(millis: f64) -> String {
+pub(super) fn show_millis(millis: f64) -> String {
     if millis < 1000.0 { format!("{millis:.0} ms") } else { format!("{:.1} s", millis / 1000.0) }
 }
 
@@ -201,7 +206,11 @@ fn pool_row(pool: &PoolSnapshot, fleet_tasks: u64, fleet: &FleetSnapshot) -> [St
     };
     [
         worker_name(pool, fleet),
-        if pool.target == 0 { "-".into() } else { pool.target.to_string() },
+        match pool.target {
+            0 => "-".into(),
+            target if pool.estimated => format!("~{target}"),
+            target => target.to_string(),
+        },
         pool.open_polls.to_string(),
         counts.tasks.to_string(),
         share,
@@ -219,7 +228,7 @@ fn reasons_left_out(pool: &PoolSnapshot) -> impl Iterator<Item = LeftOut> + use<
 }
 
 /// The workers of one process share an identity, so their names add the start of their instance keys.
-fn worker_name(pool: &PoolSnapshot, fleet: &FleetSnapshot) -> String {
+pub(super) fn worker_name(pool: &PoolSnapshot, fleet: &FleetSnapshot) -> String {
     // The pools are sorted by identity.
     let first = fleet.pools.partition_point(|other| other.identity < pool.identity);
     let is_shared = fleet.pools.get(first + 1).is_some_and(|other| other.identity == pool.identity);
@@ -239,9 +248,10 @@ fn explain(why: LeftOut) -> Explanation {
             label: "fixed",
             remedy: "it ignores suggestions; give the worker an autoscaling poller behaviour",
         },
-        LeftOut::NoTarget => {
-            Explanation { label: "no target", remedy: "its SDK does not report one; upgrade the SDK" }
-        }
+        LeftOut::NoTarget => Explanation {
+            label: "no target",
+            remedy: "its SDK reports none, and no heartbeat has said that it autoscales; upgrade the SDK",
+        },
         LeftOut::Capped => Explanation {
             label: "capped",
             remedy: "the policy gave it weight 0; if a rule in the policy's `weights` says so, change the rule, and otherwise widen its autoscaling range or add slots",

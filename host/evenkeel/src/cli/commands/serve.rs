@@ -124,6 +124,7 @@ impl Server {
             .engine_options(plan.engine)
             .matcher(plan.matcher)
             .fleets(plan.fleets)
+            .drain_file(directory.join("drains.json"))
             .listener_options(plan.listener)
             .listen(plan.listen)
             .admin_options(plan.admin_options)

@@ -32,6 +32,7 @@ pub(crate) struct Policies {
     max_component_mib: Option<u32>,
     max_poller_fuel: Option<u64>,
     max_throttle_fuel: Option<u64>,
+    max_dispatch_fuel: Option<u64>,
     max_memory_mib: Option<u32>,
     #[serde(with = "humantime_serde")]
     compile_timeout: Option<Duration>,
@@ -54,6 +55,7 @@ impl Policies {
         options.max_memory_bytes = mib_to_bytes(self.max_memory_mib, options.max_memory_bytes);
         options.max_fuel.poller = self.max_poller_fuel.unwrap_or(options.max_fuel.poller);
         options.max_fuel.throttle = self.max_throttle_fuel.unwrap_or(options.max_fuel.throttle);
+        options.max_fuel.dispatch = self.max_dispatch_fuel.unwrap_or(options.max_fuel.dispatch);
 
         for path in &self.trusted_keys {
             options.trusted_keys.push(read_public_key(path)?);

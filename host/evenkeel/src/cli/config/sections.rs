@@ -68,13 +68,14 @@ pub(crate) struct Fleet {
     queues: Option<Vec<Pattern>>,
     max_workers: Option<usize>,
     max_fleets: Option<usize>,
+    max_tasks: Option<usize>,
     guard: GuardLimits,
 }
 
 impl Fleet {
     pub(crate) fn resolve(self, observe: bool) -> FleetConfig {
         let mut config = FleetConfig::default();
-        overlay!(self => config: namespaces, queues, max_workers, max_fleets);
+        overlay!(self => config: namespaces, queues, max_workers, max_fleets, max_tasks);
         config.guard_limits = self.guard;
         config.observe = observe;
         config

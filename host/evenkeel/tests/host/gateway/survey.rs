@@ -95,11 +95,11 @@ async fn a_host_shows_each_worker_and_why_one_is_left_out_and_logs_no_key() {
     let output = succeed(&mut server.command(&["fleet"]));
     let lines: Vec<_> = output.lines().map(single_spaced).collect();
     assert_eq!(
-        lines[3..6],
+        lines[7..10],
         ["big\\n 30 0 1 33% 0 1 0", "old - 0 1 33% 1 0 0 no target", "small 6 0 1 33% 1 0 0"],
         "{output}"
     );
-    assert!(output.ends_with("no target: its SDK does not report one; upgrade the SDK\n"), "{output}");
+    assert!(output.ends_with("that it autoscales; upgrade the SDK\n"), "{output}");
     assert!(!(std::fs::read_to_string(log).unwrap() + &server.metrics() + &output).contains("secret"));
 }
 

@@ -7,10 +7,10 @@ use anyhow::bail;
 use evenkeel::engine::{Hook, Status, Upload};
 use evenkeel_server::admin::UploadRequest;
 
+use crate::CheckFailed;
 use crate::commands::simulate::{self, CheckedPolicy};
 use crate::support::client::Client;
 use crate::support::output::Output;
-use crate::{CheckFailed, hooks};
 
 const SEEDS: Range<u64> = 1..6;
 const NEW_LABEL: &str = "new: ";
@@ -49,7 +49,7 @@ pub(super) fn run(
     let scenarios = simulate::load_scenarios(scenarios, &hooks)?;
     let mut regressions = String::new();
     simulate::compare(&scenarios, &policies, SEEDS, true, |named, comparison| {
-        let [_stock, active, new] = &comparison.rows[..] else {
+        let [.., active, new] = &comparison.rows[..] else {
             unreachable!("each hook has one active version")
         };
         for regression in new.regressions_from(active) {
@@ -67,9 +67,11 @@ pub(super) fn run(
 }
 
 fn load_component(component: &[u8], request: &UploadRequest) -> anyhow::Result<CheckedPolicy> {
-    let is_binding = !request.scope.is_default();
-    let hook = request.hook.or(is_binding.then_some(hooks::WITH_BINDINGS));
-    let terms = Upload::default().hook(hook).fuel(request.fuel).memory_bytes(request.memory_bytes);
+    let terms = Upload::default()
+        .hook(request.hook)
+        .scope(request.scope.clone())
+        .fuel(request.fuel)
+        .memory_bytes(request.memory_bytes);
     let settings = request.settings.clone().unwrap_or_default();
     CheckedPolicy::new(component, terms, Some(settings), NEW_LABEL)
 }

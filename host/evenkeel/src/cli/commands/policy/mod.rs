@@ -13,12 +13,11 @@ mod status;
 mod templates;
 mod upload;
 
-use evenkeel::engine::{Explanation, HistoryEntry, Scope};
+use evenkeel::engine::{Explanation, HistoryEntry, Hook, Scope, Status};
 use evenkeel_server::admin::{AuditEntry, CanaryRequest, ChangeRequest, UnbarRequest};
 
 use crate::args::{Candidate, GuardFlags, OfHook, Patterns, Policy, Server};
 use crate::distribution::source::{self, Source, read_settings};
-use crate::hooks;
 use crate::support::client::Client;
 use crate::support::output::Output;
 
@@ -61,10 +60,7 @@ pub(crate) fn run(command: Policy, out: Output) -> anyhow::Result<()> {
             post_to_hook(of, "unbar", &request, out)
         }
         Policy::Rollback { of, patterns } => change_hook(of, "rollback", patterns.into(), out),
-        Policy::Unbind { patterns, server } => {
-            let of = OfHook { hook: hooks::WITH_BINDINGS, if_revision: None, server };
-            change_hook(of, "unbind", patterns.into(), out)
-        }
+        Policy::Unbind { hook, patterns, server } => unbind(hook, patterns.into(), server, out),
         Policy::Pause(server) => change_all_hooks(server, "pause", out),
         Policy::Resume(server) => change_all_hooks(server, "resume", out),
     }
@@ -94,6 +90,24 @@ fn explain(
 
     let found: Vec<Explanation> = Client::connect(server)?.query("/v1/policies/explain", query)?;
     out.result(&found, |found| show::explanations(found))
+}
+
+fn unbind(hook: Option<Hook>, scope: Scope, server: Server, out: Output) -> anyhow::Result<()> {
+    let client = Client::connect(server)?;
+    let status: Status = client.get("/v1/policies")?;
+    let is_bound = |hook: &Hook| status[*hook].bindings.iter().any(|binding| binding.scope == scope);
+    let mut hooks = hook.map_or_else(|| Hook::ALL.into_iter().filter(is_bound).collect(), |hook| vec![hook]);
+    // The host says best why there is nothing to end.
+    if hooks.is_empty() {
+        hooks.push(Hook::IMPLIED);
+    }
+
+    let request = ChangeRequest { scope, revision: None };
+    let mut entries = Vec::new();
+    for hook in hooks {
+        entries.extend(client.post::<Vec<HistoryEntry>>(&format!("/v1/policies/{hook}/unbind"), &request)?);
+    }
+    out.result(&entries, |entries| show::changes(entries))
 }
 
 fn change_hook(of: OfHook, action: &str, scope: Scope, out: Output) -> anyhow::Result<()> {

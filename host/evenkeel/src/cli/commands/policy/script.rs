@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, bail, ensure};
 use evenkeel::engine::Hook;
 
-use super::templates::{WIT, type_name};
+use super::templates::{type_name, wit_file};
 use crate::CheckFailed;
 use crate::support::text_file;
 
@@ -22,10 +22,10 @@ pub(super) fn build_python(directory: &Path) -> anyhow::Result<Vec<u8>> {
     })?;
 
     let world = world_of(&directory.join("policy.py"), python_definition)?;
-    componentize(directory, |wit| {
+    componentize(directory, world.hook, |wit| {
         let mut command = Command::new(programs.join("componentize-py"));
         command.arg("--wit-path").arg(wit);
-        command.args(["--world", &world, "componentize", "--stub-wasi", "policy"]);
+        command.args(["--world", &world.name, "componentize", "--stub-wasi", "policy"]);
         command
     })
 }
@@ -38,10 +38,10 @@ pub(super) fn build_javascript(directory: &Path) -> anyhow::Result<Vec<u8>> {
     })?;
 
     let world = world_of(&directory.join("policy.js"), javascript_definition)?;
-    componentize(directory, |wit| {
+    componentize(directory, world.hook, |wit| {
         let mut command = Command::new(directory.join("node_modules/.bin").join(program("componentize-qjs")));
         command.arg("--wit").arg(wit);
-        command.args(["--world", &world, "--js", "policy.js", "--stub-wasi", "--sync"]);
+        command.args(["--world", &world.name, "--js", "policy.js", "--stub-wasi", "--sync"]);
         command
     })
 }
@@ -56,8 +56,14 @@ fn javascript_definition(hook: Hook) -> String {
     format!("export const {hook}")
 }
 
+struct World {
+    name: String,
+    /// One of its hooks, which names its package.
+    hook: Hook,
+}
+
 /// Returns the WIT world that exports the hooks which a source file defines.
-fn world_of(file: &Path, definition: fn(Hook) -> String) -> anyhow::Result<String> {
+fn world_of(file: &Path, definition: fn(Hook) -> String) -> anyhow::Result<World> {
     let source = text_file::read(file)?;
     let hooks = Vec::from_iter(Hook::ALL.into_iter().filter(|&hook| source.contains(&definition(hook))));
 
@@ -69,8 +75,11 @@ fn world_of(file: &Path, definition: fn(Hook) -> String) -> anyhow::Result<Strin
             choices(python_definition),
             choices(javascript_definition)
         ),
-        [hook] => Ok(format!("{hook}-policy")),
-        _ => Ok("policy".into()),
+        [hook] => Ok(World { name: format!("{hook}-policy"), hook }),
+        [hook, .., last] if hook.wit_package() == last.wit_package() => {
+            Ok(World { name: "policy".into(), hook })
+        }
+        [.., last] => bail!("the {last} hook has a WIT package of its own; move it to a project of its own"),
     }
 }
 
@@ -93,12 +102,17 @@ fn install_once(
 }
 
 /// Runs the command that makes a component. It gets the project's own WIT if there is one, and otherwise ours.
-fn componentize(directory: &Path, command_for_wit: impl FnOnce(&Path) -> Command) -> anyhow::Result<Vec<u8>> {
+fn componentize(
+    directory: &Path,
+    hook: Hook,
+    command_for_wit: impl FnOnce(&Path) -> Command,
+) -> anyhow::Result<Vec<u8>> {
     let scratch = tempfile::tempdir()?;
-    let mut wit = directory.join("wit/policy.wit");
+    let ours = wit_file(hook);
+    let mut wit = directory.join(&ours.path);
     if !wit.is_file() {
         wit = scratch.path().join("policy.wit");
-        fs::write(&wit, WIT)?;
+        fs::write(&wit, ours.text)?;
     }
 
     let output = scratch.path().join("policy.wasm");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use evenkeel::engine::{Builtin, Hook};
 
-pub(super) const WIT: &str = include_str!("../../../../templates/linked/sdk/wit/policy.wit");
+use crate::hooks;
 
 /// The build script lists these.
 static TEMPLATES: &[Template] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
@@ -29,9 +29,9 @@ pub(super) fn rust(name: &str, hook: Hook) -> Vec<ProjectFile> {
 
 /// Returns a Rust project whose rule wraps a built-in.
 pub(super) fn rust_wrapper(name: &str, hook: Hook, base: Builtin) -> anyhow::Result<Vec<ProjectFile>> {
-    let default = Builtin::default_for(hook);
-    let has_hook = base == default || base == Builtin::PassThrough;
-    ensure!(has_hook, "{} has no {hook} hook; wrap builtin:{}", base.name(), default.name());
+    let main = hooks::main_builtin(hook);
+    let has_hook = base == main || base == Builtin::PassThrough;
+    ensure!(has_hook, "{} has no {hook} hook; wrap builtin:{}", base.name(), main.name());
 
     let package = format!("evenkeel-{}", base.name());
     let dependency = format!("{package} = {{ path = \"vendor/{package}\" }}\n");
@@ -50,8 +50,16 @@ pub(super) fn example(language: &str, name: &str, hook: Hook) -> anyhow::Result<
         .with_context(|| format!("there is no {hook} example in {language}; leave out --lang"))?;
     replace_all(&mut files, &example_name, name);
 
-    files.push(ProjectFile { path: "wit/policy.wit".into(), text: WIT.into() });
+    files.push(wit_file(hook));
     Ok(files)
+}
+
+/// Returns the WIT package of a hook, as a project in Python or JavaScript keeps it.
+pub(super) fn wit_file(hook: Hook) -> ProjectFile {
+    let package = hook.wit_package().trim_start_matches("evenkeel:");
+    let name = format!("{package}.wit");
+    let file = files_in("linked/sdk/wit").into_iter().find(|file| file.path.ends_with(&name));
+    ProjectFile { path: Path::new("wit").join(name), ..file.expect("the SDK has the WIT of every hook") }
 }
 
 /// Turns a name such as `fair-share` into the name of its type or class, `FairShare`.

@@ -65,9 +65,10 @@ impl<'s, 'p> ScenarioRun<'s, 'p> {
         Ok(Self { named, contenders })
     }
 
-    /// Returns the time that one seed simulates. Stock behaviour runs beside the contenders.
+    /// Returns the time that one seed simulates. The baselines run beside the contenders.
     fn simulated_seconds(&self) -> u64 {
-        self.named.scenario.duration().as_secs() * (1 + self.contenders.len() as u64)
+        self.named.scenario.duration().as_secs()
+            * (self.named.scenario.baseline_count() + self.contenders.len()) as u64
     }
 }
 

@@ -7,15 +7,15 @@ mod scenarios;
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use evenkeel::engine::{Builtin, Hook};
+use evenkeel::engine::Hook;
 use evenkeel_sim::{self as sim, Comparison};
 use serde::Serialize;
 
-use crate::Reported;
 use crate::args::Simulate;
 use crate::distribution::source::{Source, read_settings};
 use crate::support::output::{Output, printable};
 use crate::support::text_file;
+use crate::{Reported, hooks};
 pub(crate) use checked_policy::CheckedPolicy;
 pub(crate) use comparison::{compare, table};
 use scenarios::NamedScenario;
@@ -62,10 +62,10 @@ pub(crate) fn run(args: Simulate, out: Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Loads the policies that are named, or with none, each hook's default.
+/// Loads the policies that are named, or with none, each hook's main built-in.
 fn load_policies(args: &Simulate) -> anyhow::Result<Vec<CheckedPolicy>> {
     let sources = if args.policy.is_empty() {
-        Vec::from(Hook::ALL.map(|hook| Source::Builtin(Builtin::default_for(hook))))
+        Vec::from(Hook::ALL.map(|hook| Source::Builtin(hooks::main_builtin(hook))))
     } else {
         args.policy.iter().map(|policy| Source::parse(policy)).collect::<anyhow::Result<_>>()?
     };

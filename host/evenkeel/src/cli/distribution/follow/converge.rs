@@ -12,7 +12,6 @@ use super::origin;
 use super::progress::Problem;
 use crate::distribution::oci::{Artifact, Watcher};
 use crate::distribution::source::Source;
-use crate::hooks;
 
 /// Why the engine refused each upload, by its digest and its terms.
 type Refusals = HashMap<String, Problem>;
@@ -46,9 +45,10 @@ impl Converger {
         let status = engine.status();
         // No binding ends while a new one is missing, as its fleets may be about to get the new one.
         if policies.iter().all(|wanted| has_binding(&status, wanted)) {
-            for binding in &status[hooks::WITH_BINDINGS].bindings {
-                if policies.iter().all(|wanted| wanted.scope != binding.scope) {
-                    let unbound = engine.act(Action::Unbind(binding.scope.clone()), &origin());
+            for hook in Hook::ALL {
+                let is_wanted = |scope| policies.iter().any(|wanted| wanted.is_for(hook, scope));
+                for binding in status[hook].bindings.iter().filter(|binding| !is_wanted(&binding.scope)) {
+                    let unbound = engine.act(Action::UnbindFrom(hook, binding.scope.clone()), &origin());
                     problems.extend(unbound.err().map(|error| Problem::new(OutOfSync::Host, error)));
                 }
             }

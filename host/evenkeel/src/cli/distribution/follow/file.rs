@@ -9,7 +9,6 @@ use serde::Deserialize;
 use super::pause;
 use crate::args::Budget;
 use crate::distribution::source::Source;
-use crate::hooks;
 use crate::support::text_file;
 
 const PAUSE_IN_ENTRY: &str = "`paused = true` is inside a `[[policy]]`, but pauses the whole host; \
@@ -140,9 +139,8 @@ impl WantedPolicy {
 
         let scope = Scope::new(namespace, queue);
         ensure!(
-            scope.is_default() || hook == hooks::WITH_BINDINGS,
-            "only a {} policy has a `namespace` or a `queue`; remove them",
-            hooks::WITH_BINDINGS
+            scope.is_default() || hook.can_be_bound(),
+            "a {hook} policy has no `namespace` and no `queue`; remove them"
         );
 
         let memory_bytes = Budget { fuel, memory_mib }.memory_bytes();
@@ -175,7 +173,7 @@ impl WantedPolicy {
         *self == Self::default_for(self.hook)
     }
 
-    fn is_for(&self, hook: Hook, scope: &Scope) -> bool {
+    pub(super) fn is_for(&self, hook: Hook, scope: &Scope) -> bool {
         self.hook == hook && self.scope == *scope
     }
 }

@@ -1,0 +1,1 @@
+../../../../../../examples/js/dispatch/policy.test.js

@@ -1,0 +1,1 @@
+../../../../../../examples/js/dispatch/rule.js
