@@ -70,7 +70,7 @@ pub(crate) struct Pool {
     instance_key: String,
     /// The target on the newest poll, or else the estimate at that poll, or else 0.
     reported_target: u32,
-    /// Whether the newest poll had no target, as those of Go and Java have none.
+    /// Whether the newest poll had no target, as those of the Java SDK have none.
     lacks_target: bool,
     peak: PeakOfPolls,
     reported_at: Instant,

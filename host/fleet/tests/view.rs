@@ -109,6 +109,20 @@ fn a_target_is_the_newest_report_plus_the_deltas_since() {
 }
 
 #[test]
+fn the_target_of_an_autoscaling_pool_that_reports_none_is_estimated_from_its_open_polls() {
+    let fixture = Fixture::new();
+    fixture.heartbeat("java", PoolKind::Activity, true, 0);
+    fixture.heartbeat("fixed", PoolKind::Activity, false, 0);
+    let _open =
+        ["fixed", "java"].map(|name| [(); 4].map(|()| fixture.fleets.open_poll(fixture.now, &poll(name, 0))));
+
+    let pools = &fixture.fleets.snapshot()[0].pools;
+    let targets = Vec::from_iter(pools.iter().map(|pool| (pool.target, pool.estimated)));
+    assert_eq!(targets, [(0, false), (4, true)]);
+    assert_eq!(fixture.figures(&poll("java", 0)).size, 1);
+}
+
+#[test]
 fn kinds_and_deployment_versions_are_separate_fleets_and_sticky_pools_share_one() {
     let fixture = Fixture::new();
     for poll in [

@@ -28,11 +28,15 @@
  *   {change: "withdrawn", from: number, reason: string})} Change
  * @typedef {{at: string, token: string, call: string, status: number | null, outcome: string}} AuditEntry
  * @typedef {{tasks: number, forwarded: number, withheld: number, replaced: number}} Counts
- * @typedef {{identity: string, instance_key: string, target: number, open_polls: number, left_out: string | null,
- *   silent: boolean, counts: Counts}} Pool
+ * @typedef {{in_flight: number, held_polls: number, limit: number | null}} FleetLoad
+ * @typedef {FleetLoad & {completed: number, failed: number, timed_out: number, recent_failures: number,
+ *   mean_task_ms: number | null}} Load
+ * @typedef {{identity: string, workers: number, upstream_polls: number, in_flight: number, done: boolean}} Drain
+ * @typedef {{identity: string, instance_key: string, target: number, estimated: boolean, open_polls: number,
+ *   left_out: string | null, silent: boolean, drained: boolean, counts: Counts, load: Load | null}} Pool
  * @typedef {{namespace: string, queue: string, kind: string, deployment: string | null, steered: boolean,
  *   workers: number, open_polls: number, tasks_per_second: number, wait: {mean_ms: number, max_ms: number} | null,
- *   guard_overrides: number, recent_guard_overrides: number, pools: Pool[]}} Fleet
+ *   guard_overrides: number, recent_guard_overrides: number, load: FleetLoad | null, pools: Pool[]}} Fleet
  * @typedef {"high" | "low" | {isolated: string}} Lane
  * @typedef {{lane: Lane, namespace?: string | null, acked: number, lag_ms: number}} LaneStatus
  * @typedef {{source_cluster: number, source_shard: number, local_shard: number, connected: boolean, pending: number,
@@ -49,7 +53,7 @@
  * @typedef {{uptime_seconds: number, client_connections: number, bucket_bounds_seconds: number[],
  *   methods: MethodTraffic[], upstreams?: Upstream[]}} Traffic
  * @typedef {{host: Host, status: Status, history: Change[], audit: AuditEntry[], fleets: Fleet[],
- *   replication: Replication, traffic: Traffic, at: number}} Snapshot
+ *   drains: Drain[], replication: Replication, traffic: Traffic, at: number}} Snapshot
  */
 
 const TOKEN_KEY = "evenkeel-token";
@@ -74,6 +78,9 @@ export class NotSaved extends Error {}
 /** How far the host's clock is ahead of the browser's. */
 let skewMs = 0;
 
+/** @param {Host} host */
+export const canWrite = (host) => host.access === "read-write";
+
 /** Times are by the host's clock, so that the host's history lines up with what the page samples. */
 export const hostTime = () => Date.now() + skewMs;
 
@@ -82,16 +89,18 @@ export const hostTime = () => Date.now() + skewMs;
  * @returns {Promise<Snapshot>}
  */
 export async function readSnapshot() {
-  const [host, policies, history, audit, fleets, replication, traffic] = await Promise.all([
+  const [host, policies, history, audit, fleets, drains, replication, traffic] = await Promise.all([
     get("host"),
     get("policies"),
     get("policies/history"),
     get("audit"),
     get("fleets"),
+    get("workers/drains"),
     get("replication"),
     get("traffic"),
   ]);
-  return { host, status: parseStatus(policies), history, audit, fleets, replication, traffic, at: hostTime() };
+  const status = parseStatus(policies);
+  return { host, status, history, audit, fleets, drains, replication, traffic, at: hostTime() };
 }
 
 export async function readRevision() {

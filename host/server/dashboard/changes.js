@@ -12,6 +12,7 @@ import * as words from "./words.js";
  * @property {string} path The route, after `/v1/`.
  * @property {object} body
  * @property {number} [percent] With this, the dialog asks for a share and starts at this one. It is added to the body.
+ * @property {string} [outcome] What to report when it is done, for a change that is not in the policies' history.
  */
 
 /** This event is fired at the window after an attempt at a change. */
@@ -24,7 +25,8 @@ const percentField = inputById("confirm-percent");
  * Asks the operator, and sends the change if they agree.
  * @param {ChangeRequest} request
  */
-export function confirmChange({ verb, question, path, body, percent }) {
+export function confirmChange(request) {
+  const { verb, question, body, percent } = request;
   const asksForShare = percent !== undefined;
   byId("confirm-share").hidden = !asksForShare;
   percentField.disabled = !asksForShare;
@@ -37,20 +39,18 @@ export function confirmChange({ verb, question, path, body, percent }) {
     dialog.close();
     // The button that opened the dialog may not outlast the change.
     byId("policies-title").focus();
-    send(verb, path, asksForShare ? { ...body, percent: percentField.valueAsNumber } : body);
+    send(asksForShare ? { ...request, body: { ...body, percent: percentField.valueAsNumber } } : request);
   };
   dialog.showModal();
 }
 
-/**
- * @param {string} verb
- * @param {string} path
- * @param {object} body
- */
-async function send(verb, path, body) {
+/** @param {ChangeRequest} request */
+async function send({ verb, path, body, outcome }) {
   clearOutcome();
   try {
-    showChanges(await whilePending(verb, post(path, body)));
+    const changes = await whilePending(verb, post(path, body));
+    if (outcome) showOutcome("good", outcome);
+    else showChanges(changes);
   } catch (error) {
     if (error instanceof NotSaved) showOutcome("warn", error.message);
     else showOutcome("bad", `${verb} failed: ${words.failure(error)}`);

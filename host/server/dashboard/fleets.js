@@ -5,12 +5,13 @@ import { byId, h, inputById, patch } from "./dom.js";
 import { changesFor } from "./hooks.js";
 import { worstFirst } from "./ranking.js";
 import { covers } from "./scope.js";
+import { inFlight, isFailing, taskTable } from "./tasks.js";
 import { Timelines } from "./timeline.js";
 import { badge, disclosure, empty, paged } from "./widgets.js";
 import * as words from "./words.js";
 import { leftOutAs, leftOutNotes, workerNamer, workerTable } from "./workers.js";
 
-/** @import { Change, Fleet, Pool, Snapshot } from "./api.js" */
+/** @import { Change, Fleet, Host, Pool, Snapshot } from "./api.js" */
 
 /** A large fleet whose workers would go past this keeps only its band. */
 const MAX_WORKERS_TRACED = 1000;
@@ -68,13 +69,13 @@ export function recordFleets({ fleets, at }) {
 }
 
 /** @param {Snapshot} snapshot */
-export function drawFleets({ fleets, history }) {
+export function drawFleets({ fleets, history, host }) {
   const found = filterFleets(fleets, inputById("fleet-filter").value.trim().toLowerCase());
   const page = paged("fleets", worstFirst(found, ({ fleet }) => troubleOf(fleet)), FLEETS_PER_PAGE);
 
   const changes = changesFor(history, "fleets");
   patch(byId("fleet-list"),
-    ...page.items.map(({ fleet, pools }) => fleetCard(fleet, pools, changes)),
+    ...page.items.map(({ fleet, pools }) => fleetCard(fleet, pools, changes, host)),
     page.controls,
     found.length === 0 && nothingFound(fleets));
 }
@@ -86,6 +87,7 @@ export function drawFleets({ fleets, history }) {
 function troubleOf(fleet) {
   const skew = timelines.peak(fleetKey(fleet), SKEW);
   return [
+    fleet.pools.some(isFailing),
     fleet.recent_guard_overrides > 0,
     skew >= SKEWED ? skew : 0,
     Math.max(fleet.wait?.mean_ms ?? 0, MIN_NOTABLE_WAIT_MS),
@@ -121,11 +123,13 @@ function nothingFound(fleets) {
  * @param {Fleet} fleet
  * @param {Pool[]} pools The fleet's workers that pass the filter.
  * @param {Change[]} changes
+ * @param {Host} host
  */
-function fleetCard(fleet, pools, changes) {
+function fleetCard(fleet, pools, changes, host) {
   const key = fleetKey(fleet);
   const subtitle = [fleet.kind, fleet.deployment].filter(Boolean).join(" · ");
-  const workers = disclosure(`open ${key}`, workersLabel(pools), () => workerTable(key, fleet, pools));
+  const workers = disclosure(`open ${key}`, workersLabel(pools), () => workerTable(key, fleet, pools, host));
+  const tasks = fleet.load && disclosure(`tasks ${key}`, "Tasks", () => taskTable(key, fleet, pools, host));
   return h("article.card", { "data-key": key, "aria-label": fleetName(fleet) },
     h("div.row", {},
       h("h3", {}, words.scope(fleet), " ", h("span.muted", {}, subtitle)),
@@ -133,10 +137,12 @@ function fleetCard(fleet, pools, changes) {
       fleet.workers === 0 && badge("warn", "none polling"),
       overridesBadge(fleet),
       imbalanceBadge(fleet),
+      tasks?.button,
       workers.button),
     loadFigures(fleet),
     targetChart(fleet, pools, changes),
     ...leftOutNotes(fleet),
+    ...(tasks?.content ?? []),
     ...workers.content);
 }
 
@@ -148,11 +154,12 @@ function workersLabel(pools) {
 }
 
 /** @param {Fleet} fleet */
-function loadFigures({ tasks_per_second, wait, open_polls }) {
+function loadFigures({ tasks_per_second, wait, open_polls, load }) {
   const figures = [
     `${words.rate(tasks_per_second)} tasks/s`,
     wait && `wait ${words.duration(wait.mean_ms)} mean, ${words.duration(wait.max_ms)} most`,
     words.count(open_polls, "open poll"),
+    load && `${inFlight(load)} in flight`,
   ];
   const isSlow = wait !== null && wait.mean_ms > MIN_NOTABLE_WAIT_MS;
   return h(isSlow ? "p.warn" : "p.muted", {}, figures.filter(Boolean).join(" · "));

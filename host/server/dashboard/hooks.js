@@ -30,6 +30,7 @@ const LAG = { heading: "Lag", show: (vitals) => words.duration(vitals.lag_ms) };
 const HOOKS = {
   poller: { title: "Poller", noun: "fleet", figures: [IMBALANCE, WAIT], builtins: ["fair-share"], charts: "fleets" },
   throttle: { title: "Throttle", noun: "stream", figures: [LAG], builtins: ["noisy-neighbor"], charts: "streams" },
+  dispatch: { title: "Dispatch", noun: "fleet", figures: [WAIT], builtins: ["least-loaded"], charts: "fleets" },
 };
 
 /**

@@ -4,6 +4,7 @@ import { Unauthorized, readSnapshot, token } from "./api.js";
 import { recordCalls } from "./calls.js";
 import { CHANGED } from "./changes.js";
 import { byId, h, inputById, patch } from "./dom.js";
+import { drawDrains } from "./drains.js";
 import { drawFleets, recordFleets } from "./fleets.js";
 import { drawLogs } from "./logs.js";
 import { clearOutcome, clearOutdatedOutcome } from "./outcome.js";
@@ -57,6 +58,7 @@ function draw() {
   drawProblems(latest);
   drawPolicies(latest);
   drawTraffic(latest);
+  drawDrains(latest);
   drawFleets(latest);
   drawStreams(latest);
   drawLogs(latest);

@@ -1,5 +1,6 @@
 // Each hook's versions, and the buttons that change them.
 
+import { canWrite } from "./api.js";
 import { confirmChange } from "./changes.js";
 import { canaryComparison, shadowComparison } from "./comparison.js";
 import { byId, h, patch } from "./dom.js";
@@ -20,9 +21,6 @@ import * as words from "./words.js";
  */
 
 const FIRST_CANARY_PERCENT = 10;
-
-/** @param {Host} host */
-const canWrite = (host) => host.access === "read-write";
 
 /**
  * A host that follows a file can only be paused, resumed and rolled back.

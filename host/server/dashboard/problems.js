@@ -5,6 +5,7 @@ import { byId, h, patch } from "./dom.js";
 import { countedTargets, fleetName, skewOf } from "./fleets.js";
 import { worstFirst } from "./ranking.js";
 import { failingHolderOf, streamName, streamsOf } from "./replication.js";
+import { isFailing as isFailingWorker } from "./tasks.js";
 import { paged } from "./widgets.js";
 import * as words from "./words.js";
 
@@ -40,6 +41,7 @@ const KINDS = [
   outOfSync,
   sickUpstreams,
   failingNamespaces,
+  failingWorkers,
   expiringCertificates,
   stuckStreams,
   unsavedState,
@@ -176,6 +178,27 @@ function laggingStreams(snapshot) {
     detail: `Its live traffic is ${words.duration(lagMs)} behind.`,
     section: "replication",
   }));
+}
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Problem[]}
+ */
+function failingWorkers({ fleets }) {
+  return fleets.flatMap((fleet) => {
+    const failing = fleet.pools.filter(isFailingWorker);
+    if (failing.length === 0) return [];
+    const who = failing.length === 1 ? `${failing[0].identity} fails` : `${words.count(failing.length, "worker")} fail`;
+    const areOthersWell = fleet.workers > failing.length;
+    return [{
+      tone: "bad",
+      title: `${who} every task on ${fleetName(fleet)}`,
+      detail: areOthersWell
+        ? "The others do not. Drain what fails, or upload least-loaded to back away from it."
+        : "No worker completes one. Check the activity, and the services that it calls.",
+      section: "fleets",
+    }];
+  });
 }
 
 /**

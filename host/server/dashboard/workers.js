@@ -1,11 +1,12 @@
 // A fleet's workers, and why some are left out of the levelling.
 
 import { h } from "./dom.js";
+import { drainButton } from "./drains.js";
 import { worstFirst } from "./ranking.js";
 import { badge, paged, table } from "./widgets.js";
 import * as words from "./words.js";
 
-/** @import { Fleet, Pool } from "./api.js" */
+/** @import { Fleet, Host, Pool } from "./api.js" */
 
 const WORKERS_PER_PAGE = 50;
 /** This much of an instance key tells apart the workers of one process. */
@@ -56,8 +57,9 @@ export function leftOutNotes({ pools }) {
  * @param {string} key The fleet's key.
  * @param {Fleet} fleet
  * @param {Pool[]} pools The fleet's workers that pass the filter.
+ * @param {Host} host
  */
-export function workerTable(key, fleet, pools) {
+export function workerTable(key, fleet, pools, host) {
   const ranked = worstFirst(pools, (pool) => [!pool.silent, pool.target, pool.open_polls]);
   const page = paged(`workers ${key}`, ranked, WORKERS_PER_PAGE);
   const nameOf = workerNamer(fleet);
@@ -67,8 +69,9 @@ export function workerTable(key, fleet, pools) {
   const rows = page.items.map((pool) => {
     const reason = leftOutAs(pool);
     return [
-      h("span", {}, nameOf(pool), " ", reason && badge("muted", reason)),
-      words.number(pool.target || null),
+      // An activity worker has its button beside its tasks.
+      h("span", {}, nameOf(pool), " ", reason && badge("muted", reason), " ", !pool.load && drainButton(pool, host)),
+      `${words.number(pool.target || null)}${pool.estimated ? " (est.)" : ""}`,
       words.number(pool.open_polls),
       words.number(pool.counts.tasks),
       words.share(pool.counts.tasks, fleetTasks),

@@ -4,17 +4,20 @@ use wit_component::{ComponentEncoder, StringEncoding, embed_component_metadata};
 use wit_parser::Resolve;
 
 const WIT: &str = include_str!("../../../wit/policy.wit");
+const DISPATCH_WIT: &str = include_str!("../../../wit/dispatch/dispatch.wit");
 
 /// The flattened parameters of each hook's `decide`. Those that a guest reads have names.
 const POLLER_SIGNATURE: &str = "(param $proposed i32) (param i32 i32 f32 i32 f32 i32) (param $now_ms i64)
     (param $count i64) (param i64 i64 i64 i64 i64 i64 i64) (result i32)";
 const THROTTLE_SIGNATURE: &str = "(param i32 i32 i32) (param $max_lanes i32) (param i64 i32)
     (param $namespaces i32) (param $len i32) (param i32 i32 i32 i32) (result i32) (local $i i32)";
+/// A dispatch policy's parameters are too many to be flattened, so they are in memory.
+const DISPATCH_SIGNATURE: &str = "(param $seen i32) (result i32)";
 /// A poller's answer starts with the usual weight, and not with 0.
 const KEEP_WEIGHT_1: &str = "(f32.store offset=8 (global.get $answer) (f32.const 1))";
 
-/// A guest [turns bad](Guest::when_triggered) when it sees this as the proposed delta or as the lane cap.
-/// No trial call has it, so such a guest gets through its upload.
+/// A guest [turns bad](Guest::when_triggered) when it sees this as the proposed delta, as the lane cap or as a worker's
+/// tasks in flight. No trial call has it, so such a guest gets through its upload.
 pub const TRIGGER: u8 = 77;
 
 /// Ways for a call to go wrong.
@@ -35,6 +38,8 @@ pub mod misdeed {
     pub const GIBBERISH: &str = "(i32.store8 (global.get $answer) (i32.const 9))";
     /// Answers a throttle call with a list of 400,000 names.
     pub const FLOOD: &str = "(i64.store (global.get $answer) (i64.const 0x61a80_00080000))";
+    /// Answers a dispatch call with 5,000 bytes of worker memory.
+    pub const OVERFILL_WORKER: &str = "(i32.store offset=40 (global.get $answer) (i32.const 5000))";
     /// Answers a throttle call with 5,000 bytes of stream memory.
     pub const OVERFILL: &str = "(i32.store offset=12 (global.get $answer) (i32.const 5000))";
 }
@@ -73,6 +78,11 @@ impl Guest {
         Self { hook: "throttle", ..Self::poller(name) }
     }
 
+    /// A dispatch policy.
+    pub fn dispatch(name: &str) -> Self {
+        Self { hook: "dispatch", wit: DISPATCH_WIT.into(), ..Self::poller(name) }
+    }
+
     /// Gives the guest another memory layout.
     pub fn layout(self, layout: &str) -> Self {
         Self { layout: layout.into(), ..self }
@@ -106,7 +116,11 @@ impl Guest {
 
     /// Runs these instructions in a decision that sees [`TRIGGER`].
     pub fn when_triggered(self, wat: &str) -> Self {
-        let seen = if self.hook == "poller" { "(local.get $proposed)" } else { "(local.get $max_lanes)" };
+        let seen = match self.hook {
+            "poller" => "(local.get $proposed)",
+            "throttle" => "(local.get $max_lanes)",
+            _ => "(i32.load offset=20 (local.get $seen))",
+        };
         self.always(&format!("(if (i32.eq {seen} (i32.const {TRIGGER})) (then {wat}))"))
     }
 
@@ -123,6 +137,14 @@ impl Guest {
     /// Replaces every suggestion with this delta.
     pub fn replacing(self, delta: i32) -> Self {
         self.always(&format!("(i32.store8 (global.get $answer) (i32.const 2)) (i32.store offset=4 (global.get $answer) (i32.const {delta}))"))
+    }
+
+    /// Gives every worker this limit.
+    pub fn limiting(self, limit: u32) -> Self {
+        self.always(&format!(
+            "(i32.store8 offset=8 (global.get $answer) (i32.const 1))
+             (i32.store offset=12 (global.get $answer) (i32.const {limit}))"
+        ))
     }
 
     /// Gives every pool this weight, written as in WAT.
@@ -165,15 +187,20 @@ impl Guest {
     /// The core module, before it is wrapped.
     pub fn module(&self) -> Vec<u8> {
         let Self { hook, name, layout, version, decide, configure, pages, .. } = self;
-        let signature = if *hook == "poller" { POLLER_SIGNATURE } else { THROTTLE_SIGNATURE };
+        let signature = match *hook {
+            "poller" => POLLER_SIGNATURE,
+            "throttle" => THROTTLE_SIGNATURE,
+            _ => DISPATCH_SIGNATURE,
+        };
+        let package = if *hook == "dispatch" { "evenkeel:dispatch" } else { "evenkeel:policy" };
         let prologue = if *hook == "poller" { KEEP_WEIGHT_1 } else { "" };
         let name_bytes = name.len();
         let layout_bytes = layout.len();
-        let export = format!("evenkeel:policy/{hook}@{version}");
+        let export = format!("{package}/{hook}@{version}");
         let text = format!(
             r#"(module
-              (import "evenkeel:policy/host@{version}" "log" (func $log (param i32 i32)))
-              (import "evenkeel:policy/host@{version}" "memory-discarded" (func $memory_discarded))
+              (import "{package}/host@{version}" "log" (func $log (param i32 i32)))
+              (import "{package}/host@{version}" "memory-discarded" (func $memory_discarded))
               (memory (export "memory") {pages})
               (global $answer i32 (i32.const 64))
               (global $heap (mut i32) (i32.const 0x10000))

@@ -99,7 +99,10 @@ impl Policy for LeastLoaded {
 
         // A slow worker shows first by the results that it does not send.
         let stuck_for = worker.limit.stuck_for(seen).as_secs_f32();
-        let overdue = fleet.task_types.usual_seconds().map_or(0.0, |usual| stuck_for / (usual * TASK_TIMES_TO_BE_OVERDUE));
+        let overdue = fleet
+            .task_types
+            .usual_seconds()
+            .map_or(0.0, |usual| stuck_for / (usual * TASK_TIMES_TO_BE_OVERDUE));
         let rank_step = slowness.max(overdue.min(MAX_SLOWNESS_IF_OVERDUE));
         let rank = rank_step * (seen.worker.in_flight + 1) as f32;
 

@@ -2,9 +2,10 @@
 
 use evenkeel_engine::{Builtin, trial};
 use evenkeel_fair_share::FairShare;
+use evenkeel_least_loaded::LeastLoaded;
 use evenkeel_noisy_neighbor::NoisyNeighbor;
 use evenkeel_pass_through::PassThrough;
-use evenkeel_policy::hook::{Native, PollerHook, ThrottleHook, ThrottleMemory};
+use evenkeel_policy::hook::{DispatchHook, Native, PollerHook, ThrottleHook, ThrottleMemory};
 use evenkeel_policy::{poller, throttle};
 use fastrand::Rng;
 
@@ -60,6 +61,42 @@ fn compare_throttle<P: throttle::Policy>(builtin: Builtin, settings: &str) -> us
     listed
 }
 
+/// Returns how many answers were not a plain pass.
+fn compare_dispatch<P: dispatch::Policy>(builtin: Builtin, settings: &str) -> usize {
+    let engine = engine_with(builtin, settings);
+    let native = Native::<P>::dispatch(settings).unwrap();
+    let mut acted = 0;
+    for seed in 0..SEEDS {
+        let mut rng = Rng::with_seed(seed);
+        let mut memory = DispatchMemory::default();
+        for call in 0..CALLS {
+            let question = DispatchQuestion { seen: trial::dispatch_observation(&mut rng, call), memory };
+            let ask =
+                |hook: &dyn DispatchHook| hook.decide(Instant::now(), &mut |_| question.clone()).unwrap();
+            let answer = ask(&native);
+            let sandboxed = ask(&*engine.dispatch_hook()).decision;
+
+            // The last bit of a logarithm depends on the platform's mathematics library.
+            let dispatch::Decision { rank, rank_step, .. } = answer.decision;
+            assert!((sandboxed.rank - rank).abs() <= rank * 1e-4, "seed {seed}, {question:?}");
+            assert!((sandboxed.rank_step - rank_step).abs() <= rank_step * 1e-4, "seed {seed}, {question:?}");
+            assert_eq!(dispatch::Decision { rank, rank_step, ..sandboxed }, answer.decision, "seed {seed}");
+            assert!(answer.memory.fits(), "seed {seed}");
+
+            acted += usize::from(answer.decision != dispatch::Decision::pass());
+            memory = answer.memory;
+        }
+    }
+    acted
+}
+
+#[test]
+fn least_loaded() {
+    for settings in ["{}", r#"{"max_per_worker": 2, "max_per_fleet": 3}"#] {
+        assert!(compare_dispatch::<LeastLoaded>(Builtin::LeastLoaded, settings) > 0);
+    }
+}
+
 #[test]
 fn fair_share() {
     for settings in
@@ -80,4 +117,5 @@ fn noisy_neighbor() {
 fn pass_through() {
     assert_eq!(compare_poller::<PassThrough>(Builtin::PassThrough, "{}"), 0);
     assert_eq!(compare_throttle::<PassThrough>(Builtin::PassThrough, "{}"), 0);
+    assert_eq!(compare_dispatch::<PassThrough>(Builtin::PassThrough, "{}"), 0);
 }

@@ -234,3 +234,16 @@ fn swaps_faults_and_rollbacks_are_logged_with_hook_and_digest() {
         );
     }
 }
+
+#[test]
+fn a_dispatch_policy_that_misbehaves_gives_no_answer() {
+    use evenkeel_test_guests::misdeed::{HOARD, LOOP, OVERFILL_WORKER, PANIC};
+
+    for misdeed in [PANIC, LOOP, HOARD, OVERFILL_WORKER] {
+        let engine = Engine::in_memory().unwrap();
+        upload(&engine, &Guest::dispatch("bad").when_triggered(misdeed));
+        assert!(call(&engine, Hook::Dispatch, Instant::now(), false).is_some());
+        assert_eq!(call(&engine, Hook::Dispatch, Instant::now(), true), None, "{misdeed}");
+        assert_eq!(engine.status().dispatch.faults, 1, "{misdeed}");
+    }
+}

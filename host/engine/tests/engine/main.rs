@@ -15,7 +15,10 @@ mod versions;
 use std::time::Instant;
 
 use evenkeel_engine::{DirectoryStore, Engine, Hook, Upload};
-use evenkeel_policy::hook::{MemoryEpoch, PollerMemory, PollerQuestion, ThrottleQuestion};
+use evenkeel_policy::dispatch;
+use evenkeel_policy::hook::{
+    DispatchMemory, DispatchQuestion, MemoryEpoch, PollerMemory, PollerQuestion, ThrottleQuestion,
+};
 use evenkeel_policy::poller::{Details, Names, Observation};
 use evenkeel_test_guests::{Guest, TRIGGER};
 use tempfile::TempDir;
@@ -45,6 +48,18 @@ fn call(engine: &Engine, hook: Hook, now: Instant, triggered: bool) -> Option<Me
             let question = PollerQuestion { seen, memory: PollerMemory::default() };
             engine
                 .poller_hook()
+                .decide(now, &mut |epoch| {
+                    asked = Some(epoch);
+                    question.clone()
+                })
+                .is_some()
+        }
+        Hook::Dispatch => {
+            let mut seen = dispatch::Observation::new(dispatch::Names::default(), None, None);
+            seen.worker.in_flight = signal.into();
+            let question = DispatchQuestion { seen, memory: DispatchMemory::default() };
+            engine
+                .dispatch_hook()
                 .decide(now, &mut |epoch| {
                     asked = Some(epoch);
                     question.clone()

@@ -5,7 +5,8 @@ const { after, test } = require("node:test");
 
 const { PHONE, button, card, cell, checkLayout, dialogButton, inPage, launch, problemTitles, waitForRefresh } =
   require("./browser.js");
-const { EVERY_FLEET, MockHost, change, fleet, lane, method, pool, stream, upstream, version } = require("./mock-host.js");
+const { EVERY_FLEET, MockHost, change, fleet, lane, load, method, pool, stream, upstream, version } =
+  require("./mock-host.js");
 
 /** @typedef {import("playwright-core").Page} Page */
 
@@ -247,4 +248,39 @@ incident("traffic is that of the last minute, with long polls apart, and survive
   count(102, [11, 0, 0, 0], 0);
   await page.getByText("Over the last 2 s").waitFor();
   assert.equal(await cell(rowsOf(page, "Calls"), "Calls/s").innerText(), "2");
+});
+
+incident("a failing worker comes first, and is drained and resumed", async (page, host) => {
+  const pools = [
+    pool("steady", 5, { load: load(1, { limit: 2 }) }),
+    pool("java", 5, { estimated: true, load: load(2, { limit: 2 }) }),
+    pool(MARKUP, 5, { load: load(0, { limit: 0, failed: 30, timed_out: 1, recent_failures: 31 }) }),
+  ];
+  host.reads.fleets = [fleet("emails", [5, 5, 5, 5]), fleet("orders", [5, 5, 5], { pools, load: load(3) })];
+  const drain = { identity: MARKUP, workers: 1, upstream_polls: 2, in_flight: 1, done: false };
+  /** @type {(drains: object[]) => () => Promise<object>} */
+  const leaving = (drains) => async () => {
+    host.reads["workers/drains"] = drains;
+    return {};
+  };
+  host.changes = { "workers/drain": leaving([drain]), "workers/resume": leaving([]) };
+
+  await host.open(page);
+  assert.deepEqual(await problemTitles(page).allInnerTexts(), [`${MARKUP} fails every task on shop/orders activity`]);
+  assert.equal(await firstCard(page, "fleets"), "shop/orders activity");
+  await button(page, "Tasks").click();
+  const rows = rowsOf(page, "shop/orders activity");
+  assert.deepEqual(await cell(rows, "Failed").allInnerTexts(), ["31", "0", "0"]);
+  assert.deepEqual(await cell(rows, "In flight").allInnerTexts(), ["0 of 0", "1 of 2", "2 of 2"]);
+
+  await button(page, `Drain ${MARKUP}`).click();
+  await dialogButton(page, "Drain").click();
+  await page.getByText("is draining: 1 task in flight, and 2 polls").waitFor();
+  await button(page, "3 workers").click();
+  await page.getByText("5 (est.)").waitFor();
+  await checkLayout(page, "drain");
+
+  await button(page, `Resume ${MARKUP}`).click();
+  await dialogButton(page, "Resume").click();
+  await page.getByText("is draining").waitFor({ state: "detached" });
 });

@@ -47,7 +47,23 @@ const pool = (identity, target, more) => ({
   open_polls: target,
   left_out: null,
   silent: false,
+  estimated: false,
+  drained: false,
+  load: null,
   counts: { tasks: 100 * target, forwarded: 5, withheld: 3, replaced: 1 },
+  ...more,
+});
+
+/** @type {(in_flight: number, more?: object) => object} */
+const load = (in_flight, more) => ({
+  in_flight,
+  held_polls: 4,
+  limit: null,
+  completed: 1200,
+  failed: 0,
+  timed_out: 0,
+  recent_failures: 0,
+  mean_task_ms: 410,
   ...more,
 });
 
@@ -64,6 +80,7 @@ const fleet = (queue, targets, more) => ({
   wait: { mean_ms: 12, max_ms: 840 },
   guard_overrides: 0,
   recent_guard_overrides: 0,
+  load: null,
   pools: targets.map((target, index) => pool(`worker-${index}`, target)),
   ...more,
 });
@@ -116,10 +133,18 @@ class MockHost {
       not_ready: [],
       certificates: [],
     },
-    policies: { poller: hook("fair-share"), throttle: hook("noisy-neighbor"), paused_by: [], revision: 0, unsaved: null },
+    policies: {
+      poller: hook("fair-share"),
+      throttle: hook("noisy-neighbor"),
+      dispatch: hook("pass-through"),
+      paused_by: [],
+      revision: 0,
+      unsaved: null,
+    },
     "policies/history": [],
     audit: [],
     fleets: [],
+    "workers/drains": [],
     replication: { receiving: [], sending: [], dead_letters: null },
     traffic: {
       uptime_seconds: 10,
@@ -168,4 +193,4 @@ class MockHost {
   }
 }
 
-module.exports = { EVERY_FLEET, MockHost, change, fleet, lane, method, pool, stream, upstream, version };
+module.exports = { EVERY_FLEET, MockHost, change, fleet, lane, load, method, pool, stream, upstream, version };

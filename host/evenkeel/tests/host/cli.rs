@@ -99,7 +99,7 @@ fn the_token_is_private_and_sigterm_is_a_clean_exit() {
 
 #[test]
 #[ignore = "measures in real time, so it needs the machine to itself"]
-fn the_demo_levels_its_workers() {
+fn the_demo_avoids_a_slow_worker_levels_the_others_and_isolates_a_flood() {
     let report: Value = serde_json::from_str(&succeed(evenkeel().args(["demo", "--json"]))).unwrap();
     println!("{report}");
     crate::compatibility::assert_demo_keeps_its_keys(&report);
@@ -112,6 +112,9 @@ fn the_demo_levels_its_workers() {
     };
     assert!(spread("before") >= 2.0);
     assert!(spread("after") <= 1.25);
+
+    let latency = |phase: &str| report[phase]["mean_task_latency_ms"].as_u64().unwrap();
+    assert!(latency("before") > latency("after"));
 
     let quiet_lag = |phase: &str| report[phase]["quiet_lag_p99_ms"].as_u64().unwrap();
     assert!(quiet_lag("before") > quiet_lag("after"));

@@ -8,6 +8,7 @@ mod compatibility;
 mod credentials;
 mod dashboard;
 mod distribution;
+mod drains;
 mod durability;
 mod fleet_figures;
 mod following;

@@ -159,7 +159,7 @@ impl<'a> Member<'a> {
             return None;
         }
 
-        let target = if self.model.sdk == Sdk::Core { autoscaler.target() } else { 0 };
+        let target = if self.model.sdk.reports_target() { autoscaler.target() } else { 0 };
         let pool = PoolHeartbeat::new(autoscaler.is_autoscaling(), target, Some(self.model.slots.0));
         Some(Heartbeat::new(self.poll.worker.clone()).pool(PoolKind::Activity, pool))
     }
@@ -301,7 +301,7 @@ impl<'a> Run<'a> {
 
     fn open_poll(&mut self, worker: usize, target: u32, deadline: Duration) {
         let Member { poll, model, tickets, .. } = &mut self.members[worker];
-        poll.target = if model.sdk == Sdk::Core { target } else { 0 };
+        poll.target = if model.sdk.reports_target() { target } else { 0 };
         let waiting = WaitingPoll { worker, poll: self.fleets.open_poll(self.now, poll) };
         let Ok(ticket) = self.queue.poll(self.now, &model.name, waiting) else {
             self.schedule_for(worker, SAMPLE_EVERY, WorkerEvent::Response(None));

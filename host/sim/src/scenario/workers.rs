@@ -44,6 +44,12 @@ pub(crate) enum Sdk {
     Old,
 }
 
+impl Sdk {
+    pub(crate) fn reports_target(self) -> bool {
+        matches!(self, Self::Core | Self::Go)
+    }
+}
+
 /// One worker, or several that are alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,6 +1,7 @@
 //! The gateway between stub peers, and at the end, between real ones.
 
 mod certificates;
+mod dispatch;
 mod ejection;
 mod failures;
 mod odd_clients;

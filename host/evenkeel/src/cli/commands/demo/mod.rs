@@ -6,6 +6,7 @@ mod load;
 mod pollers;
 mod report;
 mod script;
+mod slow_worker;
 mod traffic;
 mod worker;
 

@@ -15,9 +15,19 @@ pub(super) struct Report {
 #[derive(Serialize)]
 pub(super) struct Phase {
     #[serde(flatten)]
+    pub(super) latency: LatencyFigures,
+    #[serde(flatten)]
     pub(super) fleet: FleetFigures,
     #[serde(flatten)]
     pub(super) flood: FloodFigures,
+}
+
+/// How the tasks fared beside a slow worker, under one dispatch policy.
+#[derive(Serialize)]
+pub(super) struct LatencyFigures {
+    pub(super) dispatch_policy: &'static str,
+    /// A task's latency runs from when it is scheduled until its result.
+    pub(super) mean_task_latency_ms: u64,
 }
 
 /// How the workers fared under one poller policy.
@@ -41,34 +51,25 @@ pub(super) struct FloodFigures {
 
 impl Report {
     pub(super) fn show(&self) -> String {
-        let header = [
-            "",
-            "POLLER POLICY",
-            "SHARES",
-            "MAX/MIN",
-            "POLLERS",
-            "TASKS/S",
-            "THROTTLE POLICY",
-            "QUIET LAG P99",
+        let row = |label: &str, policy: &str, show: fn(&Phase) -> String| {
+            [label.into(), show(&self.before), show(&self.after), policy.into()]
+        };
+        let Phase { latency, fleet, flood } = &self.after;
+        let rows = [
+            row("mean latency beside a slow worker", latency.dispatch_policy, |phase| {
+                format!("{} ms", phase.latency.mean_task_latency_ms)
+            }),
+            row("shares of the pollers", fleet.policy, |phase| {
+                let shares = phase.fleet.poller_shares.iter().map(|share| format!("{share:.0}"));
+                format!("{} %", Vec::from_iter(shares).join(" / "))
+            }),
+            row("  max/min", "", |phase| format!("{:.2}", phase.fleet.max_over_min)),
+            row("  pollers", "", |phase| format!("{:.0}", phase.fleet.pollers)),
+            row("  tasks a second", "", |phase| format!("{:.0}", phase.fleet.tasks_per_second)),
+            row("quiet tenants' p99 lag in a flood", flood.throttle_policy, |phase| {
+                format!("{} ms", phase.flood.quiet_lag_p99_ms)
+            }),
         ];
-        let rows = [self.before.row("before"), self.after.row("after")];
-        format!("\n{}", table(header, rows))
-    }
-}
-
-impl Phase {
-    fn row(&self, label: &str) -> [String; 8] {
-        let Self { fleet, flood } = self;
-        let shares: Vec<_> = fleet.poller_shares.iter().map(|share| format!("{share:.0}")).collect();
-        [
-            label.into(),
-            fleet.policy.into(),
-            format!("{} %", shares.join(" / ")),
-            format!("{:.2}", fleet.max_over_min),
-            format!("{:.0}", fleet.pollers),
-            format!("{:.0}", fleet.tasks_per_second),
-            flood.throttle_policy.into(),
-            format!("{} ms", flood.quiet_lag_p99_ms),
-        ]
+        format!("\n{}", table(["", "STOCK", "AFTER", "WITH"], rows))
     }
 }

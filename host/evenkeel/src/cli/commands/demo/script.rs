@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel::engine::{Builtin, HistoryEntry, Hook};
+use evenkeel::engine::{Builtin, HistoryEntry, Hook, Scope};
 use evenkeel_server::admin::UploadRequest;
 use evenkeel_sim::PollerBehavior;
 use tokio::task::spawn_blocking;
@@ -11,10 +11,11 @@ use tonic::transport::Endpoint;
 
 use super::flood::{self, Flood, FloodLane};
 use super::pollers::PollerWatcher;
-use super::report::{FleetFigures, FloodFigures, Phase, Report};
+use super::report::{FleetFigures, FloodFigures, LatencyFigures, Phase, Report};
+use super::slow_worker::{self, SlowFleet};
 use super::traffic::TrafficTasks;
 use super::worker::Worker;
-use super::{Frontend, WORKERS, browser, load};
+use super::{Frontend, QUEUE, WORKERS, browser, load};
 use crate::args::Demo;
 use crate::commands::serve::Server;
 use crate::support::client::Client;
@@ -27,6 +28,9 @@ const TASKS_PER_SECOND: u32 = 100;
 const HEAD_START: Duration = Duration::from_secs(3);
 const SKEWED_RATIO: f64 = 2.0;
 const LEVEL_RATIO: f64 = 1.25;
+/// The slow worker takes longer to work off its tasks than it took to gather them.
+const SAMPLES_WITH_STOCK_DISPATCH: usize = 16;
+const SAMPLES_WITH_LEAST_LOADED: usize = 30;
 
 pub(super) struct Script<'a> {
     server: &'a Server,
@@ -61,7 +65,7 @@ impl<'a> Script<'a> {
              is {} s early and meets a backlog of {BACKLOG} tasks alone. Then {TASKS_PER_SECOND} tasks arrive each second.",
             HEAD_START.as_secs()
         );
-        self.out.progress(&format!("Evenkeel is serving on {}.\n{start}", locations.listen))?;
+        self.out.progress(&format!("Evenkeel is serving on {}.", locations.listen))?;
 
         let dashboard = format!("{}#token={}", locations.dashboard, self.server.admin_token);
         if args.stay {
@@ -73,12 +77,14 @@ impl<'a> Script<'a> {
             });
         }
 
+        let latency = self.avoid_the_slow_worker().await?;
+        self.out.progress(&format!("\n{start}"))?;
         let fleet = self.level_the_workers().await?;
         let flood = self.isolate_the_flood().await?;
         let report = Report {
             start: start.replace('\n', " "),
-            before: Phase { fleet: fleet.before, flood: flood.before },
-            after: Phase { fleet: fleet.after, flood: flood.after },
+            before: Phase { latency: latency.before, fleet: fleet.before, flood: flood.before },
+            after: Phase { latency: latency.after, fleet: fleet.after, flood: flood.after },
         };
         self.out.result(&report, Report::show)?;
 
@@ -90,6 +96,25 @@ impl<'a> Script<'a> {
             std::future::pending::<()>().await;
         }
         Ok(())
+    }
+
+    async fn avoid_the_slow_worker(&self) -> anyhow::Result<Comparison<LatencyFigures>> {
+        self.out.progress(slow_worker::INTRODUCTION)?;
+        self.out.progress(
+            "\nStock Temporal gives each worker the same share. From schedule to result, a task takes:",
+        )?;
+        let frontend = self.connect().await?;
+        let mut fleet = SlowFleet::start(&frontend, self.traffic);
+        self.traffic.spawn("load", load::run(frontend, slow_worker::QUEUE, slow_worker::TASKS_PER_SECOND));
+        let before = fleet.watch(Builtin::PassThrough, SAMPLES_WITH_STOCK_DISPATCH, self.out).await?;
+
+        // The other queue is left alone, so that its figures show the poller policy alone.
+        let scope = Scope::new(None, Some(slow_worker::QUEUE.into()));
+        let remark = "with no change to a worker. The slow one works off what it has:";
+        self.upload_for(scope, Hook::Dispatch, Builtin::LeastLoaded, remark).await?;
+        let after = fleet.watch(Builtin::LeastLoaded, SAMPLES_WITH_LEAST_LOADED, self.out).await?;
+
+        Ok(Comparison { before, after })
     }
 
     async fn level_the_workers(&self) -> anyhow::Result<Comparison<FleetFigures>> {
@@ -131,10 +156,10 @@ impl<'a> Script<'a> {
     async fn start_load(&self) -> anyhow::Result<()> {
         let mut frontend = self.connect().await?;
         for _ in 0..BACKLOG {
-            load::start_activity(&mut frontend).await?;
+            load::start_activity(&mut frontend, QUEUE).await?;
         }
 
-        self.traffic.spawn("load", load::run(frontend, TASKS_PER_SECOND));
+        self.traffic.spawn("load", load::run(frontend, QUEUE, TASKS_PER_SECOND));
         Ok(())
     }
 
@@ -155,7 +180,17 @@ impl<'a> Script<'a> {
     }
 
     async fn upload(&self, hook: Hook, policy: Builtin, remark: &str) -> anyhow::Result<()> {
-        let request = UploadRequest { hook: Some(hook), ..UploadRequest::of(policy.component()) };
+        self.upload_for(Scope::default(), hook, policy, remark).await
+    }
+
+    async fn upload_for(
+        &self,
+        scope: Scope,
+        hook: Hook,
+        policy: Builtin,
+        remark: &str,
+    ) -> anyhow::Result<()> {
+        let request = UploadRequest { hook: Some(hook), scope, ..UploadRequest::of(policy.component()) };
         let admin = self.admin.clone();
         let began = Instant::now();
         spawn_blocking(move || admin.post::<Vec<HistoryEntry>>("/v1/policies", &request)).await??;
