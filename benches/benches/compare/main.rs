@@ -2,6 +2,7 @@
 
 mod activities;
 mod decisions;
+mod dispatch;
 mod fleet_size;
 mod lanes;
 mod swaps;
@@ -13,13 +14,14 @@ struct Part {
     compare: fn(),
 }
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     Part { name: "bare", compare: decisions::beside_bare_wasmtime },
     Part { name: "threads", compare: decisions::on_two_threads },
     Part { name: "throttle", compare: decisions::over_more_namespaces },
     Part { name: "native", compare: activities::beside_a_native_policy },
     Part { name: "temporal", compare: activities::beside_temporal },
     Part { name: "fleet", compare: fleet_size::compare },
+    Part { name: "dispatch", compare: dispatch::compare },
     Part { name: "swaps", compare: swaps::compare },
     Part { name: "lanes", compare: lanes::compare },
 ];

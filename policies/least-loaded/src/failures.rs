@@ -12,7 +12,7 @@ const CHANCE_TO_BENCH: f32 = 0.01;
 const LEAST_FAILURES_TO_BENCH: u32 = 3;
 /// The time on the bench doubles with each trial that fails.
 const FIRST_BENCH: Duration = Duration::from_secs(4);
-const LONGEST_BENCH: Duration = Duration::from_secs(15);
+const LONGEST_BENCH: Duration = Duration::from_secs(10);
 /// A worker's rank is multiplied by 1 plus this for each failure beyond those that the others' rate explains.
 const PENALTY_PER_FAILURE: f32 = 1.0;
 

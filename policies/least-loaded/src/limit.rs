@@ -10,10 +10,18 @@ use crate::USUAL_TASK_WAIT;
 /// With each task that ends, the limit may rise or fall by this much.
 const RISE_PER_TASK: f32 = 2.0;
 const FALL_PER_TASK: f32 = 0.25;
-/// A limit that is too low starves the fleet, and one that is too high costs little. So once tasks wait for this many
-/// task times, it grows in step with their wait, up to [`MAX_GROWTH`] times.
-const WAIT_TO_GROW_IN_TASK_TIMES: f32 = 3.0;
-const MAX_GROWTH: f32 = 32.0;
+/// A limit that is too low starves the fleet, and one that is too high costs little. So it grows in step with the tasks'
+/// wait, counted in task times: by this much for each up to [`MAX_QUICK_GROWTH`], and then more slowly without end.
+const QUICK_GROWTH: f32 = 0.33;
+const MAX_QUICK_GROWTH: f32 = 4.0;
+const SLOW_GROWTH: f32 = 0.1;
+/// Work that has become longer also runs at a higher concurrency, which looks just like a worker that is overloaded.
+/// The two differ once the limit binds, as only the first then starves. So until the fleet has kept up under the limit
+/// for this many of the worker's tasks, the limit turns back if tasks wait for this share of a task's time.
+const TASKS_TO_TRUST: u8 = 32;
+const WAIT_TO_TURN_BACK: f32 = 0.1;
+/// Under a lower limit than this, such waits are usual even in a fleet that keeps up.
+const LEAST_LIMIT_TO_TURN_BACK: f32 = 6.0;
 /// The limit doubles whenever no task has ended for this many of the worker's usual task times. So long tasks, and
 /// those that are completed from elsewhere, cannot block it.
 const STALL_IN_TASK_TIMES: u32 = 12;
@@ -22,6 +30,8 @@ const SHORTEST_STALL: Duration = Duration::from_secs(1);
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LearnedLimit {
     limit: Option<f32>,
+    /// The tasks that have ended with the limit where the evidence wants it, and none waiting.
+    tasks_kept_up: u8,
     /// When a task of the worker last ended, or started while it had no other.
     progressed_at: Duration,
 }
@@ -52,8 +62,13 @@ impl LearnedLimit {
 
         let has_backlog = wait > USUAL_TASK_WAIT;
         let task_time = seen.worker.mean_task_time.max(USUAL_TASK_WAIT);
-        let growth = wait.div_duration_f32(task_time) / WAIT_TO_GROW_IN_TASK_TIMES;
-        let wanted = wanted.map(|wanted| wanted * growth.clamp(1.0, MAX_GROWTH));
+        let wait_in_task_times = wait.div_duration_f32(task_time);
+        let growth = (wait_in_task_times * QUICK_GROWTH).clamp(1.0, MAX_QUICK_GROWTH);
+        let wanted = wanted.map(|wanted| wanted * growth.max(wait_in_task_times * SLOW_GROWTH));
+        let may_starve = has_backlog && wait_in_task_times > WAIT_TO_TURN_BACK;
+        if has_ended {
+            self.count_trial(wanted, may_starve);
+        }
 
         self.limit = match (self.limit, wanted) {
             (None, None) => None,
@@ -62,6 +77,8 @@ impl LearnedLimit {
             (Some(_), None) if !has_backlog => None,
             (Some(limit), wanted) if has_ended => {
                 let limit = limit.max(in_flight as f32);
+                let is_in_doubt = self.tasks_kept_up < TASKS_TO_TRUST && limit > LEAST_LIMIT_TO_TURN_BACK;
+                let wanted = wanted.filter(|_| !(may_starve && is_in_doubt));
                 Some(wanted.unwrap_or(f32::MAX).clamp(limit - FALL_PER_TASK, limit + RISE_PER_TASK))
             }
             (Some(limit), _) => Some(limit),
@@ -69,6 +86,12 @@ impl LearnedLimit {
 
         let limit = self.limit?.round() as u32;
         limit.checked_mul(2u32.checked_pow(self.stalls(seen))?)
+    }
+
+    fn count_trial(&mut self, wanted: Option<f32>, may_starve: bool) {
+        let is_settled = self.limit.zip(wanted).is_some_and(|(limit, wanted)| limit <= 2.0 * wanted);
+        self.tasks_kept_up =
+            if is_settled { self.tasks_kept_up.saturating_add((!may_starve).into()) } else { 0 };
     }
 
     fn stalls(&self, seen: &Observation) -> u32 {

@@ -97,6 +97,8 @@ fn each_new_rust_project_passes_its_tests_and_goes_live() {
     let kinds = [
         ("poller", None),
         ("throttle", None),
+        ("dispatch", None),
+        ("dispatch", Some("least-loaded")),
         ("poller", Some("fair-share")),
         ("throttle", Some("noisy-neighbor")),
         ("throttle", Some("pass-through")),
@@ -137,21 +139,23 @@ fn a_build_takes_settings_for_its_trial_and_hides_an_sdk_outside_the_project() {
     assert_names_no_folder(&project.join("strict.wasm"), folder.path());
 }
 
-/// Starts a project for each hook, makes it live, and sees the poller policy decide after a restart.
+/// Starts a project for each hook, makes it live, and sees those of a poll decide after a restart.
 async fn new_projects_go_live(language: &str) {
     let server = start_server(&[]);
     let folder = tempfile::tempdir().unwrap();
     let project = |hook| folder.path().join(hook);
-    for hook in ["throttle", "poller"] {
+    for hook in Hook::ALL.map(Hook::as_str) {
         succeed(evenkeel().args(["policy", "new", "--lang", language, "--hook", hook]).arg(project(hook)));
         go_live(&server, &project(hook), hook);
     }
 
     let server = server.kill_and_restart(&[]);
     let _load = keep_busy(&server, "worker").await;
-    let poller = || server.json(&["policy", "status"])["poller"].take();
-    eventually("decisions", || poller()["decisions"].as_u64() > Some(50)).await;
-    assert!(poller()["faults"] == 0 && poller()["active"]["number"] != 0, "{}", poller());
+    for hook in ["poller", "dispatch"] {
+        let status = || server.json(&["policy", "status"])[hook].take();
+        eventually("decisions", || status()["decisions"].as_u64() > Some(50)).await;
+        assert!(status()["faults"] == 0 && status()["active"]["number"] != 0, "{}", status());
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -59,7 +59,7 @@ fn a_name_that_no_worker_has_gets_a_warning_and_an_empty_one_is_refused() {
     assert!(
         output.status.success() && String::from_utf8_lossy(&output.stderr).contains("no worker named typo")
     );
-    assert_fails(&mut server.command(&["worker", "drain", ""]), 1, "an identity has 1 to");
+    assert_fails(&mut server.command(&["worker", "drain", ""]), 2, "an identity has 1 to");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,47 +7,53 @@ use evenkeel_policy::poller::PoolKind;
 
 use super::{Dispatcher, LoadedFleet, LoadedWorker};
 
-const FLEET_LABELS: &[&str] = &["namespace", "queue", "deployment"];
+const ACTIVITY_FLEET_LABELS: &[&str] = &["namespace", "queue", "deployment"];
 static FLEET_IN_FLIGHT: Metric = Metric::gauge(
     "evenkeel_fleet_tasks_in_flight",
     "A fleet's activity tasks that are running.",
-    FLEET_LABELS,
+    ACTIVITY_FLEET_LABELS,
 );
 static HELD_POLLS: Metric = Metric::gauge(
     "evenkeel_dispatch_held_polls",
     "A fleet's activity polls that are held back.",
-    FLEET_LABELS,
+    ACTIVITY_FLEET_LABELS,
 );
-static FLEET_LIMIT: Metric =
-    Metric::gauge("evenkeel_dispatch_fleet_limit", "The dispatch policy's limit on a fleet.", FLEET_LABELS);
+static FLEET_LIMIT: Metric = Metric::gauge(
+    "evenkeel_dispatch_fleet_limit",
+    "The dispatch policy's limit on a fleet.",
+    ACTIVITY_FLEET_LABELS,
+);
 static GUARD_OVERRIDES: Metric = Metric::counter(
     "evenkeel_dispatch_guard_overrides_total",
     "Polls forwarded past the dispatch policy's limits, as the fleet was idle.",
-    FLEET_LABELS,
+    ACTIVITY_FLEET_LABELS,
 );
 
-const WORKER_LABELS: &[&str] = &["namespace", "queue", "deployment", "identity", "worker"];
-static IN_FLIGHT: Metric =
-    Metric::gauge("evenkeel_tasks_in_flight", "A worker's activity tasks that are running.", WORKER_LABELS);
+const ACTIVITY_WORKER_LABELS: &[&str] = &["namespace", "queue", "deployment", "identity", "worker"];
+static IN_FLIGHT: Metric = Metric::gauge(
+    "evenkeel_tasks_in_flight",
+    "A worker's activity tasks that are running.",
+    ACTIVITY_WORKER_LABELS,
+);
 static LIMIT: Metric = Metric::gauge(
     "evenkeel_dispatch_worker_limit",
     "The dispatch policy's limit on a worker.",
-    WORKER_LABELS,
+    ACTIVITY_WORKER_LABELS,
 );
 static COMPLETED: Metric = Metric::counter(
     "evenkeel_tasks_completed_total",
     "Activity tasks that a worker completed.",
-    WORKER_LABELS,
+    ACTIVITY_WORKER_LABELS,
 );
 static COMPLETED_SECONDS: Metric = Metric::counter(
     "evenkeel_tasks_completed_seconds_total",
     "The time that a worker's completed tasks took.",
-    WORKER_LABELS,
+    ACTIVITY_WORKER_LABELS,
 );
 static FAILED: Metric = Metric::counter(
     "evenkeel_tasks_failed_total",
     "Activity tasks that a worker failed, or let time out.",
-    WORKER_LABELS,
+    ACTIVITY_WORKER_LABELS,
 );
 
 static OVERFLOWS: Metric = Metric::counter(

@@ -59,6 +59,7 @@ shipped![
     "all-failing",
     "burst-and-scale-out",
     "waiting-mix",
+    "waiting-shift",
     "waiting-burst",
     "light-load",
     "fleet-limit",

@@ -77,6 +77,7 @@ async fn a_task_is_followed_to_its_result_by_token_or_id_at_any_size_even_when_o
     let mut observing = FleetConfig::default();
     observing.observe = true;
     let mut rig = Rig::with(|stub| gateway(&[stub], |_| ()).fleets(observing)).await;
+    rig.vouch().await;
 
     let mut rng = fastrand::Rng::with_seed(1);
     let large = field(7, Vec::from_iter((0..2 << 20).map(|_| rng.u8(..))));
@@ -159,6 +160,7 @@ async fn a_gateway_that_stops_answers_its_held_polls_empty() {
 #[tokio::test]
 async fn eager_activities_are_counted_and_under_a_limit_are_not_asked_for() {
     let mut rig = Rig::start().await;
+    rig.vouch().await;
     rig.hand_out("a").await;
     let response = frame(false, &field(2, activity("eager").encode_to_vec()));
     rig.exchange(COMPLETE_WORKFLOW_TASK, &[], frame(false, &completion(true, &[])), response).await;

@@ -200,7 +200,8 @@ async fn a_drain_ends_a_steered_poll_with_no_suggestion_and_never_passes_off_hal
     let steered = rig.open_poll().await;
 
     // Upstream has not vouched for this caller, so its response streams through.
-    let mut begun = rig.send(POLL, &[("authorization", "new")], plain(&poll("other", 5))).await;
+    let mut begun =
+        rig.send("PollWorkflowTaskQueue", &[("authorization", "new")], plain(&poll("other", 5))).await;
     let mut from_server = begun.incoming.begin(&[]);
     from_server.send_data(plain(&task(None)).slice(..7), false).unwrap();
     let mut to_client = (&mut begun.call.response).await.unwrap().into_body();
