@@ -69,7 +69,8 @@ impl Fleet {
             poll: None,
         };
         let mut fleet = Self {
-            view: Fleets::new(engine.poller_hook(), FleetConfig::default()).with_dispatch_hook(engine.dispatch_hook()),
+            view: Fleets::new(engine.poller_hook(), FleetConfig::default())
+                .with_dispatch_hook(engine.dispatch_hook()),
             workers: (0..size).map(member).collect(),
             forwarded,
             running: VecDeque::new(),

@@ -16,7 +16,8 @@ class Gateway:
 
     _process: Process
 
-    def __init__(self, binary: str, upstream: str, directory: Path, policy: str, cleanup: contextlib.AsyncExitStack) -> None:
+    def __init__(self, binary: str, upstream: str | None, directory: Path, policy: str,
+                 cleanup: contextlib.AsyncExitStack) -> None:
         self.address = f"127.0.0.1:{free_port()}"
         self._admin = f"127.0.0.1:{free_port()}"
         self._binary = binary
@@ -27,9 +28,10 @@ class Gateway:
         self._host_flags = [f"--admin={self._admin}", f"--data-dir={directory / 'data'}"]
 
     async def start(self) -> None:
-        # A lone gateway takes no new call while it drains, so the docs advise a short timeout.
-        command = [self._binary, "serve", f"--upstream={self._upstream}", f"--listen={self.address}",
-                   "--set=gateway.drain_timeout=5s", *self._host_flags]
+        command = [self._binary, "serve", f"--listen={self.address}", *self._host_flags]
+        if self._upstream:
+            # A lone gateway takes no new call while it drains, so the docs advise a short timeout.
+            command += [f"--upstream={self._upstream}", "--set=gateway.drain_timeout=5s"]
         self._process = await self._cleanup.enter_async_context(running(command, self._directory / "gateway.log"))
         await wait_until_ready("the gateway", self._process, lambda: asyncio.to_thread(self._check_ready))
 

@@ -28,7 +28,7 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)} (default: all)")
     add("--sdk", choices=SDKS, action="append", help="may be repeated (default: python, or all three with --short)")
-    add("--short", action="store_true", help="check behaviour through the gateway only, for CI")
+    add("--short", action="store_true", help="check behaviour and time nothing, for CI")
     add("--seed", type=int, default=1, metavar="N", help="the seed of the arrivals")
     add("--evenkeel", metavar="PATH", help="the binary (default: build the dev profile)")
     add("--policy", default=LEAST_LOADED, help="another policy to put in least-loaded's place, with no settings")

@@ -78,4 +78,6 @@ class Case:
     script: Callable[[Run], Awaitable[None]] | None = None
     settings: str = ""
     keeps_default_policy: bool = False
+    # The host matches the tasks itself, with no Temporal behind it.
+    is_embedded: bool = False
     timeout_s: float = 120

@@ -76,11 +76,14 @@ class Runner:
         address = address_of(client)
         gateway = None
         if trial.variant is Variant.GATEWAY:
-            gateway = Gateway(binary=self.evenkeel, upstream=address, directory=directory, policy=self.policy, cleanup=cleanup)
+            upstream = None if case.is_embedded else address
+            gateway = Gateway(binary=self.evenkeel, upstream=upstream, directory=directory, policy=self.policy, cleanup=cleanup)
             await gateway.start()
             if not case.keeps_default_policy:
                 await gateway.upload_policy(case.settings)
             address = gateway.address
+            if case.is_embedded:
+                client = await Client.connect(address)
 
         workers = []
         for index, plan in enumerate(case.workers):

@@ -56,4 +56,14 @@ SHORT_CASES = [
             Figure("its attempts, % (stock: 33)", lambda run: measures.first_worker_percent(run, "noticed", "end"), Goal(20)),
         ],
     ),
+    Case(
+        name="short-embedded",
+        workers=[WorkerPlan(cores=0)] * 2,
+        traffic=Traffic(rate=8, duration_s=5, work=lambda _: 0.6),
+        variants=GATEWAY_ONLY,
+        settings=FLEET_LIMIT,
+        is_embedded=True,
+        timeout_s=20,
+        figures=[WITHIN_FLEET_LIMIT],
+    ),
 ]

@@ -33,7 +33,7 @@ const MAX_EVIDENCE_OF_FLEET: f32 = 3.0;
 /// With this much evidence that tasks slow each other, a worker is limited to its cores. With less, the limit doubles
 /// for each unit that is missing, and with less than [`LEAST_EVIDENCE`] there is none.
 const SURE: f32 = 2.5;
-const LEAST_EVIDENCE: f32 = 1.5;
+const LEAST_EVIDENCE: f32 = 2.25;
 /// A run of tasks that are this many deviations off, all in one direction, shows that the work itself has changed.
 const DEVIATIONS_OF_CHANGE: f32 = 2.5;
 const TASKS_OF_CHANGE: i8 = 3;

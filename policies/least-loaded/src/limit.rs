@@ -16,12 +16,14 @@ const QUICK_GROWTH: f32 = 0.33;
 const MAX_QUICK_GROWTH: f32 = 4.0;
 const SLOW_GROWTH: f32 = 0.1;
 /// Work that has become longer also runs at a higher concurrency, which looks just like a worker that is overloaded.
-/// The two differ once the limit binds, as only the first then starves. So until the fleet has kept up under the limit
-/// for this many of the worker's tasks, the limit turns back if tasks wait for this share of a task's time.
-const TASKS_TO_TRUST: u8 = 32;
-const WAIT_TO_TURN_BACK: f32 = 0.1;
-/// Under a lower limit than this, such waits are usual even in a fleet that keeps up.
-const LEAST_LIMIT_TO_TURN_BACK: f32 = 6.0;
+/// The two differ once the limit binds, as only the first then starves. So a limit turns back when tasks wait, until the
+/// fleet has kept up under it. A short wait, in task times, is enough if the limit is high. Under a low one such waits
+/// are usual, even in a fleet that keeps up.
+const SHORT_WAIT: f32 = 0.2;
+const LONG_WAIT: f32 = 3.0;
+const HIGH_LIMIT: f32 = 6.0;
+const TASKS_TO_TRUST_A_HIGH_LIMIT: u8 = 32;
+const TASKS_TO_TRUST_A_LOW_LIMIT: u8 = 2;
 /// The limit doubles whenever no task has ended for this many of the worker's usual task times. So long tasks, and
 /// those that are completed from elsewhere, cannot block it.
 const STALL_IN_TASK_TIMES: u32 = 12;
@@ -64,10 +66,11 @@ impl LearnedLimit {
         let task_time = seen.worker.mean_task_time.max(USUAL_TASK_WAIT);
         let wait_in_task_times = wait.div_duration_f32(task_time);
         let growth = (wait_in_task_times * QUICK_GROWTH).clamp(1.0, MAX_QUICK_GROWTH);
-        let wanted = wanted.map(|wanted| wanted * growth.max(wait_in_task_times * SLOW_GROWTH));
-        let may_starve = has_backlog && wait_in_task_times > WAIT_TO_TURN_BACK;
+        let growth = growth.max(wait_in_task_times * SLOW_GROWTH);
+        let wanted = wanted.map(|wanted| wanted * growth);
+        let is_keeping_up = !has_backlog || wait_in_task_times <= SHORT_WAIT;
         if has_ended {
-            self.count_trial(wanted, may_starve);
+            self.count_trial(wanted, is_keeping_up);
         }
 
         self.limit = match (self.limit, wanted) {
@@ -77,8 +80,8 @@ impl LearnedLimit {
             (Some(_), None) if !has_backlog => None,
             (Some(limit), wanted) if has_ended => {
                 let limit = limit.max(in_flight as f32);
-                let is_in_doubt = self.tasks_kept_up < TASKS_TO_TRUST && limit > LEAST_LIMIT_TO_TURN_BACK;
-                let wanted = wanted.filter(|_| !(may_starve && is_in_doubt));
+                let turns_back = !is_keeping_up && self.is_in_doubt(limit / growth, wait_in_task_times);
+                let wanted = if turns_back { Some(limit + 1.0) } else { wanted };
                 Some(wanted.unwrap_or(f32::MAX).clamp(limit - FALL_PER_TASK, limit + RISE_PER_TASK))
             }
             (Some(limit), _) => Some(limit),
@@ -88,10 +91,18 @@ impl LearnedLimit {
         limit.checked_mul(2u32.checked_pow(self.stalls(seen))?)
     }
 
-    fn count_trial(&mut self, wanted: Option<f32>, may_starve: bool) {
+    fn count_trial(&mut self, wanted: Option<f32>, is_keeping_up: bool) {
         let is_settled = self.limit.zip(wanted).is_some_and(|(limit, wanted)| limit <= 2.0 * wanted);
         self.tasks_kept_up =
-            if is_settled { self.tasks_kept_up.saturating_add((!may_starve).into()) } else { 0 };
+            if is_settled { self.tasks_kept_up.saturating_add(is_keeping_up.into()) } else { 0 };
+    }
+
+    fn is_in_doubt(&self, limit: f32, wait_in_task_times: f32) -> bool {
+        if limit > HIGH_LIMIT {
+            self.tasks_kept_up < TASKS_TO_TRUST_A_HIGH_LIMIT
+        } else {
+            self.tasks_kept_up < TASKS_TO_TRUST_A_LOW_LIMIT && wait_in_task_times > LONG_WAIT
+        }
     }
 
     fn stalls(&self, seen: &Observation) -> u32 {

@@ -51,12 +51,12 @@ fn a_busy_or_slow_worker_ranks_behind_an_idle_fast_one() {
 fn a_worker_is_limited_to_its_cores_and_work_that_waits_is_not_limited() {
     let limit_with = |cores: u32| {
         let mut fleet = workers("{}");
+        // A poll upstream shows that no task waits, which would raise the limit.
+        fleet.workers[1].load.upstream_polls = 1;
         for tasks in (1..=8).cycle().take(200) {
             let time = TASK_TIME * tasks.max(cores) / cores;
             run(&mut fleet, 0, tasks, Outcome::Completed, time);
         }
-        // A poll upstream shows that no task waits, which would raise the limit.
-        fleet.workers[1].load.upstream_polls = 1;
         (0..40).map(|_| run(&mut fleet, 0, 1, Outcome::Completed, TASK_TIME)).last().unwrap().limit
     };
     assert_eq!([1, 4, 1000].map(limit_with), [Some(1), Some(4), None]);

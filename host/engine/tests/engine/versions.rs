@@ -27,7 +27,7 @@ fn memory_passes_only_to_an_upload_with_the_same_layout() {
 #[test]
 fn a_component_goes_to_every_hook_that_it_exports_and_rolls_back_on_one() {
     let engine = Engine::in_memory().unwrap();
-    assert_eq!(engine.upload(Upload::new(Builtin::PassThrough.component())).unwrap().len(), 2);
+    assert_eq!(engine.upload(Upload::new(Builtin::PassThrough.component())).unwrap().len(), Hook::ALL.len());
     assert_eq!(engine.rollback(Hook::Throttle).unwrap().name, "noisy-neighbor");
     assert_eq!(active(&engine), (1, "pass-through".into()));
     assert!(matches!(engine.rollback(Hook::Throttle), Err(Error::NothingToRollBack(Hook::Throttle))));
