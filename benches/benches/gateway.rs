@@ -122,11 +122,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 fn completion() -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut text = |length: usize| -> Vec<u8> { (0..length).map(|_| rng.alphanumeric() as u8).collect() };
-    let request = CompleteRequest {
-        task_token: text(150).into(),
-        result: Some(text(200).into()),
-        ..CompleteRequest::default()
-    };
+    let request = CompleteRequest { task_token: text(150).into(), result: Some(text(200).into()) };
 
     let mut message = request.encode_to_vec();
     prost::encoding::string::encode(4, &"default".to_owned(), &mut message);

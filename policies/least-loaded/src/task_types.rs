@@ -37,7 +37,7 @@ impl TaskTypes {
         // The millisecond keeps the logarithm of an instant task finite.
         let log_time = (time.as_secs_f32() + 0.001).ln();
         let comparable =
-            (bucket.tasks > 0).then(|| log_time - (bucket.mean_log_time - self.all.mean_log_time));
+            (bucket.tasks > 0).then_some(log_time - (bucket.mean_log_time - self.all.mean_log_time));
         bucket.add(log_time);
         self.all.add(log_time);
         comparable
