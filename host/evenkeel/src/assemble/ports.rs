@@ -152,6 +152,7 @@ impl AdminPort {
             fleets: parts.fleets.clone(),
             drains: parts.drains.clone(),
             matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
+            gateway: parts.gateway.clone(),
             sender: parts.sender.clone(),
             receiver: parts.receiver.clone(),
             traffic: parts.traffic.clone(),

@@ -60,7 +60,7 @@ async function operate(page, { token, policy, identity }) {
  */
 async function findWorker(page, identity) {
   await page.getByLabel("Filter fleets").fill(identity);
-  await page.locator("#fleets").getByText(identity, { exact: true }).first().waitFor();
+  await page.locator("#fleets").getByText(`${identity} (large)`, { exact: true }).first().waitFor();
   await page.locator("#fleets").getByRole("button", { name: /worker/ }).first().click();
   await page.getByRole("cell", { name: identity }).first().waitFor();
 }

@@ -124,7 +124,7 @@ incident("workers that have gone are not counted, and being left out is explaine
 
   await button(weighted, "2 workers").click();
   const cells = await rowsOf(page, "shop/weighted activity").first().locator("td").allInnerTexts();
-  assert.deepEqual(cells.map((text) => text.trim()), ["twin (aaaa)", "4", "4", "400", "66.7 %", "5", "3", "1"]);
+  assert.deepEqual(cells.map((text) => text.trim()), ["twin (aaaa) Drain", "4", "4", "400", "66.7 %", "5", "3", "1"]);
   await checkLayout(page, "workers");
 });
 

@@ -34,17 +34,21 @@ fn go_live(server: &Server, project: &Path, hook: &str) {
         fs::copy(code.path(), server.data.path().join("compiled").join(code.file_name())).unwrap();
     }
 
-    assert_names_no_folder(&component, project.parent().unwrap());
+    assert_names_no_folder(&component, project);
     succeed(server.command(&["policy", "upload"]).arg(&component));
     let digest = Digest::of(&fs::read(component).unwrap());
     assert_eq!(server.json(&["policy", "status"])[hook]["active"]["digest"], digest.to_string());
 }
 
-/// Fails if a component names this folder, or one that any build on this machine uses.
-fn assert_names_no_folder(component: &Path, folder: &Path) {
+/// Fails if a component names the folder of its project, or one that any build on this machine uses.
+fn assert_names_no_folder(component: &Path, project: &Path) {
     let bytes = fs::read(component).unwrap();
     let text = String::from_utf8_lossy(&bytes);
-    for local in [folder.to_str().unwrap(), env!("CARGO_TARGET_TMPDIR"), "registry/src"] {
+    // An interpreter comes ready built, and names the crates' folder of its own makers.
+    let crates = project.join("Cargo.toml").exists().then_some("registry/src");
+    for local in
+        [project.parent().unwrap().to_str().unwrap(), env!("CARGO_TARGET_TMPDIR")].into_iter().chain(crates)
+    {
         assert!(!text.contains(local), "the component names {local}");
     }
 }
@@ -136,7 +140,7 @@ fn a_build_takes_settings_for_its_trial_and_hides_an_sdk_outside_the_project() {
     };
     assert_fails(&mut build_with("ceiling = 0"), 1, "`ceiling` must be at least 1");
     assert!(succeed(&mut build_with("ceiling = 3")).contains("passed"));
-    assert_names_no_folder(&project.join("strict.wasm"), folder.path());
+    assert_names_no_folder(&project.join("strict.wasm"), &project);
 }
 
 /// Starts a project for each hook, makes it live, and sees those of a poll decide after a restart.

@@ -10,7 +10,7 @@ use evenkeel_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::support::{evenkeel, start_server};
+use crate::support::{evenkeel, eventually, start_server};
 
 const SECRET: &str = "hunter2-secret";
 const HOSTILE_NAME: &str = "shop\n\x1b[2J\"quoted\"";
@@ -31,6 +31,21 @@ fn get(server: &Server, path: &str) -> String {
 
 fn traffic_of(server: &Server) -> Value {
     serde_json::from_str(&get(server, "/v1/traffic")).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_shows_the_state_of_its_upstream_in_the_api_and_the_fleet_command() {
+    let stub = Stub::start().await;
+    let address = stub.address.clone();
+    let server = start_server(&["--upstream", &address]);
+    let state = || traffic_of(&server)["upstreams"][0]["state"].take();
+    eventually("it is healthy", || state() == "healthy").await;
+
+    stub.stop().await;
+    eventually("it is unreachable", || state() == "unreachable").await;
+    assert!(
+        succeed(&mut server.command(&["fleet"])).contains(&format!("Upstream {address} is unreachable: "))
+    );
 }
 
 #[tokio::test]

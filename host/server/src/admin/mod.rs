@@ -34,7 +34,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Certificates, Drains, Health, Listener, Traffic};
+use crate::{Certificates, Drains, Gateway, Health, Listener, Traffic};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -60,6 +60,8 @@ pub struct Admin {
     pub drains: Arc<Drains>,
     /// The embedded matcher. A gateway has none.
     pub matcher: Option<Arc<Matcher>>,
+    /// The gateway, if the host is one.
+    pub gateway: Option<Arc<Gateway>>,
     /// The replication receiver, if there is one.
     pub receiver: Option<Arc<Receiver>>,
     /// The replication sender, if there is one.

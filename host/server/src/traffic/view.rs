@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::latency::BOUNDS;
 use super::table::Row;
 use super::{CODE_NAMES, Traffic};
-use crate::CertificateExpiry;
+use crate::{CertificateExpiry, UpstreamStatus};
 
 /// The body of `GET /v1/traffic`. Its counts are since the host started.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct TrafficView {
     pub methods: Vec<MethodView>,
     /// When each certificate in use expires.
     pub certificates: Vec<CertificateExpiry>,
+    /// A gateway's upstream addresses.
+    pub upstreams: Vec<UpstreamStatus>,
 }
 
 /// The calls of one method in one namespace.

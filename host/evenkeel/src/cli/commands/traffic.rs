@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use evenkeel_server::{MethodView, TrafficView};
+use evenkeel_server::{MethodView, TrafficView, UpstreamStatus};
 
 use crate::support::client::Client;
-use crate::support::output::table;
+use crate::support::output::{printable, table};
 
 const NAMESPACES_SHOWN: usize = 10;
 const CODES_SHOWN: usize = 3;
@@ -25,6 +25,11 @@ pub(crate) fn summary(client: &Client, namespaces: &[String]) -> String {
 
 fn show(traffic: &TrafficView) -> String {
     let mut text = format!("Client connections: {}\n", traffic.client_connections);
+    for UpstreamStatus { address, state, reason, .. } in &traffic.upstreams {
+        if let Some(reason) = reason {
+            text += &format!("Upstream {address} is {}: {}\n", state.as_str(), printable(reason));
+        }
+    }
 
     let by_namespace = traffic.methods.chunk_by(|first, second| first.namespace == second.namespace);
     let mut namespaces: Vec<_> = by_namespace.map(Namespace::of).collect();

@@ -172,10 +172,11 @@ async fn the_embedded_server_closes_a_connection_that_misses_a_ping() {
 #[test]
 #[ignore = "needs the Temporal CLI"]
 fn pings_back_off_until_temporal_accepts_them() {
-    let temporal = Temporal::start(&[r#"frontend.keepAliveMinTime="1500ms""#]);
+    let temporal = Temporal::start(&[r#"frontend.keepAliveMinTime="375ms""#]);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let configure = |config: &mut GatewayConfig| {
-            config.ping_interval = Duration::from_secs(1);
+            // Temporal forgives pings at each answer to a probe, so three must fit between two of those.
+            config.ping_interval = Duration::from_millis(250);
             config.connections_per_address = 1;
         };
         let host = gateway(&[&temporal.address], configure).start().await.unwrap();

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::sleep;
+use tonic::Request;
 
 use super::report::LatencyFigures;
 use super::traffic::TrafficTasks;
@@ -23,6 +24,7 @@ pub(super) const TASKS_PER_SECOND: u32 = 24;
 const TURNS: [u32; 4] = [5, 5, 5, 20];
 const TURN: Duration = Duration::from_millis(20);
 const POLLERS: usize = 5;
+const POLL_DEADLINE: Duration = Duration::from_secs(70);
 const SLOTS: usize = 100;
 /// A phase's figure is the mean of its last samples.
 const WINDOW: usize = 6;
@@ -101,12 +103,13 @@ impl Worker {
     }
 
     async fn poll(&self) -> anyhow::Result<Option<ActivityTask>> {
-        let request = PollRequest {
+        let mut request = Request::new(PollRequest {
             namespace: NAMESPACE.into(),
             task_queue: Some(TaskQueue { name: QUEUE.into(), ..TaskQueue::default() }),
             identity: self.identity.clone(),
             ..PollRequest::default()
-        };
+        });
+        request.set_timeout(POLL_DEADLINE);
         let task = self.frontend.clone().poll_activity_task_queue(request).await?.into_inner();
         Ok(Some(task).filter(|task| !task.task_token.is_empty()))
     }
