@@ -1,6 +1,6 @@
 //! The demo's steps, in order, and what it says at each.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use evenkeel::engine::{Builtin, HistoryEntry, Hook, Scope};
 use evenkeel_server::admin::UploadRequest;
@@ -28,9 +28,6 @@ const TASKS_PER_SECOND: u32 = 100;
 const HEAD_START: Duration = Duration::from_secs(3);
 const SKEWED_RATIO: f64 = 2.0;
 const LEVEL_RATIO: f64 = 1.25;
-/// The slow worker takes longer to work off its tasks than it took to gather them.
-const SAMPLES_WITH_STOCK_DISPATCH: usize = 16;
-const SAMPLES_WITH_LEAST_LOADED: usize = 30;
 
 pub(super) struct Script<'a> {
     server: &'a Server,
@@ -100,21 +97,25 @@ impl<'a> Script<'a> {
 
     async fn avoid_the_slow_worker(&self) -> anyhow::Result<Comparison<LatencyFigures>> {
         self.out.progress(slow_worker::INTRODUCTION)?;
-        self.out.progress(
-            "\nStock Temporal gives each worker the same share. From schedule to result, a task takes:",
-        )?;
+        self.out
+            .progress("\nStock Temporal gives each worker the same share. Each worker's tasks in flight:")?;
         let frontend = self.connect().await?;
         let mut fleet = SlowFleet::start(&frontend, self.traffic);
         self.traffic.spawn("load", load::run(frontend, slow_worker::QUEUE, slow_worker::TASKS_PER_SECOND));
-        let before = fleet.watch(Builtin::PassThrough, SAMPLES_WITH_STOCK_DISPATCH, self.out).await?;
+        fleet.watch(&self.server.host, |_| true, self.out).await?;
 
         // The other queue is left alone, so that its figures show the poller policy alone.
         let scope = Scope::new(None, Some(slow_worker::QUEUE.into()));
-        let remark = "with no change to a worker. The slow one works off what it has:";
+        let remark = "with no change to a worker. The slow one works off its tasks:";
         self.upload_for(scope, Hook::Dispatch, Builtin::LeastLoaded, remark).await?;
-        let after = fleet.watch(Builtin::LeastLoaded, SAMPLES_WITH_LEAST_LOADED, self.out).await?;
+        let swapped = SystemTime::now();
+        fleet.watch(&self.server.host, |in_flight| in_flight == 0, self.out).await?;
 
-        Ok(Comparison { before, after })
+        // A task counts for the policy that gave it to its worker, whenever it ends.
+        Ok(Comparison {
+            before: fleet.figures(Builtin::PassThrough, |scheduled| scheduled < swapped),
+            after: fleet.figures(Builtin::LeastLoaded, |scheduled| scheduled >= swapped),
+        })
     }
 
     async fn level_the_workers(&self) -> anyhow::Result<Comparison<FleetFigures>> {

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use evenkeel::Host;
 use evenkeel::engine::Builtin;
 use evenkeel_wire::workflow::{ActivityTask, CompleteRequest, PollRequest, TaskQueue};
 use futures_util::StreamExt;
@@ -26,15 +27,22 @@ const TURN: Duration = Duration::from_millis(20);
 const POLLERS: usize = 5;
 const POLL_DEADLINE: Duration = Duration::from_secs(70);
 const SLOTS: usize = 100;
-/// A phase's figure is the mean of its last samples.
-const WINDOW: usize = 6;
-/// The latencies that nobody reads any longer are dropped past this.
-const MAX_UNREAD_LATENCIES: usize = 1000;
-const BAR_UNIT: Duration = Duration::from_millis(100);
+/// A phase lasts at least this many samples, and at most so many.
+const MIN_SAMPLES: usize = 12;
+const MAX_SAMPLES: usize = 60;
+/// The results that nobody reads any longer are dropped past this.
+const MAX_UNREAD_RESULTS: usize = 1000;
+const MAX_BAR_WIDTH: usize = 40;
 
 /// The workers' results, as they come.
 pub(super) struct SlowFleet {
-    latencies: mpsc::Receiver<Duration>,
+    results: mpsc::Receiver<Finished>,
+    finished: Vec<Finished>,
+}
+
+struct Finished {
+    scheduled: SystemTime,
+    latency: Duration,
 }
 
 struct Worker {
@@ -43,47 +51,56 @@ struct Worker {
     turns: u32,
     /// The lock is fair, so the tasks share the core evenly.
     core: Mutex<()>,
-    latencies: mpsc::Sender<Duration>,
+    results: mpsc::Sender<Finished>,
 }
 
 impl SlowFleet {
     pub(super) fn start(frontend: &Frontend, traffic: &TrafficTasks) -> Self {
-        let (sender, latencies) = mpsc::channel(MAX_UNREAD_LATENCIES);
+        let (sender, results) = mpsc::channel(MAX_UNREAD_RESULTS);
         for (number, turns) in (1..).zip(TURNS) {
             let worker = Worker {
                 identity: format!("reporter-{number}"),
                 frontend: frontend.clone(),
                 turns,
                 core: Mutex::new(()),
-                latencies: sender.clone(),
+                results: sender.clone(),
             };
             traffic.spawn("worker", worker.run());
         }
-        Self { latencies }
+        Self { results, finished: Vec::new() }
     }
 
-    /// Shows the mean latency of the tasks that end, for this many samples.
+    /// Shows each worker's tasks in flight, until `is_done` accepts those of the slow one.
     pub(super) async fn watch(
         &mut self,
-        policy: Builtin,
-        samples: usize,
+        host: &Host,
+        is_done: fn(u32) -> bool,
         out: Output,
-    ) -> anyhow::Result<LatencyFigures> {
-        let mut history = Vec::new();
-        for _ in 0..samples {
+    ) -> anyhow::Result<()> {
+        for sample in 1..=MAX_SAMPLES {
             sleep(SAMPLE_EVERY).await;
-            let ended = Vec::from_iter(std::iter::from_fn(|| self.latencies.try_recv().ok()));
-            let latency = mean(&ended);
-            let bar = "█".repeat(latency.div_duration_f32(BAR_UNIT).round() as usize);
-            out.progress(&format!("{:>6} ms  {bar}", latency.as_millis()))?;
-            history.push(ended);
-        }
+            let fleets = host.fleets().snapshot();
+            self.finished.extend(std::iter::from_fn(|| self.results.try_recv().ok()));
 
-        let latency = mean(&history[samples.saturating_sub(WINDOW)..].concat());
-        Ok(LatencyFigures {
-            dispatch_policy: policy.name(),
-            mean_task_latency_ms: latency.as_millis() as u64,
-        })
+            let pools = fleets.iter().filter(|fleet| fleet.id.queue == QUEUE).flat_map(|fleet| &fleet.pools);
+            let in_flight = Vec::from_iter(pools.filter_map(|pool| Some(pool.load?.in_flight)));
+            let slow = in_flight.last().copied().unwrap_or(0);
+            let counts: String = in_flight.iter().map(|tasks| format!("{tasks:>5}")).collect();
+            out.progress(&format!("{counts} {}", "█".repeat(MAX_BAR_WIDTH.min(slow as usize))))?;
+
+            if sample >= MIN_SAMPLES && is_done(slow) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the figures of the finished tasks that were scheduled at the times which `counts` accepts.
+    pub(super) fn figures(&self, policy: Builtin, counts: impl Fn(SystemTime) -> bool) -> LatencyFigures {
+        let counted = Vec::from_iter(self.finished.iter().filter(|task| counts(task.scheduled)));
+        let total: Duration = counted.iter().map(|task| task.latency).sum();
+        let mean = total.checked_div(counted.len() as u32).unwrap_or_default();
+        LatencyFigures { dispatch_policy: policy.name(), mean_task_latency_ms: mean.as_millis() as u64 }
     }
 }
 
@@ -123,11 +140,8 @@ impl Worker {
         self.frontend.clone().respond_activity_task_completed(completion).await?;
 
         let scheduled = SystemTime::try_from(task.scheduled_time.context("a task has no scheduled time")?)?;
-        let _ = self.latencies.try_send(scheduled.elapsed().unwrap_or_default());
+        let _ =
+            self.results.try_send(Finished { scheduled, latency: scheduled.elapsed().unwrap_or_default() });
         Ok(())
     }
-}
-
-fn mean(latencies: &[Duration]) -> Duration {
-    latencies.iter().sum::<Duration>().checked_div(latencies.len() as u32).unwrap_or_default()
 }
