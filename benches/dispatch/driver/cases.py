@@ -60,9 +60,9 @@ async def drain_then_resume(run: Run) -> None:
 
 
 async def mark_the_last_part(run: Run) -> None:
-    await run.until(80)
+    await run.until(30)
     run.mark("settled")
-    await run.until(120)
+    await run.until(60)
     run.mark("end")
 
 
@@ -153,8 +153,9 @@ CASES = [
     ),
     Case(
         name="autoscale",
-        workers=[WorkerPlan(cores=0, autoscale=initial) for initial in (30, 3, 3)],
-        traffic=Traffic(rate=15, duration_s=120, work=lognormal(0.05)),
+        # Polls must wait less than a second, or Temporal would shrink every pool to one poller and so level them itself.
+        workers=[WorkerPlan(cores=0, autoscale=initial) for initial in (14, 2, 2)],
+        traffic=Traffic(rate=28, duration_s=60, work=lognormal(0.05)),
         script=mark_the_last_part,
         keeps_default_policy=True,
         figures=[

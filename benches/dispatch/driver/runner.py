@@ -29,12 +29,12 @@ class Trial:
 
 
 def batches(cases: list[Case]) -> list[list[Trial]]:
-    """Group the trials. A case's variants run together, and so meet the same noise, unless it has a burst."""
+    """Group the trials. A case's variants run together, and so meet the same noise, unless they are too much for that."""
     shared: list[list[Trial]] = []
     alone: list[list[Trial]] = []
     for case in cases:
         trials = [Trial(case=case, variant=variant) for variant in case.variants]
-        if case.traffic.burst:
+        if case.traffic.burst or case.traffic.rate * len(trials) > MAX_RATE:
             alone += [[trial] for trial in trials]
             continue
         for batch in shared:

@@ -42,8 +42,10 @@ const TASKS_TO_KNOW_NOISE: f32 = 8.0;
 /// A worker's speed counts if it differs from its fleet's by this many standard errors, and by this factor.
 const STANDARD_ERRORS: f32 = 1.5;
 const LEAST_DIFFERENCE: f32 = 1.4;
-/// An idle worker's difference from its fleet halves in this time, so that one that is avoided gets another chance.
-const HALF_LIFE: Duration = Duration::from_secs(60);
+/// An idle worker's difference from its fleet halves in this time for each task that it rests on, up to a limit. So one
+/// that is avoided gets another chance, and soon if a few long tasks were all that spoke against it.
+const HALF_LIFE_PER_TASK: Duration = Duration::from_secs(2);
+const MAX_HALF_LIFE: Duration = Duration::from_secs(60);
 
 /// One completed task.
 #[derive(Clone, Copy)]
@@ -116,7 +118,8 @@ impl WorkerFit {
     pub(crate) fn slowness(&self, fleet: &FleetFit, idle_for: Duration) -> f32 {
         let guess = if fleet.contention > 0.0 { least(&fleet.fit.doubt) } else { WAITING };
         let difference = self.fit.time_alone[guess] - fleet.fit.time_alone[guess];
-        let difference = difference * (-idle_for.div_duration_f32(HALF_LIFE)).exp2();
+        let half_life = HALF_LIFE_PER_TASK.mul_f32(self.fit.tasks.max(1.0)).min(MAX_HALF_LIFE);
+        let difference = difference * (-idle_for.div_duration_f32(half_life)).exp2();
 
         let standard_error = (fleet.variance() / self.fit.tasks).sqrt();
         let is_clear = difference.abs() > LEAST_DIFFERENCE.ln().max(STANDARD_ERRORS * standard_error);
