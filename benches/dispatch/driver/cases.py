@@ -153,9 +153,10 @@ CASES = [
     ),
     Case(
         name="autoscale",
-        # Polls must wait less than a second, or Temporal would shrink every pool to one poller and so level them itself.
-        workers=[WorkerPlan(cores=0, autoscale=initial) for initial in (14, 2, 2)],
-        traffic=Traffic(rate=28, duration_s=60, work=lognormal(0.05)),
+        workers=[WorkerPlan(cores=0, autoscale=initial) for initial in (30, 3, 3)],
+        # At a rate that the dev server bears, it would shrink every pool to a poller or two, which leaves nothing to level.
+        server_settings=('matching.pollerScalingWaitTime="10s"',),
+        traffic=Traffic(rate=15, duration_s=60, work=lognormal(0.05)),
         script=mark_the_last_part,
         keeps_default_policy=True,
         figures=[

@@ -24,13 +24,13 @@ async def create_nexus_endpoint(client: Client, queue: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def dev_server(logs: Path) -> AsyncIterator[Client]:
+async def dev_server(logs: Path, settings: tuple[str, ...]) -> AsyncIterator[Client]:
     """Start a server, and give a client that talks straight to it."""
     temporal = os.environ["EVENKEEL_TEMPORAL"]
     port = free_port()
     address = f"127.0.0.1:{port}"
     command = [temporal, "server", "start-dev", "--headless", "--log-level=error", "--ip=127.0.0.1", f"--port={port}"]
-    command += [f"--dynamic-config-value={setting}" for setting in SETTINGS]
+    command += [f"--dynamic-config-value={setting}" for setting in (*SETTINGS, *settings)]
     log = logs / f"temporal-{port}.log"
     async with running(command, log) as process:
         await wait_until_ready("the dev server", process, lambda: call([temporal, "workflow", "count", f"--address={address}"]))

@@ -77,6 +77,8 @@ class Case:
     # This acts on the fleet while the traffic flows.
     script: Callable[[Run], Awaitable[None]] | None = None
     settings: str = ""
+    # Temporal's dynamic configuration. A case with any has a server of its own.
+    server_settings: tuple[str, ...] = ()
     keeps_default_policy: bool = False
     # The host matches the tasks itself, with no Temporal behind it.
     is_embedded: bool = False

@@ -29,13 +29,16 @@ class Trial:
 
 
 def batches(cases: list[Case]) -> list[list[Trial]]:
-    """Group the trials. A case's variants run together, and so meet the same noise, unless they are too much for that."""
+    """Group the trials. A case's variants run together, and so meet the same noise, unless it has a burst."""
     shared: list[list[Trial]] = []
     alone: list[list[Trial]] = []
     for case in cases:
         trials = [Trial(case=case, variant=variant) for variant in case.variants]
-        if case.traffic.burst or case.traffic.rate * len(trials) > MAX_RATE:
+        if case.traffic.burst:
             alone += [[trial] for trial in trials]
+            continue
+        if case.server_settings:
+            alone.append(trials)
             continue
         for batch in shared:
             if sum(trial.case.traffic.rate for trial in batch + trials) <= MAX_RATE:
@@ -59,7 +62,7 @@ class Runner:
         """Each batch has a new server, so that it inherits no history or backlog."""
         print(f"{self.sdk}: {', '.join(f'{trial.case.name} ({trial.variant.value})' for trial in trials)}", file=sys.stderr)
         async with contextlib.AsyncExitStack() as cleanup:
-            client = await cleanup.enter_async_context(dev_server(self.logs))
+            client = await cleanup.enter_async_context(dev_server(self.logs, trials[0].case.server_settings))
             # No traffic flows until every process is up, as starting one takes much CPU.
             async with asyncio.TaskGroup() as group:
                 runs = [group.create_task(self._set_up(trial, client, cleanup)) for trial in trials]
