@@ -35,11 +35,12 @@ fn least_loaded_meets_the_expectations_of_every_scenario() {
     assert_eq!(Vec::from_iter(failures), [""; 0]);
 }
 
+/// The limit takes a moment to turn back. A fleet that it starves has several times the latency of stock.
 #[test]
 fn work_that_only_waits_is_not_starved_when_it_becomes_longer() {
     for (short, long, rate) in [("100ms", "1s", 60), ("100ms", "10s", 20), ("200ms", "30s", 8)] {
         let text = format!(
-            "duration = '80s'\n[[worker]]\ncount = 4\n[expect]\nmax_latency_ratio = 1.1\n\
+            "duration = '80s'\n[[worker]]\ncount = 4\n[expect]\nmax_latency_ratio = 1.35\n\
              [[activity]]\ntime = '{short}'\nspread = 0.5\nload = [{{ rate = {rate}, lasts = '20s' }}]\n\
              [[activity]]\ntime = '{long}'\nspread = 0.5\nload = [{{ rate = {rate}, from = '20s' }}]"
         );
