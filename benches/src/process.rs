@@ -68,8 +68,12 @@ pub fn cpu_time(process: u32) -> Duration {
     Duration::from_nanos(threads.filter_map(nanoseconds).sum())
 }
 
-/// Builds the `evenkeel` binary for release, and returns its path.
+/// Builds the `evenkeel` binary for release, and returns its path. `EVENKEEL_BINARY` names one to use in its place.
 pub fn release_binary() -> PathBuf {
+    if let Some(chosen) = std::env::var_os("EVENKEEL_BINARY") {
+        return chosen.into();
+    }
+
     // A benchmark is built too, for its features, so that wasmtime is not built twice.
     let targets = ["--package=evenkeel", "--package=evenkeel-benches", "--bin=evenkeel", "--bench=compare"];
     let built = Command::new(env!("CARGO")).args(["build", "--release", "--locked"]).args(targets).status();

@@ -11,6 +11,8 @@ use evenkeel_fleet::Fleets;
 use evenkeel_matcher::Matcher;
 use evenkeel_matcher::store::MemoryStore;
 use evenkeel_runtime::{TaskGroup, now};
+#[cfg(feature = "server")]
+use evenkeel_server::Gateway;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -29,6 +31,9 @@ pub(crate) enum Role {
     /// A Temporal cluster does, and the host forwards to it.
     #[cfg(feature = "server")]
     Gateway(Box<evenkeel_server::GatewayConfig>),
+    /// No worker connects, but a target cluster does, and the host relays replication to it.
+    #[cfg(feature = "server")]
+    Relay(Box<evenkeel_server::RelayConfig>),
 }
 
 /// Starts every part that was chosen. On an error, dropping the parts made so far stops them.
@@ -83,12 +88,16 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         Role::Embedded => None,
         Role::Gateway(config) => {
             let (listener, traffic) = bound_ports.worker_port()?;
-            let gateway =
-                evenkeel_server::Gateway::new(*config, listener, fleets.clone(), traffic, health.clone())?;
-            certificates.include(gateway.certificates());
-            Some(Arc::new(gateway))
+            Some(Gateway::new(*config, listener, fleets.clone(), traffic, health.clone())?)
+        }
+        Role::Relay(config) => {
+            let (listener, traffic) = bound_ports.worker_port()?;
+            let hook = throttle_hook.clone();
+            Some(Gateway::with_relay(&config, listener, hook, traffic, health.clone(), work_tasks.spawner())?)
         }
     };
+    #[cfg(feature = "server")]
+    certificates.include(gateway.as_ref().map(Gateway::certificates).unwrap_or_default());
 
     let sender = match choices.start_sender {
         Some(start_sender) => Some(Arc::new(start_sender().map_err(StartError::Config)?)),
@@ -110,7 +119,7 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         receiver,
         sender,
         #[cfg(feature = "server")]
-        gateway,
+        gateway: gateway.map(Arc::new),
         #[cfg(feature = "server")]
         drains,
         #[cfg(feature = "server")]
@@ -143,11 +152,11 @@ fn fit_to_role(choices: &mut Builder) -> Result<(), StartError> {
             Ok(())
         }
         #[cfg(feature = "server")]
-        Role::Gateway(_) if choices.start_sender.is_some() => {
+        Role::Gateway(_) | Role::Relay(_) if choices.start_sender.is_some() => {
             Err(StartError::Config("a gateway's port cannot also send replication; use two hosts".into()))
         }
         #[cfg(feature = "server")]
-        Role::Gateway(_) => Ok(()),
+        Role::Gateway(_) | Role::Relay(_) => Ok(()),
     }
 }
 

@@ -180,14 +180,22 @@ impl Parts {
         }
     }
 
-    /// With no receiver, only an embedder can call the throttle hook. So its counters are left out until they count.
+    /// With no receiver or relay, only an embedder can call the throttle hook. So its counters are left out until they count.
     fn report_engine(&self, sink: &mut dyn Sink) {
         self.engine.report(&mut |metric: &'static Metric, labels: &[&str], value: f64| {
             let is_unused = metric.is_counter && labels == [Hook::Throttle.as_str()] && value == 0.0;
-            if self.receiver.is_some() || !is_unused {
+            if self.asks_throttle_hook() || !is_unused {
                 sink.sample(metric, labels, value);
             }
         });
+    }
+
+    fn asks_throttle_hook(&self) -> bool {
+        #[cfg(feature = "server")]
+        if self.gateway.as_ref().is_some_and(|gateway| gateway.relay().is_some()) {
+            return true;
+        }
+        self.receiver.is_some()
     }
 
     /// A gateway's matcher has no work, unless an embedder gives it some.

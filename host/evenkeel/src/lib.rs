@@ -44,8 +44,8 @@ pub use evenkeel_server::HealthCheck;
 pub use evenkeel_server::admin::{Access, AdminOptions, Token};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{
-    ActivityConfig, ConfigError, GatewayConfig, Identity, ListenerOptions, ListenerTls, ReplicationOptions,
-    UpstreamTls,
+    ActivityConfig, ConfigError, GatewayConfig, Identity, ListenerOptions, ListenerTls, RelayConfig,
+    ReplicationOptions, UpstreamTls,
 };
 pub use health::HostFailure;
 pub use host::Host;

@@ -2,11 +2,13 @@
 //!
 //! A [`Receiver`] reads batches from a [`Source`], hands their tasks to an [`Applier`], and acks what is
 //! done. Each ack names the namespaces to throttle, and a [`sender`] moves those into lanes of their own.
+//! Between two stock clusters, a [`relay`] does the same in the place of both.
 
 mod message;
 mod metrics;
 mod pointers;
 mod receiver;
+pub mod relay;
 pub mod sender;
 mod shards;
 #[cfg(feature = "sqlite")]
@@ -39,6 +41,10 @@ pub mod logic {
     pub use crate::receiver::runs::{Step, Work, WorkId};
     pub use crate::receiver::stream::Stream;
     pub use crate::receiver::trackers::ProtocolError;
+    pub use crate::relay::driver::{Relay, TargetConnection};
+    pub use crate::relay::exchange::{Event, Exchange, STEP};
+    pub use crate::relay::order::StreamNumber;
+    pub use crate::relay::stream::{Outgoing, StreamKey};
     pub use crate::sender::buffer::ReadBuffer;
     pub use crate::sender::cursors::{Cursors, DecodedCursors};
     pub use crate::sender::outflow::{Next, Outflow, Request};

@@ -23,7 +23,7 @@ pub use health::{Health, HealthCheck};
 pub use net::listener::{Listener, ListenerOptions};
 pub use net::tls::{CertificateExpiry, Certificates, Identity, ListenerTls, UpstreamTls, reload_tls_files};
 pub use proxy::{UpstreamState, UpstreamStatus};
-pub use replication::ReplicationOptions;
+pub use replication::{RelayConfig, ReplicationOptions};
 pub use temporal::survey;
 pub use traffic::{LatencyView, MethodView, Traffic, TrafficView};
 

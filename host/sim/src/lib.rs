@@ -1,5 +1,5 @@
-//! Runs a policy against modelled workers or traffic, with the real matcher, sender and receiver, on virtual
-//! time. It is internal: use `evenkeel simulate`.
+//! Runs a policy against modelled workers or traffic, with the real matcher, sender, receiver and relay, on
+//! virtual time. It is internal: use `evenkeel simulate`.
 
 mod agenda;
 mod autoscaler;
@@ -13,6 +13,7 @@ pub mod live;
 pub mod page;
 mod parallel;
 pub mod plot;
+mod relay;
 mod scenario;
 mod stream;
 mod tracer;
@@ -21,6 +22,7 @@ pub use autoscaler::{Autoscaler, Gate, PollerBehavior};
 pub use compare::{Comparison, Contender, Options, Outcome, Policy, Row};
 pub use figures::Figure;
 pub use link::{Attempt, Link, Workload};
+pub use relay::{Clusters, RelayedPair};
 pub use scenario::{SHIPPED, Scenario, Subject};
 
 /// Returns the least value that `share` of the values, from 0 to 1, do not exceed. It reorders the values.

@@ -1,4 +1,4 @@
-//! Modelled namespaces on one replication stream.
+//! Modelled namespaces on one replication stream, or on the streams of a relay.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use evenkeel_policy::hook::ThrottleHook;
 use evenkeel_policy::throttle::StreamId;
-use evenkeel_replication::{Config, StreamStatus, Task, sender};
+use evenkeel_replication::{Config, Task, relay, sender};
 use fastrand::Rng;
 
 use crate::figures::Measure;
 use crate::scenario::{Applier, Arrival, StreamModel, Tenant};
 use crate::tracer::Tracer;
-use crate::{Attempt, Link, Options, Outcome, Workload, quantile};
+use crate::{Attempt, Clusters, Link, Options, Outcome, RelayedPair, Workload, quantile};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
+const LATENCY: Duration = Duration::from_millis(1);
 
 /// Runs the namespaces' loads through a link for `duration`.
 pub(crate) fn run(
@@ -27,7 +28,7 @@ pub(crate) fn run(
     options: &Options,
 ) -> Result<Outcome, String> {
     let mut rng = Rng::with_seed(seed);
-    let mut link = connect(model, hook, rng.fork())?;
+    let mut path = Path::new(model, hook, rng.fork())?;
     let mut charts = Charts::new(&model.tenants, duration);
 
     let mut sources = Vec::new();
@@ -49,46 +50,109 @@ pub(crate) fn run(
             let source = &mut sources[source_index];
             upcoming.pop();
             upcoming.extend(source.next_arrival(source_index));
-            append(&mut link, source.namespace, arrival)?;
+            path.append(source.namespace, arrival)?;
         }
 
-        link.run_until(at);
-        let status = link.status().remove(0);
-        link.workload.sample(at, &status);
-        charts.sample(at, &link.workload, &status);
+        path.run_until(at);
+        let listing = path.listing();
+        path.traffic().sample(at, &listing);
+        charts.sample(at, path.traffic(), &listing);
         (options.progress)(SAMPLE_EVERY);
     }
-    Ok(link.workload.finish(duration, charts))
+    Ok(path.traffic().finish(duration, charts))
 }
 
-fn connect(model: &StreamModel, hook: Arc<dyn ThrottleHook>, rng: Rng) -> Result<Link<Traffic<'_>>, String> {
-    let StreamModel { applier, tenants } = model;
-    let mut sending = sender::Config::default();
-    sending.isolation = applier.isolation;
-
-    let mut receiving = Config::default();
-    receiving.high_concurrency = applier.slots.0 as usize;
-    let names: BTreeMap<_, _> =
-        tenants.iter().map(|tenant| (tenant.name.clone(), tenant.name.clone())).collect();
-    receiving.names = Arc::new(names);
-
-    Link::new(sending, receiving, hook, Traffic::new(applier, tenants, rng))
+/// What carries the tasks to the applier.
+enum Path<'a> {
+    Lanes(Box<Link<Traffic<'a>>>),
+    Relay(Box<RelayedPair<Traffic<'a>>>),
 }
 
-/// Runs the link up to an arrival, and appends its tasks. Each task is of a workflow of its own.
-fn append(link: &mut Link<Traffic>, namespace: &str, arrival: Arrival) -> Result<(), String> {
-    link.run_until(arrival.at);
+/// The throttle list at one moment.
+struct Listing {
+    namespaces: BTreeSet<String>,
+    in_a_lane: usize,
+}
 
-    let first = link.workload.appended;
-    link.workload.appended += u64::from(arrival.count);
-    let workflows = first..link.workload.appended;
-    let places =
-        link.append(workflows.map(|number| Task::new(0, namespace, number.to_string(), "")).collect())?;
+impl<'a> Path<'a> {
+    fn new(model: &'a StreamModel, hook: Arc<dyn ThrottleHook>, rng: Rng) -> Result<Self, String> {
+        let StreamModel { applier, relay, tenants } = model;
+        let traffic = Traffic::new(applier, tenants, rng);
+        let slots = applier.slots.0 as usize;
+        let names: BTreeMap<_, _> =
+            tenants.iter().map(|tenant| (tenant.name.clone(), tenant.name.clone())).collect();
 
-    if let Some(account) = link.workload.accounts.get_mut(namespace) {
-        account.unapplied.extend(places.into_iter().map(|(_, id)| (id, arrival.at)));
+        if let Some(relay) = relay {
+            let clusters = Clusters {
+                shards: relay.shards.0,
+                tiered: false,
+                slots,
+                ack_every: relay.ack_every.0,
+                latency: LATENCY,
+            };
+            let mut config = relay::Config::default();
+            config.names = Arc::new(names);
+            return Ok(Self::Relay(Box::new(RelayedPair::new(clusters, config, hook, traffic))));
+        }
+
+        let mut sending = sender::Config::default();
+        sending.isolation = applier.isolation;
+        let mut receiving = Config::default();
+        receiving.high_concurrency = slots;
+        receiving.names = Arc::new(names);
+        Ok(Self::Lanes(Box::new(Link::new(sending, receiving, hook, traffic)?)))
     }
-    Ok(())
+
+    fn traffic(&mut self) -> &mut Traffic<'a> {
+        match self {
+            Self::Lanes(link) => &mut link.workload,
+            Self::Relay(pair) => &mut pair.workload,
+        }
+    }
+
+    fn run_until(&mut self, time: Duration) {
+        match self {
+            Self::Lanes(link) => link.run_until(time),
+            Self::Relay(pair) => pair.run_until(time),
+        }
+    }
+
+    /// Runs up to an arrival, and appends its tasks. Each task is of a workflow of its own.
+    fn append(&mut self, namespace: &str, arrival: Arrival) -> Result<(), String> {
+        self.run_until(arrival.at);
+
+        let first = self.traffic().appended;
+        self.traffic().appended += u64::from(arrival.count);
+        let tasks =
+            (first..self.traffic().appended).map(|number| Task::new(0, namespace, number.to_string(), ""));
+        let ids: Vec<_> = match self {
+            Self::Lanes(link) => link.append(tasks.collect())?.into_iter().map(|(_, id)| id).collect(),
+            Self::Relay(pair) => tasks.map(|task| pair.append(task)).collect(),
+        };
+
+        if let Some(account) = self.traffic().accounts.get_mut(namespace) {
+            account.unapplied.extend(ids.into_iter().map(|id| (id, arrival.at)));
+        }
+        Ok(())
+    }
+
+    fn listing(&self) -> Listing {
+        match self {
+            Self::Lanes(link) => {
+                let status = link.status().remove(0);
+                let in_a_lane = status.lanes.iter().filter_map(|lane| lane.lane.namespace_id()).count();
+                Listing {
+                    namespaces: status.throttled.into_iter().map(|listed| listed.id).collect(),
+                    in_a_lane,
+                }
+            }
+            Self::Relay(pair) => {
+                let listed = pair.status().namespaces.into_iter().filter(|namespace| namespace.throttled);
+                let namespaces: BTreeSet<_> = listed.map(|namespace| namespace.id).collect();
+                Listing { in_a_lane: namespaces.len(), namespaces }
+            }
+        }
+    }
 }
 
 /// One load of one namespace.
@@ -170,10 +234,9 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    fn sample(&mut self, at: Duration, status: &StreamStatus) {
-        let listed: BTreeSet<_> = status.throttled.iter().map(|namespace| &namespace.id[..]).collect();
+    fn sample(&mut self, at: Duration, listing: &Listing) {
         for (name, account) in &mut self.accounts {
-            let is_listed = listed.contains(name);
+            let is_listed = listing.namespaces.contains(*name);
             if is_listed != account.is_listed {
                 account.is_listed = is_listed;
                 account.first_listed.get_or_insert(at);
@@ -182,7 +245,7 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    fn finish(mut self, duration: Duration, charts: Charts) -> Outcome {
+    fn finish(&mut self, duration: Duration, charts: Charts) -> Outcome {
         let (flooding, quiet): (Vec<&Account>, Vec<&Account>) =
             self.accounts.values().partition(|account| account.tenant.floods);
         // A task that is still waiting has waited at least this long.
@@ -247,11 +310,10 @@ impl<'a> Charts<'a> {
         }
     }
 
-    fn sample(&mut self, at: Duration, traffic: &Traffic, status: &StreamStatus) {
+    fn sample(&mut self, at: Duration, traffic: &Traffic, listing: &Listing) {
         let lags = self.names.iter().map(|name| Some(traffic.accounts[name].lag(at).as_secs_f64()));
         self.lags.add(at, lags);
 
-        let lanes = status.lanes.iter().filter_map(|lane| lane.lane.namespace_id()).count();
-        self.lanes.add(at, [status.throttled.len(), lanes].map(|count| Some(count as f64)));
+        self.lanes.add(at, [listing.namespaces.len(), listing.in_a_lane].map(|count| Some(count as f64)));
     }
 }

@@ -3,8 +3,12 @@
 pub mod activities;
 mod delay;
 mod grpc;
+pub mod pair;
 mod process;
+pub mod protobuf;
 mod registry;
+mod renaming;
+pub mod stand_ins;
 mod temporal;
 
 use std::path::{Path, PathBuf};

@@ -40,7 +40,7 @@ impl Ports {
             let listener = Listener::bind(&address, choices.listener_options).await?;
             let activities = match role {
                 Role::Embedded => Some(Activities::open(&choices.activities)?),
-                Role::Gateway(_) => None,
+                Role::Gateway(_) | Role::Relay(_) => None,
             };
             let traffic = Arc::new(Traffic::new(&listener));
             ports.workers =

@@ -8,7 +8,7 @@ use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::AdminOptions;
 use evenkeel_server::replication::{GrpcSource, ReplicationOptions, SourceNames};
 use evenkeel_server::{
-    ActivityConfig, Certificates, ConfigError, GatewayConfig, HealthCheck, ListenerOptions,
+    ActivityConfig, Certificates, ConfigError, GatewayConfig, HealthCheck, ListenerOptions, RelayConfig,
 };
 
 use super::MakeReceiver;
@@ -58,6 +58,12 @@ impl Builder {
     /// Makes the port of [`Builder::listen`] a gateway to a Temporal cluster, which then does the matching.
     pub fn gateway(mut self, config: GatewayConfig) -> Self {
         self.role = Role::Gateway(Box::new(config));
+        self
+    }
+
+    /// Makes the port of [`Builder::listen`] a relay, to which a target cluster connects in place of its source.
+    pub fn relay(mut self, config: RelayConfig) -> Self {
+        self.role = Role::Relay(Box::new(config));
         self
     }
 

@@ -19,9 +19,11 @@ mod policy_changes;
 #[cfg(target_os = "linux")]
 mod process_limits;
 mod readiness;
+mod real_relay;
 mod real_replication;
 mod real_sdk;
 mod registry_protocol;
+mod relay;
 mod replication;
 mod replication_pair;
 mod repository;

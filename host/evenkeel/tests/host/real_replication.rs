@@ -3,34 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use evenkeel_testbed::pair::start_global_cluster;
 use evenkeel_testbed::{Server, Temporal, succeed};
 use prost::Message;
 use rusqlite::Connection;
 use serde_json::json;
 
 use crate::support::{eventually, post, start_server};
-
-/// No flag turns on global namespaces, but the server obeys its stored record of itself.
-fn start_with_global_namespaces(database: &Path, is_tiered: bool) -> Temporal {
-    const IS_GLOBAL_NAMESPACE_ENABLED: [u8; 2] = [0x48, 0x01];
-    Temporal::start_on(Some(database), &[]).stop();
-
-    let stored = Connection::open(database).unwrap();
-    let record: Vec<u8> =
-        stored.query_one("SELECT data FROM cluster_metadata_info", [], |row| row.get(0)).unwrap();
-    let edited = [&record[..], &IS_GLOBAL_NAMESPACE_ENABLED].concat();
-    stored.execute("UPDATE cluster_metadata_info SET data = ?", [edited]).unwrap();
-    drop(stored);
-
-    let settings = [
-        r#"system.clusterMetadataRefreshInterval="1s""#,
-        r#"system.namespaceCacheRefreshInterval="1s""#,
-        r#"history.ReplicationStreamSendEmptyTaskDuration="1s""#,
-        r#"history.shardUpdateMinInterval="100ms""#,
-        &format!("history.EnableReplicationTaskTieredProcessing={is_tiered}"),
-    ];
-    Temporal::start_on(Some(database), &settings)
-}
 
 /// Queries a copy of the database, so as to take no lock. Returns `None` if the copy caught a write halfway.
 fn query_copy<T: rusqlite::types::FromSql>(database: &Path, query: &str) -> Option<Vec<T>> {
@@ -101,7 +80,8 @@ async fn temporal_takes_our_stream_and_we_take_its_across_a_kill() {
     for is_tiered in [false, true] {
         let directory = tempfile::tempdir().unwrap();
         let database = directory.path().join("temporal.db");
-        let temporal = start_with_global_namespaces(&database, is_tiered);
+        let tiers = format!("history.EnableReplicationTaskTieredProcessing={is_tiered}");
+        let temporal = start_global_cluster(&database, 1, &[&tiers]);
         let cli = |line: &str| Temporal::cli(&temporal.address, &Vec::from_iter(line.split(' ')));
 
         let flags =

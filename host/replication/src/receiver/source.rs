@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use evenkeel_policy::throttle::StreamId;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::{Ack, Batch, BoxError};
 
@@ -11,6 +11,16 @@ use crate::{Ack, Batch, BoxError};
 pub type Acks = BoxStream<'static, Ack>;
 /// The sender's half of a connection. After an error or its end, the receiver connects again.
 pub type Batches = BoxStream<'static, Result<Batch, BoxError>>;
+
+/// Turns each change of a channel into an ack. A sender that is slow to read gets only the newest.
+pub(crate) fn newest_acks(channel: watch::Receiver<Ack>) -> Acks {
+    let acks = stream::unfold(channel, |mut channel| async move {
+        channel.changed().await.ok()?;
+        let ack = channel.borrow_and_update().clone();
+        Some((ack, channel))
+    });
+    acks.fuse().boxed()
+}
 
 /// A transport to a sending cluster.
 #[async_trait]

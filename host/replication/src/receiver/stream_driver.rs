@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel_policy::throttle::StreamId;
 use evenkeel_runtime::{TaskGroup, now, sleep_until};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval_at, sleep, timeout};
@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::intake::PROGRESS_ACK;
 use super::shared::{FinishedWork, Shared};
+use super::source::newest_acks;
 use crate::{Ack, Batches, BoxError, Config};
 
 const POLICY_TASK: &str = "throttle-call";
@@ -23,7 +24,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RECONNECT: Duration = Duration::from_millis(200);
 const MAX_RECONNECT: Duration = Duration::from_secs(5);
 /// Temporal ends a stream that it refuses with OK and no reason.
-const CLOSED_BY_SENDER: &str =
+pub(crate) const CLOSED_BY_SENDER: &str =
     "the sender closed it; if that repeats, check the cluster ids and the shard count";
 
 pub(super) struct StreamDriver {
@@ -90,12 +91,7 @@ impl StreamDriver {
         }
 
         let (acks, newest_ack) = watch::channel(Ack::default());
-        let outgoing = stream::unfold(newest_ack, |mut newest_ack| async move {
-            newest_ack.changed().await.ok()?;
-            let ack = newest_ack.borrow_and_update().clone();
-            Some((ack, newest_ack))
-        });
-        let batches = source.connect(self.id(), outgoing.fuse().boxed()).await?;
+        let batches = source.connect(self.id(), newest_acks(newest_ack)).await?;
         Ok(OpenConnection { acks, batches })
     }
 

@@ -141,6 +141,10 @@ impl Tenants {
         observed
     }
 
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &str> {
+        self.by_id.keys().map(String::as_str)
+    }
+
     pub(crate) fn get_mut(&mut self, id: &str) -> Option<&mut Tenant> {
         self.by_id.get_mut(id)
     }

@@ -7,11 +7,21 @@ use evenkeel_policy::hook::{MemoryEpoch, ThrottleAnswer, ThrottleMemory, Throttl
 use evenkeel_policy::throttle::{MAX_NAME_BYTES, Namespace, Observation, StreamId};
 
 use super::tenants::{ObservedTenants, Tenants};
-use super::trackers::Trackers;
 use crate::Config;
 
 /// How long the last good list stands while the policy gives no answer.
 const LIST_LIFETIME: Duration = Duration::from_secs(30);
+
+/// What the list needs to know of the lanes that carry the namespaces.
+pub(crate) trait LaneView {
+    fn is_isolated(&self, namespace: &str) -> bool;
+
+    /// Returns when the lane that carries this namespace last showed that it had nothing left to send.
+    fn caught_up(&self, namespace: &str) -> Option<Instant>;
+
+    /// Returns the namespaces whose isolated lanes are not retiring.
+    fn open_lanes(&self) -> impl Iterator<Item = &str>;
+}
 
 pub(crate) struct Throttle {
     pub(crate) tenants: Tenants,
@@ -50,7 +60,7 @@ impl Throttle {
         now: Instant,
         epoch: MemoryEpoch,
         stream: StreamId,
-        lanes: &Trackers,
+        lanes: &impl LaneView,
         config: &Config,
     ) -> ThrottleQuestion {
         if epoch != self.epoch {
@@ -88,7 +98,7 @@ impl Throttle {
         &mut self,
         now: Instant,
         answer: ThrottleAnswer,
-        lanes: &Trackers,
+        lanes: &impl LaneView,
         config: &Config,
     ) -> bool {
         let observed = std::mem::take(&mut self.observed);
@@ -136,7 +146,7 @@ fn eligible<'a>(
 /// fit beside the open lanes would fail the stream.
 fn fit_beside_open_lanes<'a>(
     wanted: impl Iterator<Item = &'a String>,
-    lanes: &Trackers,
+    lanes: &impl LaneView,
     max_lanes: usize,
 ) -> Vec<String> {
     let mut with_lane: HashSet<&str> = lanes.open_lanes().collect();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel_policy::throttle::MAX_NAME_BYTES;
 
+use super::throttle::LaneView;
 use super::tracker::Tracker;
 use crate::{Ack, Batch, Lane, LaneStatus, PauseCause, Priority, Task, TierAck, Tiers};
 
@@ -176,19 +177,6 @@ impl Trackers {
         self.is_tiered == Some(true)
     }
 
-    pub(crate) fn is_isolated(&self, namespace: &str) -> bool {
-        self.lanes.contains_key(namespace)
-    }
-
-    /// Returns when the lane that carries this namespace last showed that it had nothing left to send.
-    pub(crate) fn caught_up(&self, namespace: &str) -> Option<Instant> {
-        self.lanes.get(namespace).map_or(&self.high, |lane| &lane.tracker).caught_up
-    }
-
-    pub(crate) fn open_lanes(&self) -> impl Iterator<Item = &str> {
-        self.lanes.iter().filter(|(_, lane)| !lane.is_retiring).map(|(namespace, _)| &**namespace)
-    }
-
     pub(crate) fn pending(&self) -> usize {
         self.pending_of(Priority::High) + self.pending_of(Priority::Low)
     }
@@ -221,6 +209,20 @@ impl Trackers {
             }
         }
         statuses
+    }
+}
+
+impl LaneView for Trackers {
+    fn is_isolated(&self, namespace: &str) -> bool {
+        self.lanes.contains_key(namespace)
+    }
+
+    fn caught_up(&self, namespace: &str) -> Option<Instant> {
+        self.lanes.get(namespace).map_or(&self.high, |lane| &lane.tracker).caught_up
+    }
+
+    fn open_lanes(&self) -> impl Iterator<Item = &str> {
+        self.lanes.iter().filter(|(_, lane)| !lane.is_retiring).map(|(namespace, _)| &**namespace)
     }
 }
 

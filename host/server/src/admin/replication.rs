@@ -8,11 +8,13 @@ use axum::extract::{Query, State};
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use evenkeel_policy::throttle::StreamId;
+use evenkeel_replication::logic::Relay;
+use evenkeel_replication::relay::RelayStatus;
 use evenkeel_replication::{DeadLetter, DeadLetterChoice, Priority, Receiver, StreamStatus, Task, sender};
 use serde::{Deserialize, Serialize};
 
 use super::{Admin, AdminState, ApiError, audited_response, body, run_blocking};
-use crate::remedy;
+use crate::{Gateway, remedy};
 
 /// The body of `GET /v1/replication`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub struct ReplicationStatus {
     /// The size of the dead-letter queue, if the host has one.
     #[serde(default)]
     pub dead_letters: Option<u64>,
+    /// The relay, if the host is one.
+    #[serde(default)]
+    pub relay: Option<RelayStatus>,
 }
 
 /// A [`Task`] in JSON, with its payload in base64.
@@ -118,6 +123,7 @@ pub(super) async fn status(state: AdminState) -> Result<Json<ReplicationStatus>,
         receiving: admin.receiver.iter().flat_map(|receiver| receiver.status()).collect(),
         sending: admin.sender.iter().flat_map(|sender| sender.status()).collect(),
         dead_letters: admin.receiver.as_deref().and_then(Receiver::dead_letter_count),
+        relay: admin.gateway.as_deref().and_then(Gateway::relay).map(Relay::status),
     };
     run_blocking(state, move |admin| Ok(Json(status(admin)))).await
 }

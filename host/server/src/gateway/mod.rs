@@ -14,17 +14,21 @@ mod observation;
 mod privilege;
 mod results;
 mod scaling;
+mod source_token;
 mod trust;
 
 use std::sync::Arc;
 
 use evenkeel_fleet::Fleets;
 use evenkeel_metrics::{Report, Sink};
-use evenkeel_runtime::TaskFailure;
+use evenkeel_policy::hook::ThrottleHook;
+use evenkeel_replication::logic::Relay;
+use evenkeel_runtime::{Spawner, TaskFailure};
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::proxy::{Interceptor, Proxy};
+use crate::replication::{RelayConfig, RelayEndpoint};
 use crate::temporal::methods::WorkerRequest;
 use crate::{Certificates, ConfigError, Health, Listener, Traffic, UpstreamStatus};
 pub use config::{GatewayConfig, own_upstream};
@@ -38,11 +42,13 @@ use observation::Observation;
 use privilege::PrivilegeGuard;
 use results::Results;
 use scaling::Scaling;
+use source_token::SourceToken;
 use trust::Trust;
 
 /// A gateway that is ready to [serve](Gateway::serve).
 pub struct Gateway {
     proxy: Arc<dyn AnyProxy>,
+    relay: Option<Arc<Relay>>,
     certificates: Certificates,
 }
 
@@ -61,7 +67,34 @@ impl Gateway {
         let certificates = targets[0].connector().map(|tls| tls.certificates("gateway")).unwrap_or_default();
         let proxy =
             Proxy::new(targets, config.proxy_config(), interceptors(&config, fleets, traffic)?, health);
-        Ok(Self { proxy: Arc::new(proxy), certificates })
+        Ok(Self { proxy: Arc::new(proxy), relay: None, certificates })
+    }
+
+    /// Makes a gateway to a source cluster, which serves the replication stream from a relay and changes no other call.
+    pub fn with_relay(
+        config: &RelayConfig,
+        listener: &Listener,
+        hook: Arc<dyn ThrottleHook>,
+        traffic: Arc<Traffic>,
+        health: Arc<Health>,
+        tasks: &Spawner,
+    ) -> Result<Self, ConfigError> {
+        config.check(listener.address(), &listener.options)?;
+        let settings = config.proxy_settings();
+        let targets = settings.targets()?;
+        let certificates = targets[0].connector().map(|tls| tls.certificates("relay")).unwrap_or_default();
+
+        let endpoint = RelayEndpoint::start(config, hook, tasks)?;
+        let relay = Some(endpoint.relay.clone());
+        let token = SourceToken(config.source_options().credential()?);
+        let chain = CallMetrics::default().then(Observation::new(traffic)).then(token);
+        let proxy = Proxy::new(targets, settings.proxy_config(), chain, health).with_endpoint(endpoint);
+        Ok(Self { proxy: Arc::new(proxy), relay, certificates })
+    }
+
+    /// Returns the relay, if this is the gateway of one.
+    pub fn relay(&self) -> Option<&Relay> {
+        self.relay.as_deref()
     }
 
     /// Returns the certificates that are used towards upstream.
@@ -89,6 +122,9 @@ impl Gateway {
 impl Report for Gateway {
     fn report(&self, sink: &mut dyn Sink) {
         self.proxy.report(sink);
+        if let Some(relay) = &self.relay {
+            relay.report(sink);
+        }
     }
 }
 

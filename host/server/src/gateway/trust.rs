@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderName;
 use lru::LruCache;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use tonic::Code;
 
 use super::RequestNotes;
+use crate::net::credential::Caller;
 use crate::proxy::{Ending, Interceptor, Request, Verdict, Wants};
 use crate::temporal::methods::Method;
 
@@ -84,36 +84,6 @@ impl Interceptor for Trust {
     }
 }
 
-/// A credential and a namespace, as a hash, so that no secret is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Caller([u8; 32]);
-
-impl Caller {
-    /// `namespace` must come from the message. Upstream authorises by that one, not by the header.
-    fn new(
-        certificate: &[u8],
-        headers: &HeaderMap,
-        credential_headers: &[HeaderName],
-        namespace: &str,
-    ) -> Self {
-        let mut hash = Sha256::new();
-        let mut add = |part: &[u8]| {
-            hash.update((part.len() as u32).to_le_bytes());
-            hash.update(part);
-        };
-
-        add(certificate);
-        add(namespace.as_bytes());
-        for name in credential_headers {
-            for value in headers.get_all(name) {
-                add(name.as_ref());
-                add(value.as_bytes());
-            }
-        }
-        Self(hash.finalize().into())
-    }
-}
-
 /// The callers that upstream has accepted lately.
 struct TrustedCallers {
     /// Lookups only peek, so the order of the entries is that of their renewals.
@@ -157,6 +127,8 @@ impl TrustedCallers {
 
 #[cfg(test)]
 mod tests {
+    use http::HeaderMap;
+
     use super::*;
 
     #[test]

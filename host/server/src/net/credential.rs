@@ -1,7 +1,9 @@
-//! The bearer token that a call to Temporal carries.
+//! The bearer token that a call to Temporal carries, and the credentials that a caller has shown.
 
 use std::path::{Path, PathBuf};
 
+use http::{HeaderMap, HeaderName};
+use sha2::{Digest, Sha256};
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::{Request, Status};
 
@@ -64,4 +66,34 @@ fn bearer(text: &str) -> Option<MetadataValue<Ascii>> {
     let mut header: MetadataValue<Ascii> = format!("Bearer {token}").parse().ok()?;
     header.set_sensitive(true);
     Some(header)
+}
+
+/// A credential and a namespace, as a hash, so that no secret is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Caller(pub(crate) [u8; 32]);
+
+impl Caller {
+    /// `namespace` must come from the message. Upstream authorises by that one, not by the header.
+    pub(crate) fn new(
+        certificate: &[u8],
+        headers: &HeaderMap,
+        credential_headers: &[HeaderName],
+        namespace: &str,
+    ) -> Self {
+        let mut hash = Sha256::new();
+        let mut add = |part: &[u8]| {
+            hash.update((part.len() as u32).to_le_bytes());
+            hash.update(part);
+        };
+
+        add(certificate);
+        add(namespace.as_bytes());
+        for name in credential_headers {
+            for value in headers.get_all(name) {
+                add(name.as_ref());
+                add(value.as_bytes());
+            }
+        }
+        Self(hash.finalize().into())
+    }
 }

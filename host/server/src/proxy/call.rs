@@ -15,7 +15,7 @@ use super::pump::{Body, PumpError};
 use super::reply::{Reply, refuse_if_over};
 use super::upstream::{Attempt, UpstreamCall};
 use super::window::StreamWindow;
-use super::{Ending, Interceptor, Verdict, health};
+use super::{Ending, EndpointCall, Interceptor, Verdict, health};
 use crate::health::grpc::Method as HealthMethod;
 
 /// Why a call ended without an answer.
@@ -94,6 +94,16 @@ async fn forward<I: Interceptor>(
     reply: &mut Reply,
 ) -> Result<(), Failure> {
     let (mut head, stream) = request.into_parts();
+    if let Some(endpoint) =
+        client.proxy.endpoint.as_ref().filter(|endpoint| endpoint.path() == head.uri.path())
+    {
+        let call = EndpointCall::new(&head.headers, &client.certificate, stream, reply.begin_own_response()?);
+        let status = endpoint.serve(call).await;
+        interception.end(Ending::Answered(status.code()));
+        reply.end_with(status);
+        return Ok(());
+    }
+
     let mut body = Body::new(stream, &client.window, &client.budget);
 
     if let Some(method) = HealthMethod::at(head.uri.path()) {

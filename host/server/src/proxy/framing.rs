@@ -83,12 +83,18 @@ fn inflate(gzip: &[u8], limit: usize) -> Result<Bytes, Unread> {
 /// The message is not compressed. Each message has its own flag, whatever the call's encoding is.
 pub(super) fn frame(capacity: usize, write: impl FnOnce(&mut Vec<u8>), rest: &[u8]) -> Bytes {
     let mut body = Vec::with_capacity(PREFIX_BYTES + capacity + rest.len());
-    body.put_u8(UNCOMPRESSED);
-    body.put_u32(0);
-    write(&mut body);
-
-    let length = (body.len() - PREFIX_BYTES) as u32;
-    body[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+    append_framed(&mut body, write);
     body.extend_from_slice(rest);
     body.into()
+}
+
+/// Appends gRPC's prefix, and then the message that `write` appends.
+pub(super) fn append_framed(body: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    body.put_u8(UNCOMPRESSED);
+    body.put_u32(0);
+    let start = body.len();
+    write(body);
+
+    let length = (body.len() - start) as u32;
+    body[start - size_of::<u32>()..start].copy_from_slice(&length.to_be_bytes());
 }

@@ -7,6 +7,7 @@ mod budget;
 mod call;
 mod chain;
 mod connection;
+mod endpoint;
 mod framing;
 mod health;
 mod interception;
@@ -31,6 +32,7 @@ use crate::net::dial::Target;
 use crate::{Health, Listener};
 use budget::Budget;
 pub(crate) use budget::Reservation;
+pub(crate) use endpoint::{Endpoint, EndpointCall, MessageReader, MessageWriter};
 pub(crate) use framing::Unread;
 pub(crate) use interceptor::{Answer, Ending, Interceptor, Parties, Request, Verdict, Wants};
 pub(crate) use message::Message;
@@ -51,6 +53,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Passes the calls of a listener's clients to upstream, through an interceptor.
 pub(crate) struct Proxy<I> {
     interceptor: I,
+    endpoint: Option<Box<dyn Endpoint>>,
     upstreams: Arc<Upstreams>,
     health: Arc<Health>,
     /// The parent of the tasks that dial, probe and run upstream connections.
@@ -89,6 +92,7 @@ impl<I: Interceptor> Proxy<I> {
 
         Self {
             interceptor,
+            endpoint: None,
             upstreams,
             health,
             upstream_tasks: TaskGroup::default(),
@@ -96,6 +100,10 @@ impl<I: Interceptor> Proxy<I> {
             dead_connections: Counter::default(),
             config,
         }
+    }
+
+    pub(crate) fn with_endpoint(self, endpoint: impl Endpoint + 'static) -> Self {
+        Self { endpoint: Some(Box::new(endpoint)), ..self }
     }
 
     pub(crate) fn upstreams(&self) -> Vec<UpstreamStatus> {

@@ -3,10 +3,12 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use evenkeel_replication::logic::Outgoing;
 use evenkeel_replication::{Ack, Batch, Priority, Task, TierAck, Tiers, Watermark};
 use evenkeel_wire::admin::lane_state::Command;
 use evenkeel_wire::admin::{self as wire, AckFrame, BatchFrame, Blob, LaneState, TaskHeader, TaskInfo};
 use prost::Message;
+use prost::encoding::int64;
 use prost_types::Timestamp;
 
 use crate::temporal::fields::Fields;
@@ -17,6 +19,8 @@ const OWN_TYPE: i32 = 0;
 const MAX_BATCH_TASKS: usize = 100_000;
 /// The number of a batch's field that holds its tasks.
 const TASKS_FIELD: u32 = 1;
+/// The number of a task's field that holds its id.
+const TASK_ID_FIELD: u32 = 2;
 /// The last second of the year 9999, counted from 1970.
 const MAX_SECONDS: i64 = 253_402_300_799;
 
@@ -49,6 +53,15 @@ pub struct RawFrame {
 impl RawFrame {
     /// Decodes the batch as [`decode_batch`] does, unless it has too many tasks.
     pub fn into_batch(self) -> Result<Batch, DecodeError> {
+        decode_frame(self.counted()?, OwnPayloads::Unwrapped)
+    }
+
+    /// Does the same for a relay, which keeps the whole message of every task.
+    pub fn into_relayed_batch(self) -> Result<Batch, DecodeError> {
+        decode_frame(self.counted()?, OwnPayloads::Whole)
+    }
+
+    fn counted(self) -> Result<BatchFrame, DecodeError> {
         let batch = self.batch.ok_or(DecodeError::Empty)?;
 
         // `Fields` stops at a group, which prost would skip, so what cannot be counted is not decoded.
@@ -64,16 +77,28 @@ impl RawFrame {
         }
 
         let batch = wire::Batch::decode(batch).map_err(|_| DecodeError::Malformed)?;
-        decode_batch(BatchFrame { messages: Some(batch) })
+        Ok(BatchFrame { messages: Some(batch) })
     }
+}
+
+/// What the payload of a task of [`OWN_TYPE`] becomes.
+#[derive(Clone, Copy, PartialEq)]
+enum OwnPayloads {
+    Unwrapped,
+    Whole,
 }
 
 /// Decodes a batch. The payload of a task of one of Temporal's types is its whole message, byte for byte.
 pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
+    decode_frame(frame, OwnPayloads::Unwrapped)
+}
+
+fn decode_frame(frame: BatchFrame, own_payloads: OwnPayloads) -> Result<Batch, DecodeError> {
     let wire = frame.messages.ok_or(DecodeError::Empty)?;
     let mut batch = Batch::default();
     batch.priority = decode_priority(wire.priority)?;
-    batch.tasks = wire.replication_tasks.into_iter().map(decode_task).collect::<Result<_, _>>()?;
+    let tasks = wire.replication_tasks.into_iter().map(|task| decode_task(task, own_payloads));
+    batch.tasks = tasks.collect::<Result<_, _>>()?;
     batch.watermark = Watermark {
         id: wire.exclusive_high_watermark,
         time: decode_time(wire.exclusive_high_watermark_time),
@@ -83,7 +108,7 @@ pub fn decode_batch(frame: BatchFrame) -> Result<Batch, DecodeError> {
     Ok(batch)
 }
 
-fn decode_task(payload: Bytes) -> Result<Task, DecodeError> {
+fn decode_task(payload: Bytes, own_payloads: OwnPayloads) -> Result<Task, DecodeError> {
     let header = TaskHeader::decode(payload.clone())?;
     let id = header.source_task_id;
     let task_type = header.task_type;
@@ -91,7 +116,7 @@ fn decode_task(payload: Bytes) -> Result<Task, DecodeError> {
     let priority = decode_priority(header.priority)?;
 
     let payload = match &header.data {
-        Some(blob) if task_type == OWN_TYPE => &blob.data,
+        Some(blob) if task_type == OWN_TYPE && own_payloads == OwnPayloads::Unwrapped => &blob.data,
         _ => &payload,
     };
     // A slice would keep its whole frame in memory, unseen by the receiver's bound.
@@ -258,6 +283,41 @@ fn encode_task(task: Task) -> Bytes {
     [original, &header.encode_to_vec()].concat().into()
 }
 
+/// Encodes a relay's message. Its task is the source's, byte for byte, except for the id.
+pub fn encode_relayed(message: &Outgoing, wall: SystemTime) -> BatchFrame {
+    let task = message.task.as_deref();
+    let messages = wire::Batch {
+        replication_tasks: task.iter().map(|task| with_id(&task.payload, message.id)).collect(),
+        exclusive_high_watermark: message.id + 1,
+        exclusive_high_watermark_time: Some(task.and_then(|task| task.created).unwrap_or(wall).into()),
+        priority: encode_priority(message.priority),
+        ..wire::Batch::default()
+    };
+    BatchFrame { messages: Some(messages) }
+}
+
+fn with_id(task: &[u8], id: i64) -> Bytes {
+    let mut renumbered = Vec::with_capacity(task.len() + int64::encoded_len(TASK_ID_FIELD, &id));
+    let mut rest = task;
+    let mut has_id = false;
+    for field in Fields(task).flatten() {
+        rest = &rest[field.raw.len()..];
+        if field.number == TASK_ID_FIELD {
+            int64::encode(TASK_ID_FIELD, &id, &mut renumbered);
+            has_id = true;
+        } else {
+            renumbered.extend_from_slice(field.raw);
+        }
+    }
+
+    // What follows a group cannot be walked, and may hold another id. The last one counts.
+    renumbered.extend_from_slice(rest);
+    if !has_id || !rest.is_empty() {
+        int64::encode(TASK_ID_FIELD, &id, &mut renumbered);
+    }
+    renumbered.into()
+}
+
 fn encode_priority(priority: Option<Priority>) -> i32 {
     i32::from(match priority {
         None => wire::Priority::Unspecified,
@@ -275,6 +335,17 @@ mod tests {
         let is_kept = |(seconds, nanos)| decode_time(Some(Timestamp { seconds, nanos })).is_some();
         assert!([(0, 0), (253_402_300_799, 999_999_999)].into_iter().all(is_kept));
         assert!(![(-1, 0), (0, -1), (253_402_300_799, 2_000_000_000)].into_iter().any(is_kept));
+    }
+
+    #[test]
+    fn a_relayed_task_differs_only_in_its_id() {
+        let group = [0x2b, 0x2c];
+        assert_eq!(
+            with_id(&[0x08, 3, 0x10, 0x80, 0x01, 0xf8, 0x07, 9], 5)[..],
+            [0x08, 3, 0x10, 5, 0xf8, 0x07, 9]
+        );
+        assert_eq!(with_id(&[0x08, 3], 5)[..], [0x08, 3, 0x10, 5]);
+        assert_eq!(with_id(&[group, [0x10, 9]].concat(), 5)[..], [0x2b, 0x2c, 0x10, 9, 0x10, 5]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
-//! Temporal's replication stream over gRPC, in both roles.
+//! Temporal's replication stream over gRPC, in both roles and through a relay.
 
 pub mod codec;
 mod names;
+mod relay;
 mod service;
 mod source;
 
@@ -11,6 +12,8 @@ use crate::net::credential::Credential;
 use crate::net::dial::Target;
 use crate::{ConfigError, UpstreamTls};
 pub use names::SourceNames;
+pub use relay::RelayConfig;
+pub(crate) use relay::RelayEndpoint;
 pub use service::ReplicationService;
 pub use source::GrpcSource;
 
@@ -45,7 +48,7 @@ impl ReplicationOptions {
         Target::parse_all(&[source.into()], self.tls.as_ref()).map(drop)
     }
 
-    fn credential(&self) -> Result<Credential, ConfigError> {
+    pub(crate) fn credential(&self) -> Result<Credential, ConfigError> {
         self.token_file.as_deref().map_or(Ok(Credential::None), Credential::file)
     }
 }

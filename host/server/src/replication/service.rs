@@ -79,7 +79,7 @@ impl AdminService for ReplicationService {
 }
 
 /// Returns the number under each of [`STREAM_KEYS`], in their order.
-fn read_stream_keys(metadata: &MetadataMap) -> Result<[u32; 4], Status> {
+pub(super) fn read_stream_keys(metadata: &MetadataMap) -> Result<[u32; 4], Status> {
     let number = |key| metadata.get(key)?.to_str().ok()?.parse().ok();
     let mut numbers = [0; 4];
     for (index, key) in STREAM_KEYS.into_iter().enumerate() {

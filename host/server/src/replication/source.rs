@@ -14,6 +14,7 @@ use futures_util::{Stream, StreamExt};
 use http::uri::PathAndQuery;
 use tonic::Status;
 use tonic::client::Grpc;
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic_prost::ProstCodec;
 
@@ -24,7 +25,7 @@ use crate::net::dial::{self, Target};
 use crate::net::tls::Connector;
 use crate::{Certificates, ConfigError};
 
-const STREAM_PATH: &str =
+pub(super) const STREAM_PATH: &str =
     "/temporal.server.api.adminservice.v1.AdminService/StreamWorkflowReplicationMessages";
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A stream that is not being read fills its window. A small one leaves room for the other streams.
@@ -38,6 +39,8 @@ pub struct GrpcSource {
     pub(super) credential: Credential,
     tls: Option<Arc<Connector>>,
     cluster_id: u32,
+    /// In a relay, this is the metadata that the target has sent.
+    relayed_metadata: Option<MetadataMap>,
 }
 
 impl GrpcSource {
@@ -51,7 +54,12 @@ impl GrpcSource {
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         });
-        Ok(Self { channel, credential: options.credential()?, tls, cluster_id })
+        Ok(Self { channel, credential: options.credential()?, tls, cluster_id, relayed_metadata: None })
+    }
+
+    /// Returns a source that opens its streams as a relay's target has asked.
+    pub(super) fn on_behalf_of(&self, cluster_id: u32, metadata: MetadataMap) -> Self {
+        Self { cluster_id, relayed_metadata: Some(metadata), ..self.clone() }
     }
 
     /// Returns the certificates that are used towards the source.
@@ -71,6 +79,12 @@ impl GrpcSource {
 impl Source for GrpcSource {
     async fn connect(&self, stream: StreamId, acks: Acks) -> Result<Batches, BoxError> {
         let mut request = self.credential.request(AckFrames(acks)).await.map_err(explain)?;
+        if let Some(relayed) = &self.relayed_metadata {
+            // The relay's own token takes the place of the target's.
+            let mut headers = relayed.clone().into_headers();
+            headers.extend(std::mem::take(request.metadata_mut()).into_headers());
+            *request.metadata_mut() = MetadataMap::from_headers(headers);
+        }
         let values = [self.cluster_id, stream.local_shard, stream.source_cluster, stream.source_shard];
         for (key, value) in STREAM_KEYS.into_iter().zip(values) {
             request.metadata_mut().insert(key, value.into());
@@ -83,10 +97,9 @@ impl Source for GrpcSource {
         let codec = ProstCodec::<AckFrame, RawFrame>::default();
         let frames = client.streaming(request, path, codec).await.map_err(explain)?.into_inner();
 
-        let batches = frames.map(|frame| {
-            let frame = frame.map_err(explain)?;
-            Ok(frame.into_batch()?)
-        });
+        let decode =
+            if self.relayed_metadata.is_some() { RawFrame::into_relayed_batch } else { RawFrame::into_batch };
+        let batches = frames.map(move |frame| Ok(decode(frame.map_err(explain)?)?));
         Ok(batches.boxed())
     }
 

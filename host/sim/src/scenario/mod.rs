@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use crate::Figure;
 pub(crate) use activities::{Activity, ActivityQueue, ActivityWorker};
 pub(crate) use load::{Arrival, Load};
-pub(crate) use tenants::{Applier, Tenant};
+pub(crate) use tenants::{Applier, Relay, Tenant};
 use values::{Checked, Limit, Span, require};
 pub(crate) use workers::{Queue, Sdk, Worker};
 
@@ -52,6 +52,7 @@ shipped![
     "lone-tenant",
     "even-overload",
     "slow-namespace",
+    "relayed-flood",
     "slow-worker",
     "identical-workers",
     "unequal-cores",
@@ -117,6 +118,7 @@ pub(crate) struct FleetModel {
 #[derive(Clone, Debug)]
 pub(crate) struct StreamModel {
     pub(crate) applier: Applier,
+    pub(crate) relay: Option<Relay>,
     pub(crate) tenants: Vec<Tenant>,
 }
 
@@ -134,6 +136,7 @@ struct File {
     #[serde(default)]
     worker: Vec<Checked<Worker>>,
     applier: Option<Applier>,
+    relay: Option<Checked<Relay>>,
     #[serde(default)]
     namespace: Vec<Checked<Tenant>>,
     #[serde(default)]
@@ -303,6 +306,7 @@ impl File {
     fn fleet_model(&self) -> Result<FleetModel, String> {
         require(!self.load.is_empty(), "the workers have no tasks; add a [[load]] with a `rate`")?;
         require(self.applier.is_none(), "[applier] is for namespaces; workers have a [queue]")?;
+        require(self.relay.is_none(), "[relay] is for namespaces; remove it")?;
 
         Ok(FleetModel {
             queue: self.queue.clone().unwrap_or_default(),
@@ -326,7 +330,8 @@ impl File {
             "two namespaces have the same name; give each table its own `name`",
         )?;
 
-        Ok(StreamModel { applier: self.applier.clone().unwrap_or_default(), tenants })
+        let relay = self.relay.as_ref().map(|Checked(relay)| relay.clone());
+        Ok(StreamModel { applier: self.applier.clone().unwrap_or_default(), relay, tenants })
     }
 }
 

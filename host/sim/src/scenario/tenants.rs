@@ -21,6 +21,28 @@ impl Default for Applier {
     }
 }
 
+/// A relay between two stock clusters, in the place of a sender with lanes. The applier is then the target's.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Relay {
+    pub(crate) shards: Count,
+    /// How often the target acks each stream.
+    pub(crate) ack_every: Span,
+}
+
+impl Default for Relay {
+    fn default() -> Self {
+        Self { shards: Count(1), ack_every: Span::millis(1000) }
+    }
+}
+
+impl Check for Relay {
+    fn check(&self) -> Result<(), String> {
+        require(self.shards.0 <= 512, "a simulated relay has at most 512 `shards`")?;
+        require((100..=5000).contains(&self.ack_every.0.as_millis()), "`ack_every` must be from 100ms to 5s")
+    }
+}
+
 /// One namespace, or several that are alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -31,7 +31,7 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Watch hot-swapped policies level skewed workers and isolate a flood
     Demo(Demo),
-    /// Serve Temporal workers, by itself or as a gateway to a cluster
+    /// Serve Temporal workers, by itself or as a gateway to a cluster, or relay replication
     Serve(Serve),
     /// Show the workers' loads and how level they are, on a running host or on a Temporal cluster
     Fleet(Fleet),
@@ -118,7 +118,7 @@ pub(crate) struct Serve {
     /// Where policies, tasks, the journal and the token are kept [default: evenkeel in the user's data directory]
     #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
     pub(crate) data_dir: Option<PathBuf>,
-    /// Where workers connect [default: 127.0.0.1:7233]
+    /// Where workers connect, or the target of a relay [default: 127.0.0.1:7233]
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) listen: Option<String>,
     /// Where health, metrics and the admin API are served [default: 127.0.0.1:7280]
@@ -133,6 +133,9 @@ pub(crate) struct Serve {
     /// Receive replication streams from this Temporal frontend
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) replicate_from: Option<String>,
+    /// Relay replication from this Temporal frontend to the cluster that connects to --listen
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) relay_from: Option<String>,
     /// Keep the policies as this file says
     #[arg(long, value_name = "FILE")]
     pub(crate) follow: Option<PathBuf>,

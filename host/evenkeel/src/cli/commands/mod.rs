@@ -9,6 +9,7 @@ mod loads;
 pub(crate) mod matcher;
 pub(crate) mod policy;
 pub(crate) mod recording;
+mod relay;
 pub(crate) mod replication;
 pub(crate) mod serve;
 pub(crate) mod simulate;

@@ -14,11 +14,15 @@ pub(crate) fn run(command: Replication, out: Output) -> anyhow::Result<()> {
 }
 
 fn show(status: &ReplicationStatus) -> String {
+    if let Some(relay) = &status.relay {
+        return super::relay::show(relay);
+    }
+
     let mut streams: Vec<_> = status.receiving.iter().map(show_receiving).collect();
     streams.extend(status.sending.iter().map(show_sending));
 
     if streams.is_empty() {
-        return "This host has no replication; start it with --replicate-from, or set `replication.receivers`.".into();
+        return "This host has no replication; start it with --relay-from or --replicate-from, or set `replication.receivers`.".into();
     }
     streams.join("\n")
 }

@@ -57,7 +57,7 @@ pub(crate) async fn run(args: Serve, out: Output) -> anyhow::Result<()> {
 pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {
     let config = Config::for_serve(args)?;
     let mut warnings = config.warnings();
-    let Plan { listen, admin, gateway, follower, .. } = Plan::of(config)?;
+    let Plan { listen, admin, gateway, relay, follower, .. } = Plan::of(config)?;
     // The plan does not check the followed file, as a host starts without a good one, on the policies that it had.
     if let Some(follower) = &follower {
         warnings.extend(follow::check(follower)?);
@@ -66,7 +66,11 @@ pub(crate) fn check(args: Serve, out: Output) -> anyhow::Result<()> {
     for warning in &warnings {
         out.warn(warning);
     }
-    let role = if gateway.is_some() { "a gateway" } else { "an embedded server" };
+    let role = match (gateway, relay) {
+        (Some(_), _) => "a gateway",
+        (_, Some(_)) => "a relay",
+        _ => "an embedded server",
+    };
     out.result(&serde_json::json!({ "valid": true, "warnings": warnings }), |_| {
         format!("The settings are valid: {role} on {listen}, with its admin port on {admin}.")
     })
@@ -89,13 +93,16 @@ pub(crate) struct Locations {
     pub(crate) admin: SocketAddr,
     pub(crate) dashboard: String,
     pub(crate) data_dir: PathBuf,
+    #[serde(skip)]
+    is_relay: bool,
 }
 
 impl Locations {
     fn show(&self) -> String {
         let Self { listen, dashboard, data_dir, .. } = self;
+        let who_connects = if self.is_relay { "The target cluster connects" } else { "Workers connect" };
         format!(
-            "Workers connect to {listen}\nDashboard, admin API and metrics at {dashboard}\nData and tokens in {}",
+            "{who_connects} to {listen}\nDashboard, admin API and metrics at {dashboard}\nData and tokens in {}",
             data_dir.display()
         )
     }
@@ -110,6 +117,7 @@ impl Server {
         let mut plan = Plan::of(config)?;
         let data_dir = DataDir::open(plan.data_dir)?;
         let directory = &data_dir.path;
+        let is_relay = plan.relay.is_some();
         let scheme = if plan.admin_options.tls.is_some() { "https" } else { "http" };
 
         let admin_token = match data_dir::token_from_environment() {
@@ -129,9 +137,10 @@ impl Server {
             .listen(plan.listen)
             .admin_options(plan.admin_options)
             .admin(plan.admin, &admin_token);
-        builder = match plan.gateway {
-            Some(gateway) => builder.gateway(gateway),
-            None => {
+        builder = match (plan.gateway, plan.relay) {
+            (Some(gateway), _) => builder.gateway(gateway),
+            (_, Some(relay)) => builder.relay(relay),
+            _ => {
                 let store = SqliteStore::open(directory.join("matcher.db"))?;
                 builder.matcher_store(store).activities(plan.activities)
             }
@@ -157,7 +166,7 @@ impl Server {
         let listen = host.listen_address().context("a port has no address")?;
         let admin = host.admin_address().context("a port has no address")?;
         let dashboard = format!("{scheme}://{admin}/");
-        let locations = Locations { listen, admin, dashboard, data_dir: directory.clone() };
+        let locations = Locations { listen, admin, dashboard, data_dir: directory.clone(), is_relay };
         Ok(Self { locations, admin_token, host, follower, background_tasks, _data_dir: data_dir })
     }
 

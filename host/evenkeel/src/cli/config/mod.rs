@@ -17,8 +17,8 @@ use crate::args::{Serve, Settings};
 use crate::support::text_file;
 pub(crate) use plan::Plan;
 use policies::{Access, Log, Policies};
-use replication::Replication;
 pub(crate) use replication::ReplicationPlan;
+use replication::{Relay, Replication};
 use sections::{Activities, Fleet, Gateway, Listener, Matcher};
 
 /// The prefix has two underscores, as Kubernetes sets `EVENKEEL_PORT` and the like for a Service of that name.
@@ -34,12 +34,14 @@ pub(crate) struct Config {
     pub(crate) upstream: Vec<String>,
     pub(crate) observe: bool,
     pub(crate) replicate_from: Option<String>,
+    pub(crate) relay_from: Option<String>,
     pub(crate) listener: Listener,
     pub(crate) gateway: Gateway,
     pub(crate) fleet: Fleet,
     pub(crate) matcher: Matcher,
     pub(crate) activities: Activities,
     pub(crate) replication: Replication,
+    pub(crate) relay: Relay,
     pub(crate) policies: Policies,
     pub(crate) access: Access,
     pub(crate) log: Log,
@@ -94,6 +96,7 @@ impl Config {
             admin: args.admin.or(config.admin),
             data_dir: args.data_dir.or(config.data_dir),
             replicate_from: args.replicate_from.or(config.replicate_from),
+            relay_from: args.relay_from.or(config.relay_from),
             ..config
         })
     }
@@ -174,6 +177,14 @@ mod tests {
         assert_eq!(check(&["--set=replication.cluster_id=1"]), None);
         let sending_gateway = ["--upstream=a:1", "--set=replication.receivers=[{cluster_id=3,shards=1}]"];
         assert!(check(&sending_gateway).unwrap().contains("use two hosts"));
+        assert!(check(&["--relay-from=a:1", "--upstream=b:1"]).unwrap().contains("use two hosts"));
+        assert!(check(&["--relay-from=a:1", "--listen=0.0.0.0:1"]).unwrap().contains("allowed_subjects"));
+        assert_eq!(
+            check(&["--relay-from=a:1", "--listen=0.0.0.0:1", "--set=relay.allow_any_client=true"]),
+            None
+        );
+        assert!(check(&["--relay-from=localhost:7233"]).unwrap().contains("own address"));
+        assert!(check(&["--relay-from=a:1", "--set=relay.max_buffer_bytes=5"]).unwrap().contains("1 MiB"));
         assert!(check(&["--set=replication.shards=16385"]).unwrap().contains("shards"));
         assert!(
             check(&["--upstream=a:1", "--set=gateway.credential_headers=['a b']"]).unwrap().contains("`a b`")
@@ -193,6 +204,8 @@ mod tests {
             ("replication.isolation = true", &["--replicate-from=a:1"], "`replication.isolation` has no"),
             ("policies.follow_interval = '1s'", &[], "`policies.follow_interval` has no effect"),
             ("fleet.queues = ['a']", &["--observe"], "`fleet.queues` has no effect"),
+            ("relay.tick = '1s'", &[], "`relay.tick` has no effect"),
+            ("gateway.tls.ca = 'a'", &["--relay-from=a:1"], "`gateway.tls` has no effect"),
         ] {
             let warnings = load(file, flags).unwrap().warnings();
             assert!(warnings.len() == 1 && warnings[0].starts_with(expected), "{file}: {warnings:?}");

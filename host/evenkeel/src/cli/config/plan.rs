@@ -1,10 +1,12 @@
 //! Turns the settings into the library's options, and checks them as a whole.
 
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
-use evenkeel::{ActivityConfig, AdminOptions, GatewayConfig, ListenerOptions, engine, fleet, matcher};
+use evenkeel::{
+    ActivityConfig, AdminOptions, GatewayConfig, ListenerOptions, RelayConfig, engine, fleet, matcher,
+};
 
 use super::{Config, ReplicationPlan};
 use crate::args::DEFAULT_ADMIN;
@@ -22,6 +24,7 @@ pub(crate) struct Plan {
     pub(crate) listener: ListenerOptions,
     pub(crate) admin_options: AdminOptions,
     pub(crate) gateway: Option<GatewayConfig>,
+    pub(crate) relay: Option<RelayConfig>,
     pub(crate) fleets: fleet::FleetConfig,
     pub(crate) matcher: matcher::Config,
     pub(crate) activities: ActivityConfig,
@@ -53,6 +56,7 @@ impl Plan {
             admin: config.admin.unwrap_or(DEFAULT_ADMIN.into()),
             listener,
             gateway,
+            relay: config.relay_from.map(|source| config.relay.resolve(source)).transpose()?,
             fleets: config.fleet.resolve(config.observe),
             matcher: config.matcher.resolve(),
             activities: config.activities.resolve(data_dir.join("activities.db")),
@@ -75,6 +79,7 @@ impl Plan {
         self.listener.check()?;
         self.admin_options.check(&self.admin).map_err(|error| anyhow!(in_cli_terms(&error.to_string())))?;
         self.check_gateway()?;
+        self.check_relay()?;
         self.check_replication()
     }
 
@@ -85,9 +90,7 @@ impl Plan {
             "a gateway's port cannot also send replication; use two hosts"
         );
 
-        let addresses =
-            self.listen.to_socket_addrs().with_context(|| format!("cannot resolve `{}`", self.listen))?;
-        for address in addresses {
+        for address in self.listen_addresses()? {
             let checked = gateway.check(address, &self.listener);
             if evenkeel_server::own_upstream(gateway, address).is_some() {
                 return checked.map_err(|error| anyhow!("{error} with `--listen`"));
@@ -95,6 +98,21 @@ impl Plan {
             checked?;
         }
         Ok(())
+    }
+
+    fn check_relay(&self) -> anyhow::Result<()> {
+        let Some(relay) = &self.relay else { return Ok(()) };
+        let has_other_role =
+            self.gateway.is_some() || self.replicate_from.is_some() || self.replication.sender.is_some();
+        ensure!(!has_other_role, "a relay cannot also be a gateway, a receiver or a sender; use two hosts");
+        for address in self.listen_addresses()? {
+            relay.check(address, &self.listener)?;
+        }
+        Ok(())
+    }
+
+    fn listen_addresses(&self) -> anyhow::Result<impl Iterator<Item = SocketAddr>> {
+        self.listen.to_socket_addrs().with_context(|| format!("cannot resolve `{}`", self.listen))
     }
 
     fn check_replication(&self) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! The `replication` section, which sets up the receiver, the sender or both.
+//! The `replication` section, which sets up the receiver, the sender or both, and the `relay` section.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use evenkeel::policy::Pattern;
 use evenkeel::replication::sender::{self, Remote};
-use evenkeel::{ReplicationOptions, replication};
+use evenkeel::{RelayConfig, ReplicationOptions, replication};
 use serde::Deserialize;
 
 use super::sections::{UpstreamTls, overlay};
@@ -83,5 +83,33 @@ impl Replication {
             options,
             journal_retention: self.journal_retention.filter(|retention| !retention.is_zero()),
         })
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Relay {
+    max_buffer_bytes: Option<usize>,
+    #[serde(with = "humantime_serde")]
+    tick: Option<Duration>,
+    protected: Vec<Pattern>,
+    namespace_names: BTreeMap<String, String>,
+    allow_any_client: bool,
+    tls: Option<UpstreamTls>,
+    token_file: Option<PathBuf>,
+}
+
+impl Relay {
+    pub(crate) fn resolve(self, source: String) -> anyhow::Result<RelayConfig> {
+        let mut config = RelayConfig::new(source);
+        let queue = &mut config.queue;
+        overlay!(self => queue: max_buffer_bytes, tick);
+        queue.protected = self.protected;
+        queue.names = Arc::new(self.namespace_names);
+
+        config.allow_any_client = self.allow_any_client;
+        config.tls = UpstreamTls::for_client(self.tls, "relay.tls", self.token_file.is_some())?;
+        config.token_file = self.token_file;
+        Ok(config)
     }
 }

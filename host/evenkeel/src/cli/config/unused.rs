@@ -34,7 +34,15 @@ impl Config {
                 .push(format!("{} holds no setting; check that it is the right file", path.display()));
         }
 
-        if self.upstream.is_empty() {
+        if self.relay_from.is_none() {
+            found.note_all("relay", "with no `relay_from` this host is not a relay");
+        }
+        if self.relay_from.is_some() {
+            for section in ["gateway", "matcher", "activities", "fleet"] {
+                found.note_all(section, "a relay serves no workers, and has its settings under `relay`");
+            }
+            found.note_disabled_tls("relay.tls");
+        } else if self.upstream.is_empty() {
             found.note_all("gateway", "with no `upstream` this host is not a gateway");
         } else {
             for section in ["matcher", "activities"] {
