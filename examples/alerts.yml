@@ -168,3 +168,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tasks are in the dead-letter queue. See `evenkeel dlq list`, then retry or purge them.
+      - alert: EvenkeelRelayStreamsDown
+        expr: evenkeel_relay_streams{state!="flowing"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Relayed streams are in the state {{ $labels.state }}. See `evenkeel replication status`.
+      - alert: EvenkeelRelayBufferFull
+        expr: avg_over_time(evenkeel_relay_buffer_full[5m]) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: The relay's buffer is full, so quiet tenants wait behind the flood. Raise `relay.max_buffer_bytes`.
+      # A throttled namespace lags by design.
+      - alert: EvenkeelRelayLagging
+        expr: evenkeel_relay_lag_seconds{priority="high"} > 60 unless ignoring (priority) evenkeel_relay_throttled
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Namespace {{ $labels.namespace }} is over a minute behind, and is not throttled.
+  - name: evenkeel-admission
+    rules:
+      - alert: EvenkeelMostCallsRefused
+        expr: >-
+          sum without (outcome) (rate(evenkeel_admission_calls_total{outcome="refused"}[5m]))
+          > sum without (outcome) (rate(evenkeel_admission_calls_total{outcome="admitted"}[5m]))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The admission policy refuses most calls. See `evenkeel tenants`, and roll it back if that is wrong.

@@ -320,3 +320,42 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Tasks are in the dead-letter queue. See `evenkeel dlq list`, then retry or purge them.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_relay_streams{state="flowing"}', values: 4x30}
+      - {series: 'evenkeel_relay_streams{state="stuck"}', values: 0x9 1x20}
+      - {series: 'evenkeel_relay_buffer_full', values: 0x9 1x20}
+      - {series: 'evenkeel_relay_lag_seconds{priority="high", namespace="noisy"}', values: 900x30}
+      - {series: 'evenkeel_relay_throttled{namespace="noisy"}', values: 1x30}
+      - {series: 'evenkeel_relay_lag_seconds{priority="high", namespace="quiet"}', values: 1x9 90x20}
+      - {series: 'evenkeel_admission_calls_total{outcome="admitted"}', values: 0+600x30}
+      - {series: 'evenkeel_admission_calls_total{outcome="refused"}', values: 0+60x9 600+6000x20}
+    alert_rule_test:
+      - {alertname: EvenkeelRelayStreamsDown, eval_time: 9m}
+      - {alertname: EvenkeelRelayBufferFull, eval_time: 9m}
+      - {alertname: EvenkeelRelayLagging, eval_time: 9m}
+      - {alertname: EvenkeelMostCallsRefused, eval_time: 9m}
+      - alertname: EvenkeelRelayStreamsDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, state: stuck}
+            exp_annotations:
+              summary: Relayed streams are in the state stuck. See `evenkeel replication status`.
+      - alertname: EvenkeelRelayBufferFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The relay's buffer is full, so quiet tenants wait behind the flood. Raise `relay.max_buffer_bytes`.
+      - alertname: EvenkeelRelayLagging
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, priority: high, namespace: quiet}
+            exp_annotations:
+              summary: Namespace quiet is over a minute behind, and is not throttled.
+      - alertname: EvenkeelMostCallsRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The admission policy refuses most calls. See `evenkeel tenants`, and roll it back if that is wrong.

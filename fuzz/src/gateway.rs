@@ -1,14 +1,16 @@
-//! The gateway's framing, and its edit of a poll response, against prost's decoder.
+//! The gateway's framing, and its edits of a poll response and of a start, against prost's decoder.
 
 #[path = "../../host/server/src/proxy/framing.rs"]
 mod framing;
 
 use ::http::HeaderMap;
 use bytes::Bytes;
-use evenkeel_wire::workflow::ActivityTask;
+use evenkeel_policy::admission::{Admitted, Details};
+use evenkeel_wire::workflow::{ActivityTask, StartRequest};
 use prost::Message;
 
 use crate::temporal::ACTIVITY;
+use crate::temporal::client_calls::{self, CLIENT_METHODS};
 use crate::temporal::fields::Fields;
 use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskResponse};
 use framing::Unframed;
@@ -30,6 +32,37 @@ pub fn check(input: &[u8]) {
         check_edit(&message, suggestion);
     }
     check_edit(body, suggestion);
+    check_start(body, delta);
+}
+
+/// `choice` picks the method, and which parts of the priority are set.
+fn check_start(message: &[u8], choice: u8) {
+    let method = &CLIENT_METHODS[usize::from(choice >> 3) % CLIENT_METHODS.len()];
+    let Ok(Some(before)) = method.read(message, Details::default()) else { return };
+    let terms = Admitted {
+        priority: (choice & 1 != 0).then_some(2),
+        fairness_key: (choice & 2 != 0).then(|| "k".repeat(64)),
+        fairness_weight: (choice & 4 != 0).then_some(3.0),
+        ..Admitted::default()
+    };
+    if !method.needs_edit(message, &before.seen.priority(), &terms) {
+        return;
+    }
+
+    let mut edited = Vec::new();
+    method.write_with(message, &terms, &mut edited);
+    assert!(edited.len() <= message.len() + client_calls::MAX_GROWTH_BYTES);
+    let after = method.read(&edited, Details::default()).unwrap().unwrap();
+    assert!(!method.needs_edit(&edited, &after.seen.priority(), &terms));
+    assert_eq!((after.seen.id(), after.seen.queue()), (before.seen.id(), before.seen.queue()));
+    assert_eq!(after.request_id, before.request_id);
+
+    if method.name == "StartActivityExecution"
+        && let Ok(request) = StartRequest::decode(message)
+    {
+        let without_priority = |request| StartRequest { priority: None, ..request }.encode_to_vec();
+        assert_eq!(without_priority(StartRequest::decode(&edited[..]).unwrap()), without_priority(request));
+    }
 }
 
 fn check_edit(message: &[u8], suggestion: Option<i32>) {

@@ -40,6 +40,7 @@ mod output {
 
 #[path = "../../host/server/src/temporal"]
 mod temporal {
+    pub(crate) mod client_calls;
     pub(crate) mod fields;
     pub(crate) mod scaling;
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"flag"
 	"log"
 	"log/slog"
@@ -23,6 +24,7 @@ func main() {
 	cores := flag.Int("cores", 0, "the cores that running activities share; with none they only wait")
 	speed := flag.Float64("speed", 1, "the work that a core does in a unit of time")
 	workflows := flag.Bool("workflows", false, "also serve the workflows and the Nexus operation")
+	starts := flag.Int("start", 0, "start this many workflows one after another, and exit")
 	flag.Parse()
 	if *address == "" || *queue == "" || *identity == "" {
 		log.Fatal("--address, --queue and --identity are required")
@@ -38,6 +40,11 @@ func main() {
 		log.Fatal(err)
 	}
 	defer connection.Close()
+
+	if *starts > 0 {
+		startWorkflows(connection, *queue, *starts)
+		return
+	}
 
 	options := worker.Options{MaxConcurrentActivityExecutionSize: *slots, DisableWorkflowWorker: !*workflows}
 	if *autoscale > 0 {
@@ -65,6 +72,15 @@ func main() {
 			work.failing.Store(false)
 		default:
 			log.Fatalf("unknown command %q", commands.Text())
+		}
+	}
+}
+
+func startWorkflows(connection client.Client, queue string, count int) {
+	for range count {
+		options := client.StartWorkflowOptions{TaskQueue: queue}
+		if _, err := connection.ExecuteWorkflow(context.Background(), options, "Any"); err != nil {
+			log.Fatal(err)
 		}
 	}
 }

@@ -12,15 +12,18 @@ pub enum Builtin {
     FairShare,
     /// Lists flooding namespaces. The throttle hook's default.
     NoisyNeighbor,
-    /// Does what stock Temporal does, on every hook. The dispatch hook's default.
+    /// Does what stock Temporal does, on every hook. The default of the dispatch and admission hooks.
     PassThrough,
     /// Sends activity tasks to the worker that will finish them soonest. It is for the dispatch hook.
     LeastLoaded,
+    /// Gives each tenant its turn and its rate. It is for the admission hook.
+    FairTenants,
 }
 
 impl Builtin {
     /// Every built-in.
-    pub const ALL: &[Self] = &[Self::FairShare, Self::NoisyNeighbor, Self::PassThrough, Self::LeastLoaded];
+    pub const ALL: &[Self] =
+        &[Self::FairShare, Self::NoisyNeighbor, Self::PassThrough, Self::LeastLoaded, Self::FairTenants];
 
     /// The name after `builtin:`.
     pub fn name(self) -> &'static str {
@@ -29,6 +32,7 @@ impl Builtin {
             Self::NoisyNeighbor => "noisy-neighbor",
             Self::PassThrough => "pass-through",
             Self::LeastLoaded => "least-loaded",
+            Self::FairTenants => "fair-tenants",
         }
     }
 
@@ -39,6 +43,7 @@ impl Builtin {
             Self::NoisyNeighbor => include_bytes!("../builtin/noisy-neighbor.wasm"),
             Self::PassThrough => include_bytes!("../builtin/pass-through.wasm"),
             Self::LeastLoaded => include_bytes!("../builtin/least-loaded.wasm"),
+            Self::FairTenants => include_bytes!("../builtin/fair-tenants.wasm"),
         }
     }
 

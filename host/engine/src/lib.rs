@@ -47,7 +47,8 @@ pub use rollout::history::{Change, HistoryEntry};
 pub use rollout::scope::{BindingScope, BindingScope as Scope};
 pub use rollout::signing;
 pub use rollout::status::{
-    Barred, Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, ShadowStatus, Status, Vitals,
+    Barred, Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, RefusalCounts, RefusalStatus,
+    ShadowStatus, Status, TenantRefusals, Vitals,
 };
 #[doc(hidden)]
 pub use rollout::store::replace_file;

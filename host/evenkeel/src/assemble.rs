@@ -73,8 +73,10 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let poller_hook = choices.poller_hook.unwrap_or_else(|| engine.poller_hook());
     let throttle_hook = choices.throttle_hook.unwrap_or_else(|| engine.throttle_hook());
     let dispatch_hook = choices.dispatch_hook.unwrap_or_else(|| engine.dispatch_hook());
+    let admission_hook = choices.admission_hook.unwrap_or_else(|| engine.admission_hook());
 
-    let fleets = Arc::new(Fleets::new(poller_hook, choices.fleets).with_dispatch_hook(dispatch_hook));
+    let fleets = Fleets::new(poller_hook, choices.fleets).with_dispatch_hook(dispatch_hook);
+    let fleets = Arc::new(fleets.with_admission_hook(admission_hook));
     work_tasks.spawn("fleet-expiry", keep_fleets_current(fleets.clone(), changes_of_dispatch(&engine)));
     #[cfg(feature = "server")]
     let drains = Arc::new(evenkeel_server::Drains::open(drain_file, fleets.clone())?);

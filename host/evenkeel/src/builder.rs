@@ -8,7 +8,7 @@ use std::sync::Arc;
 use evenkeel_engine::{Engine, Options, PolicyStore};
 use evenkeel_matcher::store::Store;
 use evenkeel_metrics::Report;
-use evenkeel_policy::hook::{DispatchHook, PollerHook, ThrottleHook};
+use evenkeel_policy::hook::{AdmissionHook, DispatchHook, PollerHook, ThrottleHook};
 use evenkeel_replication::sender::{self, Sender, TaskLog};
 use evenkeel_replication::{Applier, Receiver, Source};
 
@@ -45,6 +45,7 @@ pub struct Builder {
     pub(crate) poller_hook: Option<Arc<dyn PollerHook>>,
     pub(crate) throttle_hook: Option<Arc<dyn ThrottleHook>>,
     pub(crate) dispatch_hook: Option<Arc<dyn DispatchHook>>,
+    pub(crate) admission_hook: Option<Arc<dyn AdmissionHook>>,
     pub(crate) fleets: evenkeel_fleet::FleetConfig,
     pub(crate) matcher: evenkeel_matcher::Config,
     pub(crate) matcher_store: Option<Arc<dyn Store>>,
@@ -92,6 +93,11 @@ impl Builder {
     /// Uses this in place of the engine's dispatch hook, like [`Builder::poller_hook`].
     pub fn dispatch_hook(self, hook: impl DispatchHook + 'static) -> Self {
         Self { dispatch_hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// Uses this in place of the engine's admission hook, like [`Builder::poller_hook`].
+    pub fn admission_hook(self, hook: impl AdmissionHook + 'static) -> Self {
+        Self { admission_hook: Some(Arc::new(hook)), ..self }
     }
 
     /// Changes which fleets the policy may touch, and the bounds on the fleet view.

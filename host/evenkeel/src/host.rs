@@ -161,6 +161,7 @@ impl Parts {
             source.report(sink);
         }
         self.fleets.report(sink);
+        self.fleets.admitter().report(sink);
         if self.uses_matcher() {
             self.matcher.report(sink);
         }

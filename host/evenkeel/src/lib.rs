@@ -1,8 +1,8 @@
 //! A WebAssembly policy engine for Temporal-style servers.
 //!
 //! A [`Host`] holds a task [matcher], a [fleet] view and, if asked, a [replication] sender and receiver. It hands
-//! its decisions to Wasm policies that the [engine] swaps while they run: which worker gets the next task, what
-//! becomes of each poller-scaling suggestion, and which namespaces to throttle.
+//! its decisions to Wasm policies that the [engine] swaps while they run: whose calls are admitted, which worker gets
+//! the next task, what becomes of each poller-scaling suggestion, and which namespaces to throttle.
 //!
 //! ```
 //! use evenkeel::engine::{Builtin, Upload};

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::hook::{DispatchHook, PollerHook};
+use evenkeel_policy::hook::{AdmissionHook, DispatchHook, PollerHook};
 use evenkeel_policy::poller::{Backlog, PoolKind};
 use parking_lot::Mutex;
 
+use crate::admission::Admitter;
 use crate::dispatch::{Dispatcher, LoadedFleet};
 use crate::fleet::Handover;
 use crate::pool::Pool;
@@ -20,13 +21,14 @@ pub struct Fleets {
     config: FleetConfig,
     register: Mutex<Register>,
     dispatcher: Dispatcher,
+    admitter: Admitter,
 }
 
 impl Fleets {
     /// Creates an empty view. Call [`Fleets::tick`] about once a second.
     pub fn new(hook: Arc<dyn PollerHook>, config: FleetConfig) -> Self {
         let dispatcher = Dispatcher::new(None, config.clone());
-        Self { hook, config, register: Mutex::default(), dispatcher }
+        Self { hook, config, register: Mutex::default(), dispatcher, admitter: Admitter::new(None) }
     }
 
     /// Gives a new view the hook that its dispatcher asks.
@@ -34,6 +36,19 @@ impl Fleets {
     #[must_use]
     pub fn with_dispatch_hook(self, hook: Arc<dyn DispatchHook>) -> Self {
         Self { dispatcher: Dispatcher::new(Some(hook), self.config.clone()), ..self }
+    }
+
+    /// Gives a new view the hook that its admitter asks, unless the view only observes.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_admission_hook(self, hook: Arc<dyn AdmissionHook>) -> Self {
+        Self { admitter: Admitter::new((!self.config.observe).then_some(hook)), ..self }
+    }
+
+    /// The part of the view that knows the tenants.
+    #[doc(hidden)]
+    pub fn admitter(&self) -> &Admitter {
+        &self.admitter
     }
 
     /// The part of the view that follows tasks and holds polls.

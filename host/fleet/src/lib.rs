@@ -1,4 +1,4 @@
-//! Evenkeel's view of worker fleets, and the guards around the poller and dispatch hooks.
+//! Evenkeel's view of worker fleets, and the guards around the poller, dispatch and admission hooks.
 //!
 //! A *pool* is the pollers of one kind in one worker. A *fleet* is the pools of one kind on one queue
 //! and deployment version. Whoever serves polls tells [`Fleets`] of each poll and heartbeat, and asks
@@ -16,6 +16,8 @@
 //! }
 //! ```
 
+#[doc(hidden)]
+pub mod admission;
 mod config;
 #[doc(hidden)]
 pub mod dispatch;

@@ -13,8 +13,11 @@
  * @typedef {{agreements: number, disagreements: Record<string, number>, samples: string[], dropped: number}} Shadow
  * @typedef {{selected: {name: string, before: Vitals, now: Vitals}[], selected_count: number, rest: Vitals,
  *   rest_count: number}} Canary
+ * @typedef {{calls: number, by_active: number, by_candidate: number}} RefusalCounts
+ * @typedef {RefusalCounts & {tenants: (RefusalCounts & {tenant: string})[]}} Refusals
  * @typedef {Version & {scope: Scope, stage: Stage, guards: Record<string, number | string | null>, decisions: number,
- *   faults: number, mean_fuel: number, most_fuel: number, shadow: Shadow | null, canary: Canary | null}} Candidate
+ *   faults: number, mean_fuel: number, most_fuel: number, shadow: Shadow | null, canary: Canary | null,
+ *   refusals?: Refusals | null}} Candidate
  * @typedef {{scope: Scope, active: Version, previous: Version | null}} Binding
  * @typedef {{active: Version, previous: Version | null, bindings: Binding[], candidate: Candidate | null,
  *   decisions: number, faults: number, fallbacks: number, last_fault: string | null}} HookStatus
@@ -46,14 +49,22 @@
  *     last_error: string | null} | null}} Receiving
  * @typedef {{source_shard: number, cluster: number, shard: number, connected: boolean, ready_through: number | null,
  *   last_error: string | null, lanes: (LaneStatus & {behind: number, state: string})[]}} Sending
- * @typedef {{receiving: Receiving[], sending: Sending[], dead_letters: number | null}} Replication
+ * @typedef {{buffered: number, in_flight: number, lag_ms: number}} Backlog
+ * @typedef {{source_cluster: number, source_shard: number, local_shard: number, source_connected: boolean,
+ *   target_connected: boolean, stuck_task: number | null, stuck_namespace: string | null,
+ *   last_error: string | null}} RelayedStream
+ * @typedef {{buffer_bytes: number, max_buffer_bytes: number, is_full: boolean, finished: number, low: Backlog,
+ *   namespaces: (Backlog & {id: string, name: string | null, throttled: boolean})[], streams: RelayedStream[]}} Relay
+ * @typedef {{receiving: Receiving[], sending: Sending[], dead_letters: number | null, relay?: Relay | null}} Replication
+ * @typedef {{tenant: string, calls: number, refused: number, calls_per_second: number, refused_per_second: number,
+ *   rate: number | null, wait_ms: number | null}} Tenant
  * @typedef {{namespace: string, method: string, long_poll: boolean, calls: number, failures: Record<string, number>,
  *   latency: {buckets: number[]}}} MethodTraffic
  * @typedef {{address: string, state: string, reason: string | null, connections: number, open_calls: number}} Upstream
  * @typedef {{uptime_seconds: number, client_connections: number, bucket_bounds_seconds: number[],
  *   methods: MethodTraffic[], upstreams?: Upstream[]}} Traffic
  * @typedef {{host: Host, status: Status, history: Change[], audit: AuditEntry[], fleets: Fleet[],
- *   drains: Drain[], replication: Replication, traffic: Traffic, at: number}} Snapshot
+ *   drains: Drain[], tenants: Tenant[], replication: Replication, traffic: Traffic, at: number}} Snapshot
  */
 
 const TOKEN_KEY = "evenkeel-token";
@@ -89,18 +100,19 @@ export const hostTime = () => Date.now() + skewMs;
  * @returns {Promise<Snapshot>}
  */
 export async function readSnapshot() {
-  const [host, policies, history, audit, fleets, drains, replication, traffic] = await Promise.all([
+  const [host, policies, history, audit, fleets, drains, tenants, replication, traffic] = await Promise.all([
     get("host"),
     get("policies"),
     get("policies/history"),
     get("audit"),
     get("fleets"),
     get("workers/drains"),
+    get("tenants"),
     get("replication"),
     get("traffic"),
   ]);
   const status = parseStatus(policies);
-  return { host, status, history, audit, fleets, drains, replication, traffic, at: hostTime() };
+  return { host, status, history, audit, fleets, drains, tenants, replication, traffic, at: hostTime() };
 }
 
 export async function readRevision() {

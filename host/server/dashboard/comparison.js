@@ -6,10 +6,11 @@ import { worstFirst } from "./ranking.js";
 import { table } from "./widgets.js";
 import * as words from "./words.js";
 
-/** @import { Canary, Hook, Shadow } from "./api.js" */
+/** @import { Canary, Hook, RefusalCounts, Refusals, Shadow } from "./api.js" */
 /** @import { Figure } from "./hooks.js" */
 
 const MAX_SAMPLES = 3;
+const MAX_TENANTS = 5;
 /** @type {Figure} */
 const FAULTS = { heading: "Faults", show: (vitals) => words.number(vitals.faults) };
 
@@ -53,4 +54,13 @@ export function canaryComparison({ selected, selected_count, rest, rest_count },
     h("p.muted", {}, `It rules ${words.count(selected_count, noun)}. Each figure is before → now.`),
     table("Canary comparison", headings, [restRow, ...selectedRows]),
   ];
+}
+
+/** @param {Refusals} refusals */
+export function refusalComparison(refusals) {
+  /** @type {(name: string, counts: RefusalCounts) => string[]} */
+  const row = (name, { calls, by_active, by_candidate }) =>
+    [name, words.number(calls), words.share(by_active, calls), words.share(by_candidate, calls)];
+  const rows = refusals.tenants.slice(0, MAX_TENANTS).map((counts) => row(counts.tenant, counts));
+  return table("Refusals", ["Tenant", "Calls", "Active refuses", "It refuses"], [...rows, row("(all)", refusals)]);
 }

@@ -31,6 +31,7 @@ const HOOKS = {
   poller: { title: "Poller", noun: "fleet", figures: [IMBALANCE, WAIT], builtins: ["fair-share"], charts: "fleets" },
   throttle: { title: "Throttle", noun: "stream", figures: [LAG], builtins: ["noisy-neighbor"], charts: "streams" },
   dispatch: { title: "Dispatch", noun: "fleet", figures: [WAIT], builtins: ["least-loaded"], charts: "fleets" },
+  admission: { title: "Admission", noun: "tenant", figures: [], builtins: ["fair-tenants"], charts: null },
 };
 
 /**

@@ -10,7 +10,9 @@ import { drawLogs } from "./logs.js";
 import { clearOutcome, clearOutdatedOutcome } from "./outcome.js";
 import { drawPolicies } from "./policies.js";
 import { drawProblems } from "./problems.js";
+import { drawRelay, recordRelay } from "./relay.js";
 import { drawStreams, recordStreams } from "./replication.js";
+import { drawTenants } from "./tenants.js";
 import { drawTraffic } from "./traffic.js";
 import { REDRAW, showNotice } from "./widgets.js";
 import * as words from "./words.js";
@@ -61,6 +63,8 @@ function draw() {
   drawDrains(latest);
   drawFleets(latest);
   drawStreams(latest);
+  drawRelay(latest);
+  drawTenants(latest);
   drawLogs(latest);
   showSignedIn(true);
 }
@@ -89,6 +93,7 @@ async function poll() {
   recordCalls(latest.traffic);
   recordFleets(latest);
   recordStreams(latest);
+  recordRelay(latest);
   setUnreachable("");
   draw();
 }
@@ -109,7 +114,7 @@ byId("sign-in").addEventListener("submit", (event) => {
   inputById("token").value = "";
   poll();
 });
-for (const id of ["traffic-filter", "fleet-filter", "stream-filter"]) byId(id).addEventListener("input", draw);
+for (const filter of document.querySelectorAll("input[type=search]")) filter.addEventListener("input", draw);
 addEventListener(REDRAW, draw);
 addEventListener(CHANGED, () => {
   if (token.get()) poll();

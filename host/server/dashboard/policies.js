@@ -2,7 +2,7 @@
 
 import { canWrite } from "./api.js";
 import { confirmChange } from "./changes.js";
-import { canaryComparison, shadowComparison } from "./comparison.js";
+import { canaryComparison, refusalComparison, shadowComparison } from "./comparison.js";
 import { byId, h, patch } from "./dom.js";
 import { wordingOf } from "./hooks.js";
 import { openUpload } from "./upload.js";
@@ -176,7 +176,8 @@ function candidatePanel({ hook, host, revision }, candidate) {
     versionDetails(candidate),
     candidateCounts(candidate),
     ...(candidate.shadow ? shadowComparison(candidate.shadow) : []),
-    ...(candidate.canary ? canaryComparison(candidate.canary, hook) : []));
+    ...(candidate.canary && !candidate.refusals ? canaryComparison(candidate.canary, hook) : []),
+    candidate.refusals && refusalComparison(candidate.refusals));
 }
 
 /** @param {Candidate} candidate */

@@ -4,6 +4,7 @@ import { byNamespace, codesOf, failuresOf, isFailing, isFailure, recentCalls } f
 import { byId, h, patch } from "./dom.js";
 import { countedTargets, fleetName, skewOf } from "./fleets.js";
 import { worstFirst } from "./ranking.js";
+import { troubleOf as troubleOfRelayed } from "./relay.js";
 import { failingHolderOf, streamName, streamsOf } from "./replication.js";
 import { isFailing as isFailingWorker } from "./tasks.js";
 import { paged } from "./widgets.js";
@@ -29,6 +30,7 @@ const WITHDRAWAL_NOTICE_MS = 30 * 60 * 1000;
 const MAX_LAG_MS = 60_000;
 const MAX_WAIT_MS = 30_000;
 const MAX_SKEW = 4;
+const MAX_REFUSED_SHARE = 0.5;
 /** This margin on the highest target keeps small, idle fleets quiet. */
 const SKEW_MARGIN = 4;
 
@@ -44,9 +46,11 @@ const KINDS = [
   failingWorkers,
   expiringCertificates,
   stuckStreams,
+  relayTrouble,
   unsavedState,
   laggingStreams,
   waitingTasks,
+  refusedTenants,
   withdrawals,
   guardOverrides,
   deadLetters,
@@ -287,4 +291,39 @@ function pause({ status }) {
   const pausers = status.paused_by.map((pauser) => (pauser === "file" ? "the followed file" : "an operator"));
   const detail = "Every hook behaves as stock Temporal does.";
   return [{ tone: "warn", title: `Paused by ${pausers.join(" and ")}`, detail, section: "policies" }];
+}
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Problem[]}
+ */
+function relayTrouble({ replication: { relay } }) {
+  if (!relay) return [];
+  /** @type {Problem[]} */
+  const problems = [];
+  const troubles = relay.streams.map(troubleOfRelayed).filter((trouble) => trouble !== null);
+  if (troubles.length > 0) {
+    const title = `${troubles.length} of ${relay.streams.length} relayed streams do not flow`;
+    problems.push({ tone: "bad", title, detail: troubles[0], section: "relay" });
+  }
+  if (relay.is_full) {
+    const detail = "Quiet tenants wait behind the flood. Raise relay.max_buffer_bytes.";
+    problems.push({ tone: "warn", title: "The relay's buffer is full", detail, section: "relay" });
+  }
+  return problems;
+}
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Problem[]}
+ */
+function refusedTenants({ tenants }) {
+  const refused = tenants.filter(({ calls_per_second, refused_per_second }) =>
+    refused_per_second >= Math.max(0.5, MAX_REFUSED_SHARE * calls_per_second));
+  return refused.map(({ tenant, calls_per_second, refused_per_second }) => ({
+    tone: "warn",
+    title: `Most calls of tenant ${tenant} are refused`,
+    detail: `${words.rate(refused_per_second)} of ${words.rate(calls_per_second)} a second. Slow it down, or change its rule.`,
+    section: "tenants",
+  }));
 }

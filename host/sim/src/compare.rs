@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_policy::hook::{DispatchHook, PollerHook, ThrottleHook};
+use evenkeel_policy::hook::{AdmissionHook, DispatchHook, PollerHook, ThrottleHook};
 
 use crate::fault_counter::FaultCounter;
 use crate::figures::{Baselines, Measure};
 use crate::parallel::in_parallel;
 use crate::plot::Chart;
 use crate::scenario::Model;
-use crate::{Figure, Scenario, dispatch, fleet, stream};
+use crate::{Figure, Scenario, admission, dispatch, fleet, stream};
 
 /// A policy, ready to be asked.
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub enum Policy {
     Throttle(Arc<dyn ThrottleHook>),
     /// A policy for a scenario with activities.
     Dispatch(Arc<dyn DispatchHook>),
+    /// A policy for a scenario with tenants.
+    Admission(Arc<dyn AdmissionHook>),
     /// Stock Temporal, with the slots of each worker that has cores set to their number.
     Tuned,
 }
@@ -104,6 +106,7 @@ impl Scenario {
         let mut outcome = match &self.model {
             Model::Fleet(model) => fleet::run(model, self.duration, hook.clone(), seed, options)?,
             Model::Stream(model) => stream::run(model, self.duration, hook.clone(), seed, options)?,
+            Model::Admission(model) => admission::run(model, self.duration, hook.clone(), seed, options),
             Model::Dispatch(model) if is_tuned => {
                 dispatch::run(&model.tuned(), self.duration, hook.clone(), seed, options)?
             }
@@ -203,10 +206,10 @@ impl Row {
 fn is_clearly_worse(figure: Figure, own: f64, theirs: f64) -> bool {
     match figure {
         Figure::Jain => own < theirs - 0.05,
-        Figure::Wait | Figure::QuietLag | Figure::Latency => own > 2.0 * theirs + 0.05,
+        Figure::Wait | Figure::QuietLag | Figure::QuietWait | Figure::Latency => own > 2.0 * theirs + 0.05,
         Figure::Throughput => own < 0.95 * theirs,
         Figure::Pollers => !(theirs / 1.5..=theirs * 1.5).contains(&own),
-        Figure::WronglyListed | Figure::Faults => own > theirs,
+        Figure::WronglyListed | Figure::QuietRefused | Figure::Faults => own > theirs,
         _ => false,
     }
 }

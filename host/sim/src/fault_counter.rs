@@ -1,11 +1,13 @@
 //! A hook that counts the calls that its policy did not answer, and the answers that the guard overrode.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use evenkeel_policy::admission::{Decision, Observation};
 use evenkeel_policy::hook::{
-    DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion,
-    ThrottleAnswer, ThrottleHook, ThrottleQuestion,
+    AdmissionHook, DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook,
+    PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
 };
 
 use crate::Policy;
@@ -72,5 +74,12 @@ impl DispatchHook for FaultCounter {
     ) -> Option<DispatchAnswer> {
         let Policy::Dispatch(hook) = &self.policy else { return None };
         self.count(hook.decide(now, ask))
+    }
+}
+
+impl AdmissionHook for FaultCounter {
+    fn decide(&self, now: Instant, seen: &Arc<Observation>) -> Option<Decision> {
+        let Policy::Admission(hook) = &self.policy else { return None };
+        self.count(hook.decide(now, seen))
     }
 }

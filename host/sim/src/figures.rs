@@ -26,6 +26,9 @@ pub(crate) enum Measure {
     MostInFlight,
     TimeToDrain,
     TimedOut,
+    QuietWait,
+    QuietRefused,
+    FloodRefused,
     GuardOverrides,
     Faults,
 }
@@ -111,6 +114,14 @@ figures! {
     TimeToDrain = "max_time_to_drain", "drained in", TimeToDrain, Most;
     /// The most attempts that timed out in one run.
     TimedOut = "max_timed_out", "timed out", TimedOut, Most;
+    /// The p99 time from a start until a worker has its task, of the tenants that do not flood.
+    QuietWait = "max_quiet_wait", "quiet p99 wait", QuietWait, Mean;
+    /// The quiet wait, divided by that of stock behaviour.
+    QuietWaitRatio = "max_quiet_wait_ratio", "x stock", QuietWait, Ratio;
+    /// The share of those tenants' starts that were refused.
+    QuietRefused = "max_quiet_refused", "quiet refused", QuietRefused, Most;
+    /// The share of the flooding tenants' starts that were refused.
+    FloodRefused = "min_flood_refused", "flood refused", FloodRefused, Mean;
     /// Tasks a second.
     Throughput = "min_throughput", "tasks/s", Throughput, Mean;
     /// The throughput, divided by that of stock behaviour.
@@ -156,7 +167,8 @@ impl Figure {
         let Definition { measure, statistic, .. } = self.definition();
         match (measure, statistic) {
             _ if value.is_infinite() => "never".into(),
-            (Measure::Jain | Measure::FailingShare, _) | (_, Statistic::Ratio | Statistic::TunedRatio) => {
+            (Measure::Jain | Measure::FailingShare | Measure::QuietRefused | Measure::FloodRefused, _)
+            | (_, Statistic::Ratio | Statistic::TunedRatio) => {
                 format!("{value:.3}")
             }
             _ if self.is_duration() && value < 1.0 => format!("{:.0} ms", value * 1000.0),
@@ -175,6 +187,7 @@ impl Figure {
             self,
             Self::Wait
                 | Self::QuietLag
+                | Self::QuietWait
                 | Self::CatchUp
                 | Self::TimeToIsolate
                 | Self::Latency
@@ -204,6 +217,7 @@ impl Figure {
             | Measure::MostInFlight
             | Measure::TimeToDrain
             | Measure::TimedOut => Some(Subject::Dispatch),
+            Measure::QuietWait | Measure::QuietRefused | Measure::FloodRefused => Some(Subject::Admission),
         }
     }
 

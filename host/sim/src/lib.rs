@@ -1,6 +1,7 @@
 //! Runs a policy against modelled workers or traffic, with the real matcher, sender, receiver and relay, on
 //! virtual time. It is internal: use `evenkeel simulate`.
 
+mod admission;
 mod agenda;
 mod autoscaler;
 mod compare;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use evenkeel_fair_share::FairShare;
+use evenkeel_fair_tenants::FairTenants;
 use evenkeel_noisy_neighbor::NoisyNeighbor;
 use evenkeel_policy::NoSettings;
 use evenkeel_policy::hook::Native;
@@ -48,11 +49,16 @@ fn the_built_ins_meet_the_expectations_of_every_shipped_scenario() {
         if scenario.subject() == Subject::Dispatch {
             continue;
         }
-        let settings: toml::Table = scenario.settings_for("fair-share").unwrap_or_default().parse().unwrap();
-        let policy = if scenario.is_for_pollers() {
-            poller::<FairShare>(&serde_json::to_string(&settings).unwrap())
-        } else {
-            noisy_neighbor()
+        let settings_for = |policy| {
+            let settings: toml::Table = scenario.settings_for(policy).unwrap_or_default().parse().unwrap();
+            serde_json::to_string(&settings).unwrap()
+        };
+        let policy = match scenario.subject() {
+            Subject::Poller => poller::<FairShare>(&settings_for("fair-share")),
+            Subject::Admission => Policy::Admission(Arc::new(
+                Native::<FairTenants>::admission(&settings_for("fair-tenants")).unwrap(),
+            )),
+            _ => noisy_neighbor(),
         };
         let is_quick = scenario.is_for_pollers() && *name != "500-workers";
         let seeds = if is_quick { 10 } else { 1 };

@@ -5,6 +5,7 @@ use wit_parser::Resolve;
 
 const WIT: &str = include_str!("../../../wit/policy.wit");
 const DISPATCH_WIT: &str = include_str!("../../../wit/dispatch/dispatch.wit");
+const ADMISSION_WIT: &str = include_str!("../../../wit/admission/admission.wit");
 
 /// The flattened parameters of each hook's `decide`. Those that a guest reads have names.
 const POLLER_SIGNATURE: &str = "(param $proposed i32) (param i32 i32 f32 i32 f32 i32) (param $now_ms i64)
@@ -13,11 +14,15 @@ const THROTTLE_SIGNATURE: &str = "(param i32 i32 i32) (param $max_lanes i32) (pa
     (param $namespaces i32) (param $len i32) (param i32 i32 i32 i32) (result i32) (local $i i32)";
 /// A dispatch policy's parameters are too many to be flattened, so they are in memory.
 const DISPATCH_SIGNATURE: &str = "(param $seen i32) (result i32)";
+const ADMISSION_SIGNATURE: &str =
+    "(param i32 i32 i32 i32) (param $namespace_bytes i32) (param i32 i64) (result i32)";
 /// A poller's answer starts with the usual weight, and not with 0.
 const KEEP_WEIGHT_1: &str = "(f32.store offset=8 (global.get $answer) (f32.const 1))";
 
-/// A guest [turns bad](Guest::when_triggered) when it sees this as the proposed delta, as the lane cap or as a worker's
-/// tasks in flight. No trial call has it, so such a guest gets through its upload.
+/// A guest [turns bad](Guest::when_triggered) when it sees this as the proposed delta, as the lane cap, as a worker's
+/// tasks in flight or as the length of a call's namespace.
+///
+/// No trial call has it, so such a guest gets through its upload.
 pub const TRIGGER: u8 = 77;
 
 /// Ways for a call to go wrong.
@@ -83,6 +88,11 @@ impl Guest {
         Self { hook: "dispatch", wit: DISPATCH_WIT.into(), ..Self::poller(name) }
     }
 
+    /// An admission policy.
+    pub fn admission(name: &str) -> Self {
+        Self { hook: "admission", wit: ADMISSION_WIT.into(), ..Self::poller(name) }
+    }
+
     /// Gives the guest another memory layout.
     pub fn layout(self, layout: &str) -> Self {
         Self { layout: layout.into(), ..self }
@@ -119,6 +129,7 @@ impl Guest {
         let seen = match self.hook {
             "poller" => "(local.get $proposed)",
             "throttle" => "(local.get $max_lanes)",
+            "admission" => "(local.get $namespace_bytes)",
             _ => "(i32.load offset=20 (local.get $seen))",
         };
         self.always(&format!("(if (i32.eq {seen} (i32.const {TRIGGER})) (then {wat}))"))
@@ -190,9 +201,19 @@ impl Guest {
         let signature = match *hook {
             "poller" => POLLER_SIGNATURE,
             "throttle" => THROTTLE_SIGNATURE,
+            "admission" => ADMISSION_SIGNATURE,
             _ => DISPATCH_SIGNATURE,
         };
-        let package = if *hook == "dispatch" { "evenkeel:dispatch" } else { "evenkeel:policy" };
+        let package = match *hook {
+            "poller" | "throttle" => "evenkeel:policy".into(),
+            _ => format!("evenkeel:{hook}"),
+        };
+        let memory_import = match *hook {
+            "admission" => String::new(),
+            _ => {
+                format!(r#"(import "{package}/host@{version}" "memory-discarded" (func $memory_discarded))"#)
+            }
+        };
         let prologue = if *hook == "poller" { KEEP_WEIGHT_1 } else { "" };
         let name_bytes = name.len();
         let layout_bytes = layout.len();
@@ -200,7 +221,7 @@ impl Guest {
         let text = format!(
             r#"(module
               (import "{package}/host@{version}" "log" (func $log (param i32 i32)))
-              (import "{package}/host@{version}" "memory-discarded" (func $memory_discarded))
+              {memory_import}
               (memory (export "memory") {pages})
               (global $answer i32 (i32.const 64))
               (global $heap (mut i32) (i32.const 0x10000))

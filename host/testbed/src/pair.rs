@@ -189,10 +189,10 @@ impl Cluster {
         None
     }
 
-    /// Runs a query on the database, which costs the server none of its rate limits.
+    /// Runs a query on the database, which costs the server none of its rate limits. It takes no lock, as the server
+    /// never recovers from finding one, and so fails if it catches a write halfway.
     pub fn query<T: rusqlite::types::FromSql>(&self, query: &str) -> rusqlite::Result<Vec<T>> {
-        let connection =
-            Connection::open_with_flags(&self.database, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        let connection = Connection::open(format!("file:{}?immutable=1", self.database.display()))?;
         connection.prepare(query)?.query_map([], |row| row.get(0))?.collect()
     }
 
@@ -200,6 +200,6 @@ impl Cluster {
     pub fn dead_letters(&self) -> i64 {
         let count =
             "SELECT (SELECT COUNT(*) FROM replication_tasks_dlq) + (SELECT COUNT(*) FROM queue_messages)";
-        self.query(count).unwrap()[0]
+        (0..100).find_map(|_| self.query(count).ok()).unwrap()[0]
     }
 }

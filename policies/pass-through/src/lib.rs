@@ -1,6 +1,6 @@
-//! What stock Temporal does: forward every suggestion, hold no poll and throttle nobody.
+//! What stock Temporal does: forward every suggestion, hold no poll, admit every call and throttle nobody.
 
-use evenkeel_policy::{NoSettings, dispatch, poller, throttle};
+use evenkeel_policy::{NoSettings, admission, dispatch, poller, throttle};
 
 /// The `pass-through` policy, for every hook.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +51,20 @@ impl dispatch::Policy for PassThrough {
     }
 }
 
+impl admission::Policy for PassThrough {
+    const NAME: &str = "pass-through";
+    type Settings = NoSettings;
+
+    fn new(_: NoSettings) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn decide(&self, _: &admission::Observation) -> admission::Decision {
+        admission::Decision::Pass
+    }
+}
+
+evenkeel_policy::export_admission!(PassThrough);
 evenkeel_policy::export_dispatch!(PassThrough);
 evenkeel_policy::export_poller!(PassThrough);
 evenkeel_policy::export_throttle!(PassThrough);

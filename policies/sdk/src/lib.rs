@@ -1,7 +1,8 @@
 //! Write an Evenkeel policy as a plain Rust type.
 //!
-//! Implement [`dispatch::Policy`], [`poller::Policy`] or [`throttle::Policy`], call the matching export macro,
-//! and test the type natively with [`testing`]. `evenkeel policy build` turns the crate into a Wasm component.
+//! Implement [`admission::Policy`], [`dispatch::Policy`], [`poller::Policy`] or [`throttle::Policy`], call the
+//! matching export macro, and test the type natively with [`testing`]. `evenkeel policy build` turns the crate into
+//! a Wasm component.
 //!
 //! ```
 //! use evenkeel_policy::poller::{Decision, Observation, Policy};
@@ -43,6 +44,7 @@
 //! randomness, files or network, and must keep nothing in statics: the host runs any call on any
 //! instance.
 
+pub mod admission;
 pub mod dispatch;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
@@ -94,6 +96,14 @@ macro_rules! export_throttle {
 macro_rules! export_dispatch {
     ($policy:ty) => {
         $crate::export_hook!(dispatch, $policy);
+    };
+}
+
+/// Exports an [`admission::Policy`] as the component's admission hook. See [`export_poller!`].
+#[macro_export]
+macro_rules! export_admission {
+    ($policy:ty) => {
+        $crate::export_hook!(admission, $policy);
     };
 }
 

@@ -3,6 +3,7 @@
 //! Settings and memory take the same path as in the sandbox, so an unknown key or outgrown memory fails
 //! here too. The host's guards are absent: what you see is the policy alone.
 
+mod callers;
 mod workers;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use crate::hook::{
 };
 use crate::poller::{self, Details, Fleet, Names, Pool};
 use crate::throttle::{self, Namespace, StreamId};
+pub use callers::{TestCall, TestCallers, replay_admission};
 pub use workers::{TestWorker, TestWorkers, replay_dispatch};
 
 /// How far a [`TestFleet`]'s clock moves with each decision.

@@ -11,6 +11,7 @@ final class Flags {
   int slots;
   int autoscale;
   int cores;
+  int starts;
   double speed = 1;
   boolean workflows;
 
@@ -24,6 +25,7 @@ final class Flags {
         case "--slots" -> slots = Integer.parseInt(words.next());
         case "--autoscale" -> autoscale = Integer.parseInt(words.next());
         case "--cores" -> cores = Integer.parseInt(words.next());
+        case "--start" -> starts = Integer.parseInt(words.next());
         case "--speed" -> speed = Double.parseDouble(words.next());
         case "--workflows" -> workflows = true;
         default -> throw new IllegalArgumentException("unknown flag " + flag);

@@ -2,6 +2,7 @@ package evenkeel;
 
 import io.temporal.client.WorkflowClient;
 import io.temporal.client.WorkflowClientOptions;
+import io.temporal.client.WorkflowOptions;
 import io.temporal.serviceclient.WorkflowServiceStubs;
 import io.temporal.serviceclient.WorkflowServiceStubsOptions;
 import io.temporal.worker.Worker;
@@ -23,6 +24,13 @@ public final class Main {
         WorkflowServiceStubs.newServiceStubs(WorkflowServiceStubsOptions.newBuilder().setTarget(flags.address).build());
     WorkflowClient client =
         WorkflowClient.newInstance(service, WorkflowClientOptions.newBuilder().setIdentity(flags.identity).build());
+
+    if (flags.starts > 0) {
+      for (int number = 0; number < flags.starts; number++) {
+        client.newUntypedWorkflowStub("Any", WorkflowOptions.newBuilder().setTaskQueue(flags.queue).build()).start();
+      }
+      System.exit(0);
+    }
 
     WorkerOptions.Builder options = WorkerOptions.newBuilder().setMaxConcurrentActivityExecutionSize(flags.slots);
     if (flags.autoscale > 0) {

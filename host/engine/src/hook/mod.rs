@@ -3,6 +3,7 @@
 //!
 //! A new hook gets a line in each item of this file.
 
+pub(crate) mod admission;
 pub(crate) mod dispatch;
 pub(crate) mod exchange;
 mod kind;
@@ -11,7 +12,9 @@ pub(crate) mod throttle;
 pub(crate) mod wording;
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
+use evenkeel_policy::admission::{Decision, Observation};
 use evenkeel_policy::hook::{
     DispatchAnswer, DispatchQuestion, PollerAnswer, PollerQuestion, ThrottleAnswer, ThrottleQuestion,
 };
@@ -31,12 +34,14 @@ pub enum Hook {
     Throttle,
     /// Choose the worker that gets the next activity task.
     Dispatch,
+    /// Name the tenant of a client's call, and admit or refuse the call.
+    Admission,
 }
 
 impl Hook {
     /// Every hook. It is hidden because its length is part of its type.
     #[doc(hidden)]
-    pub const ALL: [Self; 3] = [Self::Poller, Self::Throttle, Self::Dispatch];
+    pub const ALL: [Self; 4] = [Self::Poller, Self::Throttle, Self::Dispatch, Self::Admission];
 
     /// The hook that is meant where one is needed and none is named.
     #[doc(hidden)]
@@ -55,6 +60,8 @@ pub enum Exchange {
     Throttle(ThrottleQuestion, Option<ThrottleAnswer>),
     /// A decision of the dispatch hook.
     Dispatch(DispatchQuestion, Option<DispatchAnswer>),
+    /// A decision of the admission hook.
+    Admission(Arc<Observation>, Option<Decision>),
 }
 
 /// Evaluates an expression in which `$kind` is the [`HookKind`] of a [`Hook`].
@@ -71,6 +78,10 @@ macro_rules! with_kind {
             }
             $crate::Hook::Dispatch => {
                 type $kind = $crate::hook::dispatch::Dispatch;
+                $body
+            }
+            $crate::Hook::Admission => {
+                type $kind = $crate::hook::admission::Admission;
                 $body
             }
         }
@@ -94,6 +105,10 @@ macro_rules! with_exchange {
                 type $kind = $crate::hook::dispatch::Dispatch;
                 $body
             }
+            $crate::Exchange::Admission($question, $answer) => {
+                type $kind = $crate::hook::admission::Admission;
+                $body
+            }
         }
     };
 }
@@ -109,13 +124,20 @@ pub struct PerHook<T> {
     pub throttle: T,
     /// The value for [`Hook::Dispatch`].
     pub dispatch: T,
+    /// The value for [`Hook::Admission`].
+    pub admission: T,
 }
 
 impl<T> PerHook<T> {
     /// Makes each hook's value.
     #[doc(hidden)]
     pub fn from_fn(mut make: impl FnMut(Hook) -> T) -> Self {
-        Self { poller: make(Hook::Poller), throttle: make(Hook::Throttle), dispatch: make(Hook::Dispatch) }
+        Self {
+            poller: make(Hook::Poller),
+            throttle: make(Hook::Throttle),
+            dispatch: make(Hook::Dispatch),
+            admission: make(Hook::Admission),
+        }
     }
 }
 
@@ -127,6 +149,7 @@ impl<T> Index<Hook> for PerHook<T> {
             Hook::Poller => &self.poller,
             Hook::Throttle => &self.throttle,
             Hook::Dispatch => &self.dispatch,
+            Hook::Admission => &self.admission,
         }
     }
 }
@@ -137,6 +160,7 @@ impl<T> IndexMut<Hook> for PerHook<T> {
             Hook::Poller => &mut self.poller,
             Hook::Throttle => &mut self.throttle,
             Hook::Dispatch => &mut self.dispatch,
+            Hook::Admission => &mut self.admission,
         }
     }
 }

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::ConfiguredPolicy;
 use super::configured_policy::change_thread_index;
 use super::health::{Health, MAX_FAULTS};
+use super::refusals::Refusals;
 use crate::sandbox::Instance;
 use crate::{Fault, Version};
 
@@ -46,6 +47,8 @@ pub(crate) struct CandidateRecord {
     pub(crate) samples: VecDeque<String>,
     /// The observations that the shadow was too slow to take.
     pub(crate) dropped: u64,
+    /// Only a candidate of the admission hook has any.
+    pub(crate) refusals: Refusals,
 }
 
 impl LiveVersion {

@@ -81,6 +81,8 @@ pub(crate) struct RouteKey {
     pub(crate) name: String,
     /// The names that a scope's patterns are matched against. Without them, only the default scope fits.
     queue: Option<QueueName>,
+    /// Whether the subject is in every canary or in none, if its name does not decide that.
+    is_in_canary: Option<bool>,
 }
 
 struct QueueName {
@@ -91,19 +93,29 @@ struct QueueName {
 impl RouteKey {
     /// The key of a subject that only the default binding covers.
     pub(crate) fn named(name: String) -> Self {
-        Self { name, queue: None }
+        Self { name, queue: None, is_in_canary: None }
     }
 
     /// The key of a subject that a version can be bound to.
     pub(crate) fn on_queue(name: String, namespace: &str, queue: &str) -> Self {
-        Self { name, queue: Some(QueueName { namespace: namespace.into(), queue: queue.into() }) }
+        Self {
+            queue: Some(QueueName { namespace: namespace.into(), queue: queue.into() }),
+            ..Self::named(name)
+        }
+    }
+
+    /// Puts the subject in every canary, or in none.
+    pub(super) fn placed(self, is_in_canary: bool) -> Self {
+        Self { is_in_canary: Some(is_in_canary), ..self }
     }
 
     /// The subject is in any canary of more than this percentage, on every host and after any restart.
     pub(crate) fn percentile(&self) -> f64 {
-        let digits = Digest::of(self.name.as_bytes()).hex();
-        let hash = u64::from_str_radix(&digits[..12], 16).unwrap_or(0);
-        (hash % 10_000) as f64 / 100.0
+        match self.is_in_canary {
+            Some(true) => 0.0,
+            Some(false) => 100.0,
+            None => percentile_of(&self.name),
+        }
     }
 
     /// The hook's candidate, if it would rule this subject once it is promoted.
@@ -124,4 +136,10 @@ impl RouteKey {
             None => scope.is_default(),
         }
     }
+}
+
+pub(super) fn percentile_of(name: &str) -> f64 {
+    let digits = Digest::of(name.as_bytes()).hex();
+    let hash = u64::from_str_radix(&digits[..12], 16).unwrap_or(0);
+    (hash % 10_000) as f64 / 100.0
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_utils::sync::Unparker;
+use evenkeel_policy::admission::Decision;
 use parking_lot::Mutex;
 
 use super::LiveVersion;
@@ -64,6 +65,10 @@ impl ShadowJob {
     fn record_comparison(&self, shadowed: &Exchange) {
         let active = &self.exchange;
         let mut record = self.candidate.record.lock();
+        if let (Exchange::Admission(seen, own), Exchange::Admission(_, Some(other))) = (active, shadowed) {
+            record.refusals.compare(self.now, seen, own.as_ref().unwrap_or(&Decision::Pass), other);
+        }
+
         let Some(disagreement) = active.disagreement(shadowed) else {
             record.agreements += 1;
             return;

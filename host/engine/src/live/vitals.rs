@@ -6,22 +6,25 @@ use crate::Vitals;
 
 const PERIOD: Duration = Duration::from_secs(10);
 
-/// One of the figures in [`Vitals`] that a canary's guard can watch.
+/// A figure that a canary's guard can watch.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Figure {
     Imbalance,
     Wait,
     Lag,
+    /// This is counted by tenant, and so is in no subject's vitals.
+    Refusals,
 }
 
 impl Figure {
-    pub(crate) const ALL: [Self; 3] = [Self::Imbalance, Self::Wait, Self::Lag];
+    pub(crate) const ALL: [Self; 4] = [Self::Imbalance, Self::Wait, Self::Lag, Self::Refusals];
 
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Imbalance => "imbalance",
             Self::Wait => "wait in ms",
             Self::Lag => "lag in ms",
+            Self::Refusals => "share of refusals",
         }
     }
 
@@ -30,6 +33,7 @@ impl Figure {
             Self::Imbalance => vitals.imbalance,
             Self::Wait => vitals.wait_ms,
             Self::Lag => vitals.lag_ms,
+            Self::Refusals => None,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+pub use crate::hook::admission::plausible_observation as admission_observation;
 pub use crate::hook::dispatch::plausible_observation as dispatch_observation;
 pub use crate::hook::poller::plausible_observation as poller_observation;
 pub use crate::hook::throttle::plausible_observation as throttle_observation;

@@ -46,6 +46,10 @@ pub struct Guards {
     /// The limit on [`Vitals::lag_ms`].
     #[serde(with = "humantime_serde")]
     pub max_lag: Option<Duration>,
+    /// The share of its calls, from 0 to 1, that an admission canary may refuse beyond those that the active version
+    /// would. The default is 0.5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_refusals: Option<f64>,
 }
 
 impl Guards {
@@ -56,6 +60,7 @@ impl Guards {
             Figure::Imbalance => self.max_imbalance,
             Figure::Wait => self.max_wait.map(millis),
             Figure::Lag => self.max_lag.map(millis),
+            Figure::Refusals => self.max_refusals,
         }
     }
 

@@ -64,11 +64,19 @@ impl Published {
         paused_by.extend(latest.pausers_under_way());
         drop(latest);
 
-        let PerHook { poller, throttle, dispatch } = PerHook::from_fn(|hook| {
+        let PerHook { poller, throttle, dispatch, admission } = PerHook::from_fn(|hook| {
             HookStatus::of(&self.hooks[hook], &snapshot.state.hooks[hook], snapshot.memory_discards(hook))
         });
         let paused_by = paused_by.into_iter().collect();
-        Status { poller, throttle, dispatch, paused_by, revision: snapshot.state.revision, unsaved }
+        Status {
+            poller,
+            throttle,
+            dispatch,
+            admission,
+            paused_by,
+            revision: snapshot.state.revision,
+            unsaved,
+        }
     }
 
     pub(super) fn replace(&self, snapshot: Snapshot, routes: &PerHook<Routes>) {

@@ -23,6 +23,9 @@ pub struct Status {
     /// The dispatch hook. A host that is too old to have one behaves as its default does.
     #[serde(default = "HookStatus::of_absent_dispatch")]
     pub dispatch: HookStatus,
+    /// The admission hook, of which the same holds.
+    #[serde(default = "HookStatus::of_absent_admission")]
+    pub admission: HookStatus,
     /// Who has paused the policies. While anybody has, every hook behaves as stock Temporal does.
     pub paused_by: Vec<Pauser>,
     /// The number of changes so far. See [`Origin::revision`](crate::Origin::revision).
@@ -40,6 +43,7 @@ impl Index<Hook> for Status {
             Hook::Poller => &self.poller,
             Hook::Throttle => &self.throttle,
             Hook::Dispatch => &self.dispatch,
+            Hook::Admission => &self.admission,
         }
     }
 }
@@ -123,6 +127,43 @@ pub struct CandidateStatus {
     pub shadow: Option<ShadowStatus>,
     /// How what it rules has fared, if it is a canary.
     pub canary: Option<CanaryStatus>,
+    /// Whom it refuses, if it is for the admission hook.
+    #[serde(default)]
+    pub refusals: Option<RefusalStatus>,
+}
+
+/// The calls that a shadow would have refused, or that a canary has refused, beside the active version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RefusalStatus {
+    /// The calls of all tenants.
+    #[serde(flatten)]
+    pub total: RefusalCounts,
+    /// The hundred tenants that the candidate refuses most.
+    pub tenants: Vec<TenantRefusals>,
+}
+
+/// One tenant, as the candidate names it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TenantRefusals {
+    /// The tenant's name.
+    pub tenant: String,
+    /// Its calls.
+    #[serde(flatten)]
+    pub counts: RefusalCounts,
+}
+
+/// What two versions make of the same calls, outright or through their limits.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RefusalCounts {
+    /// How many calls there were.
+    pub calls: u64,
+    /// How many of them the active version refuses.
+    pub by_active: u64,
+    /// How many of them the candidate refuses.
+    pub by_candidate: u64,
 }
 
 /// A shadow's answers beside those of the active version.
@@ -181,13 +222,21 @@ pub struct Vitals {
 
 impl HookStatus {
     fn of_absent_dispatch() -> Self {
-        let builtin = Builtin::default_for(Hook::Dispatch);
+        Self::of_absent(Hook::Dispatch)
+    }
+
+    fn of_absent_admission() -> Self {
+        Self::of_absent(Hook::Admission)
+    }
+
+    fn of_absent(hook: Hook) -> Self {
+        let builtin = Builtin::default_for(hook);
         let active = Version {
             number: 0,
             name: builtin.name().into(),
             digest: Digest::of(builtin.component()),
             settings: Settings::default(),
-            budgets: Budgets::default_for(Hook::Dispatch),
+            budgets: Budgets::default_for(hook),
             source: None,
             builtin: true,
         };
@@ -242,7 +291,9 @@ impl HookStatus {
 
 impl CandidateStatus {
     fn of(hook: &LiveHook, routes: &Routes, candidate: &LiveCandidate) -> Self {
+        let is_for_tenants = candidate.live.policy.hook == Hook::Admission;
         let canary = match candidate.stage {
+            Stage::Canary(_) if is_for_tenants => Some(CanaryStatus::of_tenants(candidate)),
             Stage::Canary(percent) => Some(CanaryStatus::of(hook, routes, candidate, percent)),
             Stage::Shadow => None,
         };
@@ -265,11 +316,25 @@ impl CandidateStatus {
             most_fuel: record.most_fuel,
             shadow,
             canary,
+            refusals: is_for_tenants.then(|| record.refusals.status()),
         }
     }
 }
 
 impl CanaryStatus {
+    /// Tenants have no vitals. Their figures are in [`CandidateStatus::refusals`].
+    fn of_tenants(canary: &LiveCandidate) -> Self {
+        let refusals = &canary.live.record.lock().refusals;
+        let (selected_count, rest_count) = refusals.tenant_counts();
+        let subject = |named: TenantRefusals| CanarySubject {
+            name: named.tenant,
+            before: Vitals::default(),
+            now: Vitals::default(),
+        };
+        let selected = refusals.status().tenants.into_iter().map(subject).collect();
+        Self { selected, selected_count, rest: Vitals::default(), rest_count }
+    }
+
     fn of(hook: &LiveHook, routes: &Routes, canary: &LiveCandidate, percent: f64) -> Self {
         let in_scope = hook.would_follow(&canary.scope, routes).into_iter();
         let (mut selected, rest): (Vec<_>, Vec<_>) =

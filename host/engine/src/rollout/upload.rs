@@ -122,6 +122,10 @@ impl Upload {
             None => require(self.guards == Guards::default(), remedy::GUARDS_WITHOUT_STAGE)?,
         }
         require(
+            self.guards.max_refusals.is_none_or(|limit| (0.0..=1.0).contains(&limit)),
+            "the guard on refusals is a share of the calls; give a number from 0 to 1",
+        )?;
+        require(
             self.guards.max_imbalance.is_none_or(|limit| (1.0..f64::INFINITY).contains(&limit)),
             "imbalance is the largest pool over the smallest; give a number from 1",
         )

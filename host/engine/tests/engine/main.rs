@@ -1,5 +1,6 @@
 //! The engine, with well and badly behaved components.
 
+mod admission;
 mod builtins;
 mod faults;
 mod full_disk;

@@ -13,7 +13,8 @@ use std::time::Duration;
 use args::{Args, Command, ConfigCommand};
 use clap::{CommandFactory, Parser};
 use commands::{
-    dead_letters, demo, fleet, journal, matcher, policy, recording, replication, serve, simulate, worker,
+    dead_letters, demo, fleet, journal, matcher, policy, recording, replication, serve, simulate, tenants,
+    worker,
 };
 use support::output::{Output, is_closed_pipe};
 
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         Command::Dlq(command) => dead_letters::run(command, out),
         Command::Journal(args) => on_runtime(journal::run(args, out)),
         Command::Fleet(args) => fleet::run(args, out),
+        Command::Tenants(args) => tenants::run(args, out),
         Command::Worker(command) => worker::run(command, out),
         Command::Matcher(command) => matcher::run(command, out),
         Command::Policy(command) => policy::run(command, out),

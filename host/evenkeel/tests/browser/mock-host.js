@@ -137,6 +137,7 @@ class MockHost {
       poller: hook("fair-share"),
       throttle: hook("noisy-neighbor"),
       dispatch: hook("pass-through"),
+      admission: hook("pass-through"),
       paused_by: [],
       revision: 0,
       unsaved: null,
@@ -145,6 +146,7 @@ class MockHost {
     audit: [],
     fleets: [],
     "workers/drains": [],
+    tenants: [],
     replication: { receiving: [], sending: [], dead_letters: null },
     traffic: {
       uptime_seconds: 10,

@@ -103,6 +103,8 @@ fn each_new_rust_project_passes_its_tests_and_goes_live() {
         ("throttle", None),
         ("dispatch", None),
         ("dispatch", Some("least-loaded")),
+        ("admission", None),
+        ("admission", Some("fair-tenants")),
         ("poller", Some("fair-share")),
         ("throttle", Some("noisy-neighbor")),
         ("throttle", Some("pass-through")),
@@ -155,7 +157,7 @@ async fn new_projects_go_live(language: &str) {
 
     let server = server.kill_and_restart(&[]);
     let _load = keep_busy(&server, "worker").await;
-    for hook in ["poller", "dispatch"] {
+    for hook in ["poller", "dispatch", "admission"] {
         let status = || server.json(&["policy", "status"])[hook].take();
         eventually("decisions", || status()["decisions"].as_u64() > Some(50)).await;
         assert!(status()["faults"] == 0 && status()["active"]["number"] != 0, "{}", status());

@@ -5,12 +5,16 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use evenkeel_fleet::FleetSnapshot;
+use evenkeel_fleet::admission::TenantSnapshot;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Access, Admin, AdminState, ApiError, AuditEntry, Caller, FollowStatus, prometheus, run_blocking,
 };
 use crate::CertificateExpiry;
+
+/// The dashboard asks for the tenants each second.
+const MAX_TENANTS_LISTED: usize = 1000;
 
 /// The body of `GET /v1/host`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,4 +81,13 @@ pub(super) async fn metrics(state: AdminState) -> Result<impl IntoResponse, ApiE
 
 pub(super) async fn fleets(state: AdminState) -> Result<Json<Vec<FleetSnapshot>>, ApiError> {
     run_blocking(state, |admin| Ok(Json(admin.fleets.snapshot()))).await
+}
+
+pub(super) async fn tenants(state: AdminState) -> Result<Json<Vec<TenantSnapshot>>, ApiError> {
+    let busiest = |admin: &Admin| {
+        let mut tenants = admin.fleets.admitter().snapshot(evenkeel_runtime::now());
+        tenants.truncate(MAX_TENANTS_LISTED);
+        Ok(Json(tenants))
+    };
+    run_blocking(state, busiest).await
 }

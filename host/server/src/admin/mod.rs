@@ -122,6 +122,7 @@ fn api_routes() -> Routes {
         ("/v1/policies/{hook}/record", post(decisions::record)),
         ("/v1/components/{digest}", get(policies::component)),
         ("/v1/fleets", get(host::fleets)),
+        ("/v1/tenants", get(host::tenants)),
         ("/v1/workers/drains", get(workers::drains)),
         ("/v1/workers/drain", post(workers::drain)),
         ("/v1/workers/resume", post(workers::resume)),

@@ -1,8 +1,9 @@
 //! A transparent gRPC gateway in front of a Temporal cluster: a proxy, with one interceptor for each concern.
 //!
 //! Polls, heartbeats and shutdowns are decoded, and other requests are only scanned for what they are about. Only a
-//! task's scaling decision and a worker's requests for eager tasks are changed.
+//! task's scaling decision, a worker's requests for eager tasks and the priority of a start are changed.
 
+mod admission;
 mod config;
 mod decoding;
 mod dispatch;
@@ -31,6 +32,7 @@ use crate::proxy::{Interceptor, Proxy};
 use crate::replication::{RelayConfig, RelayEndpoint};
 use crate::temporal::methods::WorkerRequest;
 use crate::{Certificates, ConfigError, Health, Listener, Traffic, UpstreamStatus};
+use admission::Admission;
 pub use config::{GatewayConfig, own_upstream};
 use decoding::Decoding;
 use dispatch::Dispatch;
@@ -140,6 +142,7 @@ fn interceptors(
         .then(Decoding::new(unread.clone()))
         .then(Observation::new(traffic))
         .then(Trust::new(config.parsed_credential_headers()?))
+        .then(Admission::new(fleets.clone(), config.parsed_credential_headers()?, unread.clone()))
         .then(Scaling::new(fleets.clone(), unread.clone()))
         .then(Heartbeats::new(fleets.clone()))
         .then(Results::new(fleets.clone()))

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use evenkeel_fleet::admission::Admitter;
 use evenkeel_fleet::{Fleets, OpenPoll};
 
 use super::RequestNotes;
 use super::metrics::UnreadCounts;
 use crate::proxy::{Interceptor, Message, Request, Unread, Verdict, Wants};
+use crate::temporal::client_calls::bytes_at;
 use crate::temporal::methods::Method;
 use crate::temporal::scaling::{MAX_GROWTH_BYTES, TaskLayout, TaskResponse};
 
@@ -63,17 +65,28 @@ impl Interceptor for Scaling {
         if response.is_absent() {
             return;
         }
-        if let Err(reason) = steer(poll, layout, response) {
+        if let Err(reason) = steer(poll, layout, response, self.fleets.admitter()) {
             self.unread.counter(reason).increment();
         }
     }
 }
 
 /// Ends the poll. If the response has a task, this puts the policy's suggestion on it.
-fn steer(poll: OpenPoll, layout: &TaskLayout, response: &mut Message<'_>) -> Result<(), Unread> {
+fn steer(
+    poll: OpenPoll,
+    layout: &TaskLayout,
+    response: &mut Message<'_>,
+    admitter: &Admitter,
+) -> Result<(), Unread> {
     let original = response.read()?;
     let task = TaskResponse::parse(&original.message, layout)?;
     let Some(task) = task else { return Ok(()) };
+    if let Some(wait) = task.wait
+        && !admitter.is_idle()
+        && let Ok(Ok(key)) = bytes_at(&original.message, layout.fairness_key).map(str::from_utf8)
+    {
+        admitter.note_task(Instant::now(), key, wait);
+    }
 
     // The room is taken before the policy is asked, so that what it decides is what is sent.
     let room = response.reserve(original.message.len() + MAX_GROWTH_BYTES).ok_or(Unread::TooLarge)?;

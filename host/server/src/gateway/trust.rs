@@ -85,22 +85,22 @@ impl Interceptor for Trust {
 }
 
 /// The callers that upstream has accepted lately.
-struct TrustedCallers {
+pub(super) struct TrustedCallers {
     /// Lookups only peek, so the order of the entries is that of their renewals.
     renewed_at: LruCache<Caller, Instant>,
 }
 
 impl TrustedCallers {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { renewed_at: LruCache::sparse(MAX_CALLERS) }
     }
 
-    fn is_trusted(&self, now: Instant, caller: Caller) -> bool {
+    pub(super) fn is_trusted(&self, now: Instant, caller: Caller) -> bool {
         self.was_renewed_within(LIFETIME, now, caller)
     }
 
     /// Notes that upstream has answered OK.
-    fn grant(&mut self, now: Instant, caller: Caller) {
+    pub(super) fn grant(&mut self, now: Instant, caller: Caller) {
         if !self.was_renewed_within(RENEW_AFTER, now, caller) {
             self.remove_expired(now);
             self.renewed_at.put(caller, now);
@@ -108,7 +108,7 @@ impl TrustedCallers {
     }
 
     /// Notes that upstream has refused the credential.
-    fn revoke(&mut self, caller: Caller) {
+    pub(super) fn revoke(&mut self, caller: Caller) {
         self.renewed_at.pop(&caller);
     }
 

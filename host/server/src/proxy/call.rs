@@ -97,7 +97,8 @@ async fn forward<I: Interceptor>(
     if let Some(endpoint) =
         client.proxy.endpoint.as_ref().filter(|endpoint| endpoint.path() == head.uri.path())
     {
-        let call = EndpointCall::new(&head.headers, &client.certificate, stream, reply.begin_own_response()?);
+        let call =
+            EndpointCall::new(&head.headers, &client.certificate.der, stream, reply.begin_own_response()?);
         let status = endpoint.serve(call).await;
         interception.end(Ending::Answered(status.code()));
         reply.end_with(status);

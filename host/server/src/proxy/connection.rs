@@ -20,13 +20,13 @@ use super::{CONNECTION_WINDOW_BYTES, Interceptor, Proxy, SEND_BUFFER_BYTES, call
 use crate::net::activity::Activity;
 use crate::net::keepalive::until_dead;
 use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_REQUEST_HEADER_BYTES, MAX_STREAMS};
+use crate::net::tls::ClientCertificate;
 
 /// What the calls of one connection share.
 pub(super) struct Client<I> {
     pub(super) proxy: Arc<Proxy<I>>,
     pub(super) address: SocketAddr,
-    /// The client's certificate in DER, which is empty if it has none.
-    pub(super) certificate: Vec<u8>,
+    pub(super) certificate: ClientCertificate,
     pub(super) budget: Arc<Budget>,
     pub(super) misses: parking_lot::Mutex<Misses>,
     /// This is cancelled when a drain runs out of time.
@@ -59,7 +59,7 @@ pub(super) async fn serve<I: Interceptor>(
     let client = Client {
         proxy,
         address: peer,
-        certificate,
+        certificate: ClientCertificate::new(certificate),
         budget,
         misses: Default::default(),
         end_calls,

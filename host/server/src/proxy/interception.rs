@@ -13,6 +13,7 @@ use super::pump::Body;
 use super::reply::Reply;
 use super::{Answer, Ending, Interceptor, Parties, Request, Verdict};
 use crate::net::grpc_timeout;
+use crate::net::tls::ClientCertificate;
 
 /// The largest response that is read, before or after inflating. Temporal takes requests of half this size.
 const MAX_RESPONSE_BYTES: usize = 8 << 20;
@@ -44,7 +45,7 @@ impl<'a, I: Interceptor> Interception<'a, I> {
     /// Returns once the request may go upstream, or has an answer.
     pub(super) async fn request(
         &mut self,
-        certificate: &[u8],
+        certificate: &ClientCertificate,
         headers: &mut HeaderMap,
         body: &mut Body<'_>,
         reply: &mut Reply,
@@ -65,7 +66,11 @@ impl<'a, I: Interceptor> Interception<'a, I> {
                     body.gather(room, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
                 }
                 let mut notes = I::Notes::default();
-                let mut request = Request { certificate, message: body.message(headers, limit) };
+                let mut request = Request {
+                    certificate: &certificate.der,
+                    subject: certificate.subject.as_deref(),
+                    message: body.message(headers, limit),
+                };
                 Ok::<_, Failure>(self.interceptor.on_request(&mut self.state, &mut request, &mut notes).await)
             });
             // Most calls arrive whole and are not held. They need no clock, and their headers stay as they are.

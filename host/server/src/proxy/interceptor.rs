@@ -119,6 +119,8 @@ impl Wants {
 pub(crate) struct Request<'a> {
     /// The client's certificate in DER, which is empty if it has none.
     pub(crate) certificate: &'a [u8],
+    /// The first name of that certificate.
+    pub(crate) subject: Option<&'a str>,
     pub(crate) message: Message<'a>,
 }
 

@@ -1,12 +1,13 @@
 //! Namespace names from the sending cluster, cached away from the ack's path.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_policy::throttle::MAX_NAME_BYTES;
+use evenkeel_policy::throttle::{MAX_NAME_BYTES, MAX_NAMESPACES};
 use evenkeel_replication::NamespaceNames;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
@@ -20,6 +21,9 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 pub struct SourceNames {
     configured: Arc<dyn NamespaceNames>,
     listed: RwLock<HashMap<String, String>>,
+    /// The ids that had no name when they were asked for. Each brings the next listing forward, once.
+    missed: Mutex<HashSet<String>>,
+    newly_missed: Notify,
     source: Survey,
 }
 
@@ -29,6 +33,8 @@ impl SourceNames {
         Self {
             configured,
             listed: RwLock::default(),
+            missed: Mutex::default(),
+            newly_missed: Notify::new(),
             source: Survey::over(source.channel, source.credential),
         }
     }
@@ -38,7 +44,8 @@ impl SourceNames {
     pub async fn keep_fresh(&self) {
         loop {
             let pause = self.refresh().await;
-            sleep(pause).await;
+            sleep(RETRY_EVERY).await;
+            let _ = timeout(pause - RETRY_EVERY, self.newly_missed.notified()).await;
         }
     }
 
@@ -62,6 +69,13 @@ impl SourceNames {
 
 impl NamespaceNames for SourceNames {
     fn name(&self, id: &str) -> Option<String> {
-        self.configured.name(id).or_else(|| self.listed.read().get(id).cloned())
+        let name = self.configured.name(id).or_else(|| self.listed.read().get(id).cloned());
+        if name.is_none() && id.len() <= MAX_NAME_BYTES {
+            let mut missed = self.missed.lock();
+            if missed.len() < MAX_NAMESPACES && missed.insert(id.into()) {
+                self.newly_missed.notify_one();
+            }
+        }
+        name
     }
 }

@@ -1,6 +1,8 @@
 //! What Temporal's methods and messages mean.
 
+pub(crate) mod admission;
 pub(crate) mod catalog;
+pub(crate) mod client_calls;
 pub(crate) mod eager;
 pub(crate) mod fields;
 pub(crate) mod methods;

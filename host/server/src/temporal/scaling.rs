@@ -22,14 +22,24 @@ pub(crate) struct TaskLayout {
     decision: u32,
     scheduled_time: Option<u32>,
     started_time: Option<u32>,
+    /// The path to the task's fairness key.
+    pub(crate) fairness_key: &'static [u32],
 }
 
 impl TaskLayout {
-    pub(super) const WORKFLOW: Self = Self { decision: 16, scheduled_time: Some(12), started_time: Some(13) };
+    /// A workflow's key is in its first event, which a task on a sticky queue does not have.
+    pub(super) const WORKFLOW: Self = Self {
+        decision: 16,
+        scheduled_time: Some(12),
+        started_time: Some(13),
+        fairness_key: &[8, 1, 6, 35, 2],
+    };
     /// Field 11 is when this attempt became due. Field 10 is the first attempt's, and would count back-offs.
-    pub(super) const ACTIVITY: Self = Self { decision: 18, scheduled_time: Some(11), started_time: Some(12) };
+    pub(super) const ACTIVITY: Self =
+        Self { decision: 18, scheduled_time: Some(11), started_time: Some(12), fairness_key: &[19, 2] };
     /// A Nexus task has no time of starting, and the gateway's clock is not the cluster's.
-    pub(super) const NEXUS: Self = Self { decision: 3, scheduled_time: None, started_time: None };
+    pub(super) const NEXUS: Self =
+        Self { decision: 3, scheduled_time: None, started_time: None, fairness_key: &[] };
 }
 
 /// A poll response that carries a task.

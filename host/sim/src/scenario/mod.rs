@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use crate::Figure;
 pub(crate) use activities::{Activity, ActivityQueue, ActivityWorker};
 pub(crate) use load::{Arrival, Load};
-pub(crate) use tenants::{Applier, Relay, Tenant};
+pub(crate) use tenants::{Applier, Relay, SharedWorkers, Tenant};
 use values::{Checked, Limit, Span, require};
 pub(crate) use workers::{Queue, Sdk, Worker};
 
@@ -65,6 +65,8 @@ shipped![
     "light-load",
     "fleet-limit",
     "drain",
+    "team-backlog",
+    "team-rate",
 ];
 
 /// Workers on a queue or namespaces on a stream, their load, and what is expected of a policy.
@@ -84,6 +86,7 @@ pub(crate) enum Model {
     Fleet(FleetModel),
     Stream(StreamModel),
     Dispatch(DispatchModel),
+    Admission(AdmissionModel),
 }
 
 /// The hook that a scenario exercises.
@@ -95,6 +98,15 @@ pub enum Subject {
     Throttle,
     /// The scenario has workers and activities.
     Dispatch,
+    /// The scenario has tenants.
+    Admission,
+}
+
+/// Tenants that start work on one queue.
+#[derive(Clone, Debug)]
+pub(crate) struct AdmissionModel {
+    pub(crate) workers: SharedWorkers,
+    pub(crate) tenants: Vec<Tenant>,
 }
 
 /// Workers that run the activities of one task queue.
@@ -163,13 +175,30 @@ struct DispatchFile {
     expect: BTreeMap<Figure, toml::Spanned<Limit>>,
 }
 
-/// The one key that tells the two kinds of file apart.
+/// An admission scenario as it is written.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AdmissionFile {
+    #[serde(default)]
+    description: String,
+    duration: Span,
+    #[serde(default)]
+    workers: SharedWorkers,
+    tenant: Vec<Checked<Tenant>>,
+    #[serde(default)]
+    settings: BTreeMap<String, toml::Table>,
+    #[serde(default)]
+    expect: BTreeMap<Figure, toml::Spanned<Limit>>,
+}
+
+/// The keys that tell the kinds of file apart.
 #[derive(Deserialize)]
 struct KindOfFile {
     activity: Option<IgnoredAny>,
+    tenant: Option<IgnoredAny>,
 }
 
-/// What either kind of file comes to, before its size and its expectations are checked.
+/// What any kind of file comes to, before its size and its expectations are checked.
 struct Draft {
     description: String,
     duration: Duration,
@@ -190,6 +219,7 @@ impl Scenario {
             Model::Fleet(_) => Subject::Poller,
             Model::Stream(_) => Subject::Throttle,
             Model::Dispatch(_) => Subject::Dispatch,
+            Model::Admission(_) => Subject::Admission,
         }
     }
 
@@ -208,10 +238,10 @@ impl FromStr for Scenario {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let KindOfFile { activity } = parse(text)?;
-        let draft = match activity {
-            Some(_) => parse::<DispatchFile>(text)?.draft()?,
-            None => parse::<File>(text)?.draft()?,
+        let draft = match parse(text)? {
+            KindOfFile { activity: Some(_), .. } => parse::<DispatchFile>(text)?.draft()?,
+            KindOfFile { tenant: Some(_), .. } => parse::<AdmissionFile>(text)?.draft()?,
+            _ => parse::<File>(text)?.draft()?,
         };
         let Draft { description, duration, model, settings, expect } = draft;
         require(duration >= Duration::from_secs(1), "`duration` must be at least 1s")?;
@@ -260,32 +290,51 @@ impl DispatchFile {
     }
 }
 
-impl File {
+impl AdmissionFile {
     fn draft(self) -> Result<Draft, String> {
-        self.check_size()?;
-        let model = self.model()?;
+        check_size(0, 0, &self.tenant)?;
+        require(!self.tenant.is_empty(), "the scenario has no tenants; add a [[tenant]] with a `rate`")?;
+        let model = Model::Admission(AdmissionModel {
+            workers: self.workers,
+            tenants: expand(&self.tenant, "tenants")?,
+        });
         let Self { description, duration, settings, expect, .. } = self;
         Ok(Draft { description, duration: duration.0, model, settings, expect })
     }
+}
 
-    /// This runs before the groups are expanded, so that a huge `count` allocates nothing.
-    fn check_size(&self) -> Result<(), String> {
-        let mut members: usize = self.worker.iter().map(|Checked(group)| group.count.0 as usize).sum();
-        let mut loads = self.load.len();
-        for Checked(group) in &self.namespace {
-            let count = group.count.0 as usize;
-            members += count;
-            loads += count * group.loads().count();
-        }
+/// This runs before the groups are expanded, so that a huge `count` allocates nothing.
+fn check_size(mut members: usize, mut loads: usize, groups: &[Checked<Tenant>]) -> Result<(), String> {
+    for Checked(group) in groups {
+        let count = group.count.0 as usize;
+        members += count;
+        loads += count * group.loads().count();
+    }
 
-        require(
-            members <= MAX_MEMBERS,
-            format!("a scenario has at most {MAX_MEMBERS} workers or namespaces; use fewer"),
-        )?;
-        require(
-            loads <= MAX_LOADS,
-            format!("a scenario has at most {MAX_LOADS} loads over all of its namespaces; use fewer"),
-        )
+    require(
+        members <= MAX_MEMBERS,
+        format!("a scenario has at most {MAX_MEMBERS} workers or namespaces or tenants; use fewer"),
+    )?;
+    require(loads <= MAX_LOADS, format!("a scenario has at most {MAX_LOADS} loads in all; use fewer"))
+}
+
+fn expand(groups: &[Checked<Tenant>], noun: &str) -> Result<Vec<Tenant>, String> {
+    let tenants: Vec<_> = groups.iter().flat_map(|Checked(group)| group.members()).collect();
+    let names: BTreeSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
+    require(
+        names.len() == tenants.len(),
+        format!("two {noun} have the same name; give each table its own `name`"),
+    )?;
+    Ok(tenants)
+}
+
+impl File {
+    fn draft(self) -> Result<Draft, String> {
+        let workers = self.worker.iter().map(|Checked(group)| group.count.0 as usize).sum();
+        check_size(workers, self.load.len(), &self.namespace)?;
+        let model = self.model()?;
+        let Self { description, duration, settings, expect, .. } = self;
+        Ok(Draft { description, duration: duration.0, model, settings, expect })
     }
 
     fn model(&self) -> Result<Model, String> {
@@ -323,13 +372,7 @@ impl File {
         )?;
         require(self.guard.is_none(), "[guard] is for workers; remove it")?;
 
-        let tenants: Vec<_> = self.namespace.iter().flat_map(|Checked(group)| group.members()).collect();
-        let names: BTreeSet<_> = tenants.iter().map(|tenant| &tenant.name).collect();
-        require(
-            names.len() == tenants.len(),
-            "two namespaces have the same name; give each table its own `name`",
-        )?;
-
+        let tenants = expand(&self.namespace, "namespaces")?;
         let relay = self.relay.as_ref().map(|Checked(relay)| relay.clone());
         Ok(StreamModel { applier: self.applier.clone().unwrap_or_default(), relay, tenants })
     }
@@ -342,8 +385,8 @@ impl Model {
             Self::Dispatch(dispatch) => {
                 dispatch.activities.iter().flat_map(Activity::loads).map(|load| load.tasks_within(end)).sum()
             }
-            Self::Stream(stream) => {
-                stream.tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(end)).sum()
+            Self::Stream(StreamModel { tenants, .. }) | Self::Admission(AdmissionModel { tenants, .. }) => {
+                tenants.iter().flat_map(Tenant::loads).map(|load| load.tasks_within(end)).sum()
             }
         }
     }

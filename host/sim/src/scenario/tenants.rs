@@ -1,4 +1,4 @@
-//! The tables of a throttle scenario.
+//! The tables of a throttle scenario, and of an admission scenario.
 
 use serde::Deserialize;
 
@@ -43,7 +43,22 @@ impl Check for Relay {
     }
 }
 
-/// One namespace, or several that are alike.
+/// The workers that the tenants of an admission scenario share.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SharedWorkers {
+    pub(crate) slots: Count,
+    /// How long a task takes, give or take 20 %.
+    pub(crate) task_time: Span,
+}
+
+impl Default for SharedWorkers {
+    fn default() -> Self {
+        Self { slots: Count(10), task_time: Span::millis(100) }
+    }
+}
+
+/// One namespace or tenant, or several that are alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tenant {
@@ -72,7 +87,7 @@ impl Default for Tenant {
 
 impl Check for Tenant {
     fn check(&self) -> Result<(), String> {
-        require(self.loads().next().is_some(), "a namespace needs a `rate` or a `load`")?;
+        require(self.loads().next().is_some(), "a namespace or a tenant needs a `rate` or a `load`")?;
         require((1..=200).contains(&self.name.len()), "`name` must be 1 to 200 bytes long")
     }
 }

@@ -116,6 +116,7 @@ impl Limit {
                 Subject::Poller => "workers with a [[load]]",
                 Subject::Throttle => "namespaces",
                 Subject::Dispatch => "workers with an [[activity]]",
+                Subject::Admission => "tenants",
             };
             return Err(format!("`{key}` is for {tables}; remove it"));
         }

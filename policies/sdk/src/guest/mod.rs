@@ -1,6 +1,7 @@
 //! The glue between a typed policy and the component ABI. Only the export macros use it.
 #![allow(missing_docs, unsafe_code)] // The generated bindings need both.
 
+pub mod admission;
 pub mod dispatch;
 pub mod poller;
 pub mod throttle;

@@ -1,9 +1,10 @@
 //! How a host calls a policy. Policy authors need none of this.
 //!
-//! The fleet view and the receiver know a policy only as a [`PollerHook`], a [`DispatchHook`] or a
+//! A host's parts know a policy only as a [`PollerHook`], a [`DispatchHook`], an [`AdmissionHook`] or a
 //! [`ThrottleHook`], with its memory as bytes. The engine implements each for Wasm components, and [`Native`]
 //! does so for a Rust type.
 
+mod admission;
 mod dispatch;
 mod pointers;
 mod poller;
@@ -11,6 +12,7 @@ mod throttle;
 
 use std::time::Duration;
 
+pub use admission::{AdmissionHook, Bucket};
 pub use dispatch::{DispatchAnswer, DispatchHook, DispatchMemory, DispatchQuestion};
 pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{
-    DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook, PollerQuestion,
-    ThrottleAnswer, ThrottleHook, ThrottleQuestion,
+    AdmissionHook, DispatchAnswer, DispatchHook, DispatchQuestion, MemoryEpoch, PollerAnswer, PollerHook,
+    PollerQuestion, ThrottleAnswer, ThrottleHook, ThrottleQuestion,
 };
-use crate::dispatch;
 use crate::poller::Names;
 use crate::throttle::StreamId;
+use crate::{admission, dispatch};
 
 macro_rules! for_arc_and_box {
     (impl $name:ident $methods:tt) => {
@@ -72,5 +72,15 @@ for_arc_and_box!(impl ThrottleHook {
 
     fn digest(&self) -> String {
         (**self).digest()
+    }
+});
+
+for_arc_and_box!(impl AdmissionHook {
+    fn decide(&self, now: Instant, seen: &Arc<admission::Observation>) -> Option<admission::Decision> {
+        (**self).decide(now, seen)
+    }
+
+    fn is_idle(&self) -> bool {
+        (**self).is_idle()
     }
 });

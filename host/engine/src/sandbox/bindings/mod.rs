@@ -1,10 +1,14 @@
 //! The hooks in their WIT form. A new hook gets a file here, and a line in each list below.
 
+mod admission;
 mod dispatch;
 mod policy_package;
 mod poller;
 mod throttle;
 
+use std::sync::Arc;
+
+use evenkeel_policy::admission::Observation;
 use evenkeel_policy::hook::{DispatchQuestion, PollerQuestion, ThrottleQuestion};
 use wasmtime::Store;
 use wasmtime::component::{Instance, InstancePre, Linker};
@@ -51,6 +55,7 @@ pub(crate) enum Exports {
     Poller(poller::Functions),
     Throttle(throttle::Functions),
     Dispatch(dispatch::Functions),
+    Admission(admission::Functions),
 }
 
 /// The question that an instance is answering, or has answered last. Only its own hook's is ever set.
@@ -59,10 +64,12 @@ pub(crate) struct LastQuestions {
     poller: Option<PollerQuestion>,
     throttle: Option<ThrottleQuestion>,
     dispatch: Option<DispatchQuestion>,
+    admission: Option<Arc<Observation>>,
 }
 
 /// Offers the host functions of every WIT package.
 pub(super) fn add_host_functions(linker: &mut Linker<HostState>) -> wasmtime::Result<()> {
     policy_package::add_host_functions(linker)?;
-    dispatch::add_host_functions(linker)
+    dispatch::add_host_functions(linker)?;
+    admission::add_host_functions(linker)
 }

@@ -35,6 +35,8 @@ pub(crate) enum Command {
     Serve(Serve),
     /// Show the workers' loads and how level they are, on a running host or on a Temporal cluster
     Fleet(Fleet),
+    /// Rank the tenants of a running host by their calls, with their refusals and their tasks' wait
+    Tenants(Tenants),
     /// Take a worker out of service, or put it back
     #[command(subcommand)]
     Worker(Worker),
@@ -109,6 +111,25 @@ pub(crate) struct Fleet {
     pub(crate) settings: Settings,
     #[command(flatten)]
     pub(crate) server: Server,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Tenants {
+    /// What to rank them by
+    #[arg(long, value_enum, default_value_t = TenantOrder::Calls)]
+    pub(crate) by: TenantOrder,
+    /// Show at most this many
+    #[arg(long, default_value_t = 20)]
+    pub(crate) limit: usize,
+    #[command(flatten)]
+    pub(crate) server: Server,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum TenantOrder {
+    Calls,
+    Refusals,
+    Wait,
 }
 
 #[derive(clap::Args)]

@@ -231,6 +231,9 @@ pub(crate) struct GuardFlags {
     /// Withdraw the canary if a stream's median namespace comes to lag more than this
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(crate) max_lag: Option<Duration>,
+    /// Withdraw an admission canary that refuses this share of its calls more than the active version [default: 0.5]
+    #[arg(long, value_name = "SHARE")]
+    pub(crate) max_refusals: Option<f64>,
 }
 
 #[derive(clap::Args)]

@@ -14,5 +14,6 @@ pub(crate) mod replication;
 pub(crate) mod serve;
 pub(crate) mod simulate;
 mod stop_signal;
+pub(crate) mod tenants;
 mod traffic;
 pub(crate) mod worker;

@@ -33,6 +33,7 @@ pub(crate) struct Policies {
     max_poller_fuel: Option<u64>,
     max_throttle_fuel: Option<u64>,
     max_dispatch_fuel: Option<u64>,
+    max_admission_fuel: Option<u64>,
     max_memory_mib: Option<u32>,
     #[serde(with = "humantime_serde")]
     compile_timeout: Option<Duration>,
@@ -56,6 +57,7 @@ impl Policies {
         options.max_fuel.poller = self.max_poller_fuel.unwrap_or(options.max_fuel.poller);
         options.max_fuel.throttle = self.max_throttle_fuel.unwrap_or(options.max_fuel.throttle);
         options.max_fuel.dispatch = self.max_dispatch_fuel.unwrap_or(options.max_fuel.dispatch);
+        options.max_fuel.admission = self.max_admission_fuel.unwrap_or(options.max_fuel.admission);
 
         for path in &self.trusted_keys {
             options.trusted_keys.push(read_public_key(path)?);

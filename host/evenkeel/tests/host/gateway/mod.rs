@@ -1,5 +1,6 @@
 //! The gateway between stub peers, and at the end, between real ones.
 
+mod admission;
 mod certificates;
 mod dispatch;
 mod ejection;
@@ -7,6 +8,7 @@ mod failures;
 mod odd_clients;
 mod prometheus;
 mod real;
+mod real_tenants;
 mod slow_links;
 mod steering;
 mod survey;

@@ -1,5 +1,6 @@
 //! The gRPC calls that an SDK needs to run an activity worker and to start standalone activities.
 
+mod admission;
 mod queues;
 mod roster;
 mod service;

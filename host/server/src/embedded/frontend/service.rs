@@ -10,11 +10,12 @@ use evenkeel_runtime::now;
 use evenkeel_wire::workflow::workflow_service_server::WorkflowService;
 use evenkeel_wire::workflow::*;
 use prost::Message;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
-use super::{CallError, Frontend, WorkerKey, queues};
+use super::{CallError, Frontend, WorkerKey, admission, queues};
 use crate::embedded::activities::{check_queue, refuse_if};
 use crate::net::grpc_timeout;
+use crate::temporal::admission::reception_of;
 use crate::temporal::tasks::{self, Report};
 use crate::temporal::workers;
 
@@ -100,6 +101,9 @@ impl WorkflowService for Frontend {
 
         if let Some(followed) = tasks::followed(&task) {
             self.fleets.dispatcher().start_task(now(), gated, &followed);
+            if let Some(priority) = &task.priority {
+                self.fleets.admitter().note_task(now(), &priority.fairness_key, followed.wait);
+            }
         }
         task.poller_scaling_decision =
             suggestion.map(|delta| ScalingDecision { poll_request_delta_suggestion: delta });
@@ -199,8 +203,14 @@ impl WorkflowService for Frontend {
         Ok(Response::new(queues::update(&self.matcher, request.into_inner()).await?))
     }
 
-    async fn start_activity_execution(&self, request: Request<StartRequest>) -> Reply<StartResponse> {
-        self.activities.start(&self.matcher, request.into_inner()).await.map(Response::new)
+    async fn start_activity_execution(&self, mut request: Request<StartRequest>) -> Reply<StartResponse> {
+        let ticket = admission::admit(self.fleets.admitter(), &mut request)?;
+        let started = self.activities.start(&self.matcher, request.into_inner()).await;
+        if let Some(ticket) = ticket {
+            let code = started.as_ref().map_or_else(Status::code, |_| Code::Ok);
+            self.fleets.admitter().settle(now(), ticket, reception_of(Some(code)));
+        }
+        started.map(Response::new)
     }
 
     async fn poll_activity_execution(&self, request: Request<ActivityRef>) -> Reply<OutcomeResponse> {

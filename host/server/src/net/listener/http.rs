@@ -16,6 +16,7 @@ use tower::{Service, ServiceExt};
 
 use super::{Accepted, Listener, MAX_REQUEST_HEADER_BYTES, MAX_STREAMS};
 use crate::net::activity::Activity;
+use crate::net::tls::ClientCertificate;
 
 /// How long calls in flight may take once the listener has stopped.
 const GRACE: Duration = Duration::from_secs(2);
@@ -27,7 +28,7 @@ const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
 impl Listener {
     /// Serves HTTP/1.1 and HTTP/2 until `stop`, and returns once every connection has ended.
     ///
-    /// Each request has its client's address among its extensions.
+    /// Each request has its client's address and certificate among its extensions.
     pub(crate) async fn serve<S, B>(self, service: S, stop: &CancellationToken)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
@@ -49,9 +50,11 @@ impl Listener {
             .keep_alive_timeout(HYPER_PING_TIMEOUT);
 
         let serve = move |accepted: Accepted| {
-            let Accepted { io, retirement, peer, .. } = accepted;
+            let Accepted { io, retirement, peer, certificate } = accepted;
+            let certificate = ClientCertificate::new(certificate);
             let service = service.map_request(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(peer);
+                request.extensions_mut().insert(certificate.clone());
                 request
             });
             let activity = io.activity();

@@ -152,6 +152,21 @@ fn client_certificate(stream: &TlsStream<TcpStream>) -> Vec<u8> {
     }
 }
 
+/// The certificate that a client has shown, read once for its connection.
+#[derive(Clone)]
+pub(crate) struct ClientCertificate {
+    /// This is empty if the client has none.
+    pub(crate) der: Arc<[u8]>,
+    /// Its first name.
+    pub(crate) subject: Option<Arc<str>>,
+}
+
+impl ClientCertificate {
+    pub(crate) fn new(der: Vec<u8>) -> Self {
+        Self { subject: subject_names(&der).into_iter().next().map(Arc::from), der: der.into() }
+    }
+}
+
 /// Returns a certificate's common names, and then its DNS and URI names.
 fn subject_names(der: &[u8]) -> Vec<String> {
     let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return Vec::new() };

@@ -17,6 +17,7 @@ use x509_parser::certificate::Validity;
 use x509_parser::time::ASN1Time;
 
 pub(crate) use acceptor::Acceptor;
+pub(crate) use acceptor::ClientCertificate;
 pub use acceptor::ListenerTls;
 pub(crate) use connector::Connector;
 pub use connector::UpstreamTls;

@@ -1,7 +1,8 @@
 //! `policy status` as text.
 
 use evenkeel::engine::{
-    Barred, CanaryStatus, CandidateStatus, Hook, HookStatus, Pauser, ShadowStatus, Status, Version, Vitals,
+    Barred, CanaryStatus, CandidateStatus, Hook, HookStatus, Pauser, RefusalCounts, RefusalStatus,
+    ShadowStatus, Status, Version, Vitals,
 };
 
 use super::show::{line, short_digest};
@@ -9,6 +10,7 @@ use crate::hooks;
 use crate::support::output::{grid, table};
 
 const MAX_BARRED_SHOWN: usize = 3;
+const TENANTS_SHOWN: usize = 10;
 
 pub(super) fn to_text(status: &Status) -> String {
     let mut text = String::from_iter(status.paused_by.iter().map(pause_notice));
@@ -136,8 +138,10 @@ fn describe_candidate(hook: Hook, candidate: &CandidateStatus) -> String {
     if let Some(shadow) = &candidate.shadow {
         text += &describe_shadow(shadow);
     }
-    if let Some(canary) = &candidate.canary {
-        text += &describe_canary(canary);
+    match (&candidate.refusals, &candidate.canary) {
+        (Some(refusals), _) => text += &describe_refusals(refusals),
+        (None, Some(canary)) => text += &describe_canary(canary),
+        (None, None) => {}
     }
     text
 }
@@ -160,6 +164,15 @@ fn describe_shadow(shadow: &ShadowStatus) -> String {
         text += &line(&format!("  {sample}"));
     }
     text
+}
+
+fn describe_refusals(refusals: &RefusalStatus) -> String {
+    let row = |name: &str, counts: RefusalCounts| {
+        [name.into(), counts.calls.to_string(), counts.by_active.to_string(), counts.by_candidate.to_string()]
+    };
+    let tenants = refusals.tenants.iter().take(TENANTS_SHOWN).map(|named| row(&named.tenant, named.counts));
+    let header = ["TENANT", "CALLS", "REFUSED BY THE ACTIVE VERSION", "BY THE CANDIDATE"];
+    table(header, tenants.chain([row("(all)", refusals.total)]))
 }
 
 fn describe_canary(canary: &CanaryStatus) -> String {

@@ -90,5 +90,6 @@ pub(super) fn guards(flags: &GuardFlags) -> Guards {
     guards.max_imbalance = flags.max_imbalance;
     guards.max_wait = flags.max_wait;
     guards.max_lag = flags.max_lag;
+    guards.max_refusals = flags.max_refusals;
     guards
 }

@@ -1,0 +1,1 @@
+../../../../../../examples/js/admission/policy.test.js

@@ -1,0 +1,1 @@
+../../../../../../examples/python/admission/test_policy.py

@@ -1,0 +1,150 @@
+//! One tenant's buckets and figures.
+
+use std::time::{Duration, Instant};
+
+use evenkeel_policy::admission::Limit;
+use evenkeel_policy::hook::Bucket;
+use serde::{Deserialize, Serialize};
+
+/// A recent figure forgets with this time constant.
+const RECENT: Duration = Duration::from_secs(10);
+
+/// One tenant at one moment. The counts run from when it was first seen.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TenantSnapshot {
+    /// The name that the policy gives it.
+    pub tenant: String,
+    /// Its calls, admitted or not. A retry of an admitted call does not count.
+    pub calls: u64,
+    /// Those that were refused.
+    pub refused: u64,
+    /// The rate of its calls over about the last ten seconds.
+    pub calls_per_second: f64,
+    /// The same of those that were refused.
+    pub refused_per_second: f64,
+    /// The rate that it was last allowed for calls that add work.
+    pub rate: Option<f32>,
+    /// The tasks with its name as their fairness key that went to a worker.
+    pub tasks: u64,
+    /// The sum of those tasks' waits.
+    pub wait_seconds: f64,
+    /// The mean wait of the recent ones.
+    pub wait_ms: Option<f64>,
+}
+
+impl TenantSnapshot {
+    /// Puts the tenants with the most calls lately first.
+    #[doc(hidden)]
+    pub fn rank(tenants: &mut [Self]) {
+        tenants
+            .sort_by(|a, b| b.calls_per_second.total_cmp(&a.calls_per_second).then(a.tenant.cmp(&b.tenant)));
+    }
+}
+
+/// A sum in which each part fades with its age.
+#[derive(Clone, Copy, Default)]
+struct Fading {
+    sum: f64,
+    at: Option<Instant>,
+}
+
+impl Fading {
+    fn value(self, now: Instant) -> f64 {
+        let age = self.at.map_or(Duration::ZERO, |at| now.saturating_duration_since(at));
+        self.sum * (-age.div_duration_f64(RECENT)).exp()
+    }
+
+    fn add(&mut self, now: Instant, amount: f64) {
+        *self = Self { sum: self.value(now) + amount, at: self.at.max(Some(now)) };
+    }
+
+    fn per_second(self, now: Instant) -> f64 {
+        self.value(now) / RECENT.as_secs_f64()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tenant {
+    work: Bucket,
+    reads: Bucket,
+    /// The counts. The rates are filled in for a snapshot.
+    totals: TenantSnapshot,
+    recent_calls: Fading,
+    recent_refusals: Fading,
+    recent_tasks: Fading,
+    recent_wait: Fading,
+}
+
+impl Tenant {
+    pub(super) fn new(name: &str) -> Self {
+        Self {
+            totals: TenantSnapshot { tenant: name.into(), ..TenantSnapshot::default() },
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.totals.tenant
+    }
+
+    fn bucket(&mut self, adds_work: bool) -> &mut Bucket {
+        if adds_work { &mut self.work } else { &mut self.reads }
+    }
+
+    pub(super) fn has_room(&mut self, now: Instant, adds_work: bool, limit: Limit, promised: f64) -> bool {
+        self.bucket(adds_work).has_room(now, limit, promised)
+    }
+
+    pub(super) fn count_admission(&mut self, now: Instant, adds_work: bool, limit: Option<Limit>) {
+        self.count_call(now);
+        if adds_work {
+            self.totals.rate = limit.map(|limit| limit.rate);
+        }
+        if let Some(limit) = limit {
+            self.bucket(adds_work).charge(now, limit.rate, limit.cost);
+        }
+    }
+
+    pub(super) fn refund(&mut self, now: Instant, adds_work: bool, limit: Limit) {
+        self.bucket(adds_work).charge(now, limit.rate, -limit.cost);
+    }
+
+    pub(super) fn count_refusal(&mut self, now: Instant) {
+        self.count_call(now);
+        self.totals.refused += 1;
+        self.recent_refusals.add(now, 1.0);
+    }
+
+    fn count_call(&mut self, now: Instant) {
+        self.totals.calls += 1;
+        self.recent_calls.add(now, 1.0);
+    }
+
+    pub(super) fn count_task(&mut self, now: Instant, wait: Duration) {
+        self.totals.tasks += 1;
+        self.totals.wait_seconds += wait.as_secs_f64();
+        self.recent_tasks.add(now, 1.0);
+        self.recent_wait.add(now, wait.as_secs_f64());
+    }
+
+    /// Whether its buckets are full, so that forgetting it would give it nothing.
+    pub(super) fn is_rested(&self, now: Instant) -> bool {
+        self.work.spent(now) == 0.0 && self.reads.spent(now) == 0.0
+    }
+
+    pub(super) fn calls(&self) -> u64 {
+        self.totals.calls
+    }
+
+    pub(super) fn snapshot(&self, now: Instant) -> TenantSnapshot {
+        let tasks = self.recent_tasks.value(now);
+        TenantSnapshot {
+            calls_per_second: self.recent_calls.per_second(now),
+            refused_per_second: self.recent_refusals.per_second(now),
+            // One task falls below this after a minute.
+            wait_ms: (tasks > 0.0025).then(|| 1000.0 * self.recent_wait.value(now) / tasks),
+            ..self.totals.clone()
+        }
+    }
+}
