@@ -150,6 +150,40 @@ need_registry() {
     fi
 }
 
+# Sets EVENKEEL_HAPROXY. It is unpacked from Debian's package, as conda-forge has none.
+need_haproxy() {
+    local prefix="$tools/haproxy" library
+    EVENKEEL_HAPROXY=$(command -v haproxy || echo "$prefix/haproxy")
+    export EVENKEEL_HAPROXY
+    [ -x "$EVENKEEL_HAPROXY" ] && return
+    unpack_debian "$prefix" haproxy
+    # The libraries that it needs and this system lacks differ from one release to the next.
+    for library in $(apt-get install --simulate --no-install-recommends haproxy | awk '/^Inst lib[^ ]* \(/ { print $2 }'); do
+        unpack_debian "$prefix" "$library"
+    done
+    cat >"$EVENKEEL_HAPROXY" <<'SCRIPT'
+#!/bin/sh
+here=$(dirname "$0")
+LD_LIBRARY_PATH="$here/usr/lib/$(uname -m)-linux-gnu" exec "$here/usr/sbin/haproxy" "$@"
+SCRIPT
+    chmod +x "$EVENKEEL_HAPROXY"
+}
+
+# Sets EVENKEEL_VALKEY to a server that is built with TLS.
+need_valkey() {
+    need_program valkey-server valkey-server
+    EVENKEEL_VALKEY=$(command -v valkey-server)
+    export EVENKEEL_VALKEY
+}
+
+# Puts Helm, and a Kubernetes API server with its store and its client, on PATH.
+need_kubernetes() {
+    need_program helm kubernetes-helm
+    need_program etcd etcd
+    need_program kube-apiserver kubernetes-server
+    need_program kubectl kubernetes-client
+}
+
 # Puts cargo-deny and cargo-machete on PATH.
 need_dependency_checkers() {
     PATH="$PATH:$tools/deny/bin"
