@@ -176,12 +176,11 @@ need_valkey() {
     export EVENKEEL_VALKEY
 }
 
-# Puts Helm, and a Kubernetes API server with its store and its client, on PATH.
+# Puts Helm, and a Kubernetes API server with its store, on PATH.
 need_kubernetes() {
     need_program helm kubernetes-helm
     need_program etcd etcd
     need_program kube-apiserver kubernetes-server
-    need_program kubectl kubernetes-client
 }
 
 # Puts cargo-deny and cargo-machete on PATH.
