@@ -196,3 +196,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The admission policy refuses most calls. See `evenkeel tenants`, and roll it back if that is wrong.
+  - name: evenkeel-group
+    rules:
+      - alert: EvenkeelGroupStoreAway
+        expr: evenkeel_group_store_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The group's store is away, so limits are not exact and changes reach one member. See `evenkeel fleet`.
+      - alert: EvenkeelGroupOutOfSync
+        expr: evenkeel_group_in_sync == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A member does not have the group's policies or drains. See `evenkeel policy status`.

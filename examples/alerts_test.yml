@@ -359,3 +359,22 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The admission policy refuses most calls. See `evenkeel tenants`, and roll it back if that is wrong.
+  - interval: 1m
+    input_series:
+      - {series: evenkeel_group_store_up, values: 1x9 0x20}
+      - {series: evenkeel_group_in_sync, values: 1x9 0x20}
+    alert_rule_test:
+      - {alertname: EvenkeelGroupStoreAway, eval_time: 9m}
+      - {alertname: EvenkeelGroupOutOfSync, eval_time: 9m}
+      - alertname: EvenkeelGroupStoreAway
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The group's store is away, so limits are not exact and changes reach one member. See `evenkeel fleet`.
+      - alertname: EvenkeelGroupOutOfSync
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A member does not have the group's policies or drains. See `evenkeel policy status`.

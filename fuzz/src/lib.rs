@@ -4,6 +4,7 @@
 
 pub mod configuration;
 pub mod gateway;
+pub mod group;
 pub mod recording;
 pub mod replication;
 pub mod scenario;

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import urllib.request
 from asyncio.subprocess import Process
 from pathlib import Path
@@ -17,9 +18,11 @@ class Gateway:
     _process: Process
 
     def __init__(self, binary: str, upstream: str | None, directory: Path, policy: str,
-                 cleanup: contextlib.AsyncExitStack) -> None:
+                 cleanup: contextlib.AsyncExitStack, flags: tuple[str, ...] = ()) -> None:
         self.address = f"127.0.0.1:{free_port()}"
-        self._admin = f"127.0.0.1:{free_port()}"
+        self.admin_port = free_port()
+        self._admin = f"127.0.0.1:{self.admin_port}"
+        self._flags = flags
         self._binary = binary
         self._upstream = upstream
         self._directory = directory
@@ -28,7 +31,7 @@ class Gateway:
         self._host_flags = [f"--admin={self._admin}", f"--data-dir={directory / 'data'}"]
 
     async def start(self) -> None:
-        command = [self._binary, "serve", f"--listen={self.address}", *self._host_flags]
+        command = [self._binary, "serve", f"--listen={self.address}", *self._host_flags, *self._flags]
         if self._upstream:
             # A lone gateway takes no new call while it drains, so the docs advise a short timeout.
             command += [f"--upstream={self._upstream}", "--set=gateway.drain_timeout=5s"]
@@ -40,8 +43,19 @@ class Gateway:
         await asyncio.wait_for(self._process.wait(), 30)
         await self.start()
 
-    async def command(self, *words: str) -> None:
-        await call([self._binary, *words, *self._host_flags])
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def command(self, *words: str) -> bytes:
+        return await call([self._binary, *words, *self._host_flags])
+
+    async def revision(self) -> int:
+        return int(json.loads(await self.command("policy", "status", "--json"))["revision"])
+
+    async def upload_tenant_rate(self, rate: float) -> None:
+        path = self._directory / "tenants.toml"
+        path.write_text(f"rate = {rate}\nburst = {rate}\n")
+        await self.command("policy", "upload", "builtin:fair-tenants", f"--settings={path}")
 
     async def upload_policy(self, settings: str) -> None:
         """Upload the policy under test. The settings are least-loaded's, so any other policy goes without."""

@@ -15,15 +15,18 @@ from pathlib import Path
 
 from cases import CASES
 from gateway import LEAST_LOADED
+from group_cases import GROUP_CASES
 from processes import BenchError
 from runner import Runner, batches
 from short_cases import SHORT_CASES
 from table import Row, render, rows_of
 from workers import SDKS
 
+ALL_CASES = CASES + GROUP_CASES
+
 
 def parse_args() -> argparse.Namespace:
-    names = [case.name for case in CASES]
+    names = [case.name for case in ALL_CASES]
     parser = argparse.ArgumentParser(prog="scripts/bench-dispatch", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)} (default: all)")
@@ -48,7 +51,7 @@ def parse_args() -> argparse.Namespace:
 
 async def measure(args: argparse.Namespace, logs: Path, rows: list[Row]) -> None:
     """Add rows as cases finish, so that a later error does not lose them."""
-    cases = SHORT_CASES if args.short else [case for case in CASES if not args.cases or case.name in args.cases]
+    cases = SHORT_CASES if args.short else [case for case in ALL_CASES if not args.cases or case.name in args.cases]
     for sdk in dict.fromkeys(args.sdk or (SDKS if args.short else ["python"])):
         runner = Runner(sdk=sdk, evenkeel=args.evenkeel or os.environ["EVENKEEL_BINARY"], policy=args.policy, seed=args.seed,
                         scale=args.scale, logs=logs)

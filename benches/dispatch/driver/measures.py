@@ -48,10 +48,10 @@ def max_over_min(run: Run, begin: str, end: str) -> float:
     return max(counts) / min(counts) if min(counts) else math.inf
 
 
-def most_at_once(run: Run) -> float:
+def most_at_once(run: Run, begin: float = 0, end: float = math.inf) -> float:
     everything = attempts(run)
-    return max((sum(other.started <= attempt.started < other.ended for other in everything) for attempt in everything),
-               default=math.nan)
+    moments = [attempt.started for attempt in everything if begin <= attempt.started < end]
+    return max((sum(attempt.started <= moment < attempt.ended for attempt in everything) for moment in moments), default=math.nan)
 
 
 def busy_slots(run: Run) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from gateway import Gateway
+from group import Group
 from load import Outcome, Traffic
 from temporalio.client import Client
 from workers import Worker, WorkerPlan
@@ -17,6 +18,7 @@ class Variant(enum.Enum):
     STOCK = "stock"
     TUNED = "tuned"
     GATEWAY = "gateway"
+    GROUP = "group"
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Run:
     queue: str
     client: Client
     gateway: Gateway | None
+    group: Group | None
     workers: list[Worker]
     scale: float
     start: float = 0
@@ -43,7 +46,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Goal:
-    """A bound on the gateway's figure. With a rival, the bound is a multiple of the rival's figure."""
+    """A bound on the figure of the group, or with none, of the gateway. With a rival, the bound is a multiple of the rival's figure."""
 
     bound: float
     rival: Variant | None = None
@@ -54,7 +57,8 @@ class Goal:
         if not math.isfinite(bound):
             # A rival that lost a task gives nothing to compare with.
             return False
-        return values[Variant.GATEWAY] >= bound if self.at_least else values[Variant.GATEWAY] <= bound
+        value = values[Variant.GROUP if Variant.GROUP in values else Variant.GATEWAY]
+        return value >= bound if self.at_least else value <= bound
 
     def __str__(self) -> str:
         return f"{'>=' if self.at_least else '<='} {self.bound:.3g}" + (f" x {self.rival.value}" if self.rival else "")

@@ -34,8 +34,8 @@ async def running(command: list[str], log: Path, *, piped: bool = False) -> Asyn
         await process.wait()
 
 
-async def call(command: list[str], timeout_s: float = 120) -> None:
-    """Run a command to its end, and raise with its output if it fails."""
+async def call(command: list[str], timeout_s: float = 120) -> bytes:
+    """Run a command to its end and return its output, or raise with that if it fails."""
     process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
     try:
         output, _ = await asyncio.wait_for(process.communicate(), timeout_s)
@@ -46,6 +46,7 @@ async def call(command: list[str], timeout_s: float = 120) -> None:
             process.kill()
     if process.returncode:
         raise BenchError(f"`{' '.join(command)}` failed: {output.decode().strip()}")
+    return output
 
 
 async def wait_until_ready(name: str, process: Process, probe: Callable[[], Awaitable[object]]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dev_server import address_of, dev_server
 from gateway import Gateway
+from group import Group
 from load import Submitter
 from model import Case, Run, Variant
 from temporalio.client import Client
@@ -88,12 +89,21 @@ class Runner:
             if case.is_embedded:
                 client = await Client.connect(address)
 
+        group = None
+        if trial.variant is Variant.GROUP:
+            group = Group(binary=self.evenkeel, upstream=address, directory=directory, policy=self.policy, cleanup=cleanup)
+            await group.start()
+            gateway = group.members[0]
+            await gateway.upload_policy(case.settings)
+            await group.wait_until_in_sync()
+            address = group.address
+
         workers = []
         for index, plan in enumerate(case.workers):
             flags = ["--address", address, "--queue", queue, *plan.flags(tuned=trial.variant is Variant.TUNED)]
             workers.append(await cleanup.enter_async_context(ready_worker(self.sdk, f"{queue}-{index}", flags, directory)))
-        return Run(case=case, variant=trial.variant, queue=queue, client=client, gateway=gateway, workers=workers,
-                   scale=self.scale)
+        return Run(case=case, variant=trial.variant, queue=queue, client=client, gateway=gateway, group=group,
+                   workers=workers, scale=self.scale)
 
     async def _perform(self, run: Run) -> None:
         case = run.case

@@ -7,7 +7,7 @@ import measures
 from cases import FLEET_LIMIT, GATEWAY_ONLY, WITHIN_FLEET_LIMIT
 from dev_server import create_nexus_endpoint
 from load import Traffic
-from model import Case, Figure, Goal, Run
+from model import Case, Figure, Goal, Run, Variant
 from temporalio.client import WorkflowFailureError
 from workers import WorkerPlan
 
@@ -55,6 +55,15 @@ SHORT_CASES = [
         figures=[
             Figure("its attempts, % (stock: 33)", lambda run: measures.first_worker_percent(run, "noticed", "end"), Goal(20)),
         ],
+    ),
+    Case(
+        name="short-group",
+        workers=[WorkerPlan(cores=0, workflows=True)] * 2,
+        traffic=Traffic(rate=8, duration_s=5, work=lambda _: 0.6, workflow_share=0.5),
+        variants=(Variant.GROUP,),
+        settings=FLEET_LIMIT,
+        timeout_s=20,
+        figures=[WITHIN_FLEET_LIMIT],
     ),
     Case(
         name="short-embedded",

@@ -33,7 +33,7 @@ def rows_of(case: Case, sdk: str, runs: list[Run]) -> list[Row]:
 
 
 def render(rows: list[Row], policy: str) -> str:
-    lines = [["case", "sdk", "figure", "stock", "tuned", policy.removeprefix("builtin:"), "goal", ""]]
+    lines = [["case", "sdk", "figure", "stock", "tuned", policy.removeprefix("builtin:"), "in a group", "goal", ""]]
     lines += [row.cells() for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

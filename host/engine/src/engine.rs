@@ -17,7 +17,7 @@ use crate::sandbox::{Program, Sandbox};
 use crate::thread::OwnedThread;
 use crate::{
     Action, BindingScope, Digest, Error, Explanation, HistoryEntry, Hook, Options, Origin, PolicyStore,
-    Settings, Status, Upload, Version,
+    Settings, SharedState, Status, Upload, Version,
 };
 
 /// How often a save or a withdrawal that has failed is tried again.
@@ -170,6 +170,30 @@ impl Engine {
     #[doc(hidden)]
     pub fn watch(&self, hook: Hook, wake: impl Fn() + Send + 'static) {
         *self.live_hook(hook).watcher.lock() = Some(Box::new(wake));
+    }
+
+    /// The number of changes so far. It takes no lock.
+    #[doc(hidden)]
+    pub fn revision(&self) -> u64 {
+        self.coordinator.published.snapshot().state.revision
+    }
+
+    /// The state, for the other members of a group.
+    #[doc(hidden)]
+    pub fn shared_state(&self) -> SharedState {
+        SharedState(self.published().snapshot().state.clone())
+    }
+
+    /// Reads a component that the state names.
+    #[doc(hidden)]
+    pub fn stored_component(&self, digest: Digest) -> std::io::Result<Vec<u8>> {
+        self.coordinator.stored_component(digest)
+    }
+
+    /// Replaces the state at revision `replacing` with a group's. `components` are those that this host lacks.
+    #[doc(hidden)]
+    pub fn adopt(&self, state: SharedState, components: &[Vec<u8>], replacing: u64) -> Result<(), Error> {
+        self.coordinator.adopt(state, components, replacing)
     }
 
     pub(crate) fn live_hook(&self, hook: Hook) -> Arc<LiveHook> {

@@ -45,6 +45,8 @@ pub use options::{Compiler, Options};
 pub use rollout::action::{Action, Guards, Origin, Pauser, Stage};
 pub use rollout::history::{Change, HistoryEntry};
 pub use rollout::scope::{BindingScope, BindingScope as Scope};
+#[doc(hidden)]
+pub use rollout::shared::SharedState;
 pub use rollout::signing;
 pub use rollout::status::{
     Barred, Binding, CanaryStatus, CanarySubject, CandidateStatus, HookStatus, RefusalCounts, RefusalStatus,

@@ -12,7 +12,7 @@ use evenkeel_matcher::Matcher;
 use evenkeel_matcher::store::MemoryStore;
 use evenkeel_runtime::{TaskGroup, now};
 #[cfg(feature = "server")]
-use evenkeel_server::Gateway;
+use evenkeel_server::{Gateway, Group};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -57,6 +57,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     };
     #[cfg(feature = "server")]
     let drain_file = choices.network.drain_file.take();
+    #[cfg(feature = "server")]
+    let group_config = choices.network.group.take();
     // The ports come before the policies, so that a taken port is reported without waiting for a compile.
     #[cfg(feature = "server")]
     let bound_ports = ports::Ports::bind(choices.network, &choices.role).await?;
@@ -76,10 +78,27 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
     let admission_hook = choices.admission_hook.unwrap_or_else(|| engine.admission_hook());
 
     let fleets = Fleets::new(poller_hook, choices.fleets).with_dispatch_hook(dispatch_hook);
-    let fleets = Arc::new(fleets.with_admission_hook(admission_hook));
+    let fleets = fleets.with_admission_hook(admission_hook);
+    #[cfg(feature = "server")]
+    let fleets = match &group_config {
+        Some(config) => Group::prepare(config, fleets)?,
+        None => fleets,
+    };
+    let fleets = Arc::new(fleets);
     work_tasks.spawn("fleet-expiry", keep_fleets_current(fleets.clone(), changes_of_dispatch(&engine)));
     #[cfg(feature = "server")]
     let drains = Arc::new(evenkeel_server::Drains::open(drain_file, fleets.clone())?);
+    #[cfg(feature = "server")]
+    let group = group_config
+        .map(|config| Group::new(&config, fleets.clone(), engine.clone(), drains.clone()).map(Arc::new))
+        .transpose()?;
+    #[cfg(feature = "server")]
+    if let Some(group) = &group {
+        health.add(group.clone());
+        choices.more_metrics.push(group.clone());
+        // A member that drains still has tasks in flight, so it reports until the end.
+        admin_tasks.spawn("group", group.clone().run());
+    }
 
     let store = choices.matcher_store.unwrap_or_else(|| Arc::new(MemoryStore::default()));
     let matcher = Matcher::start(choices.matcher, store.clone(), fleets.clone())
@@ -125,6 +144,8 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
         #[cfg(feature = "server")]
         drains,
         #[cfg(feature = "server")]
+        group,
+        #[cfg(feature = "server")]
         health,
         #[cfg(feature = "server")]
         certificates,
@@ -156,6 +177,10 @@ fn fit_to_role(choices: &mut Builder) -> Result<(), StartError> {
         #[cfg(feature = "server")]
         Role::Gateway(_) | Role::Relay(_) if choices.start_sender.is_some() => {
             Err(StartError::Config("a gateway's port cannot also send replication; use two hosts".into()))
+        }
+        #[cfg(feature = "server")]
+        Role::Relay(_) if choices.network.group.is_some() => {
+            Err(StartError::Config("a relay cannot join a group; leave the group out".into()))
         }
         #[cfg(feature = "server")]
         Role::Gateway(_) | Role::Relay(_) => Ok(()),

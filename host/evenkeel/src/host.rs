@@ -50,6 +50,8 @@ pub(crate) struct Parts {
     #[cfg(feature = "server")]
     pub(crate) drains: Arc<evenkeel_server::Drains>,
     #[cfg(feature = "server")]
+    pub(crate) group: Option<Arc<evenkeel_server::Group>>,
+    #[cfg(feature = "server")]
     pub(crate) health: Arc<evenkeel_server::Health>,
     #[cfg(feature = "server")]
     pub(crate) certificates: evenkeel_server::Certificates,

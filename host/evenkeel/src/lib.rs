@@ -30,6 +30,7 @@
 //! | `server` | the Temporal frontend, the gateway, replication over gRPC, the admin API and the dashboard |
 //! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
+//! | `traces` (default) | the binary's OpenTelemetry traces |
 
 mod assemble;
 mod builder;
@@ -44,8 +45,8 @@ pub use evenkeel_server::HealthCheck;
 pub use evenkeel_server::admin::{Access, AdminOptions, Token};
 #[cfg(feature = "server")]
 pub use evenkeel_server::{
-    ActivityConfig, ConfigError, GatewayConfig, Identity, ListenerOptions, ListenerTls, RelayConfig,
-    ReplicationOptions, UpstreamTls,
+    ActivityConfig, ConfigError, GatewayConfig, GroupConfig, Identity, ListenerOptions, ListenerTls,
+    RelayConfig, ReplicationOptions, UpstreamTls,
 };
 pub use health::HostFailure;
 pub use host::Host;

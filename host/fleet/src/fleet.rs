@@ -1,15 +1,17 @@
 //! One fleet: its pools, its figures, and one decision at a time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use evenkeel_policy::hook::{MemoryEpoch, PollerHook, PollerMemory, PollerQuestion, Words, whole_millis};
 use evenkeel_policy::poller::{Backlog, Observation};
 use rustc_hash::FxBuildHasher;
 
-use crate::figures::Figures;
+use crate::figures::{Contribution, Figures};
+use crate::group::Keys;
+use crate::group::report::{FleetKey, FleetPools, PoolReport};
 use crate::guard::DepartureGuard;
-use crate::pool::{Pool, Weight};
+use crate::pool::{Pool, Weight, weight_as_f32};
 use crate::traffic::Traffic;
 use crate::{Counts, FleetConfig, FleetId, FleetSnapshot};
 
@@ -34,6 +36,8 @@ pub(crate) struct Fleet {
     pools: HashMap<PoolId, Pool, FxBuildHasher>,
     last_pool_id: u64,
     figures: Figures,
+    /// What the pools that poll only other members of the group add to the figures.
+    elsewhere: Vec<Contribution>,
     /// What the policy has stored for the fleet as a whole.
     memory: Words,
     /// The memory epoch of the policy version that wrote the memory and the weights.
@@ -51,6 +55,7 @@ impl Fleet {
             pools: HashMap::default(),
             last_pool_id: 0,
             figures: Figures::default(),
+            elsewhere: Vec::new(),
             memory: Words::default(),
             epoch: MemoryEpoch::default(),
             guard: config.guard.then(|| DepartureGuard::new(config.guard_limits)),
@@ -89,6 +94,35 @@ impl Fleet {
         let result = change(pool);
         self.figures.replace(old, pool.contribution());
         Some(result)
+    }
+
+    pub(crate) fn report_pools(&self, keys: &Keys) -> FleetPools {
+        let report = |pool: &Pool| {
+            let Contribution { target, weight } = pool.contribution()?;
+            Some(PoolReport {
+                worker: keys.of(pool.distinct_name()),
+                target,
+                weight_in_thousandths: weight.thousandths,
+            })
+        };
+        FleetPools { fleet: keys.of(&self.id), pools: self.pools.values().filter_map(report).collect() }
+    }
+
+    /// Counts the pools of the other members in the figures, each once, in place of those that were counted before.
+    pub(crate) fn count_other_pools(&mut self, keys: &Keys, others: &HashMap<FleetKey, Vec<&PoolReport>>) {
+        for old in self.elsewhere.drain(..) {
+            self.figures.replace(Some(old), None);
+        }
+        let Some(others) = others.get(&keys.of(&self.id)) else { return };
+
+        let mut counted: HashSet<_> = self.report_pools(keys).pools.iter().map(|pool| pool.worker).collect();
+        for pool in others.iter().filter(|pool| counted.insert(pool.worker)) {
+            let weight =
+                Weight::from_policy(weight_as_f32(pool.weight_in_thousandths)).unwrap_or(Weight::ONE);
+            let new = Contribution { target: pool.target.max(1), weight };
+            self.figures.replace(None, Some(new));
+            self.elsewhere.push(new);
+        }
     }
 
     /// Ends a poll with a task, and returns the delta to send with it.
@@ -162,6 +196,7 @@ impl Fleet {
         self.epoch = epoch;
         self.memory = Words::default();
         self.figures = Figures::default();
+        self.elsewhere.clear();
 
         for pool in self.pools.values_mut() {
             pool.memory = Words::default();

@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use crate::admission::Admitter;
 use crate::dispatch::{Dispatcher, LoadedFleet};
 use crate::fleet::Handover;
+use crate::group::Keys;
+use crate::group::report::{FleetKey, FleetPools, PoolReport};
 use crate::pool::Pool;
 use crate::register::{PoolHandle, Register};
 use crate::{FleetConfig, FleetSnapshot, Heartbeat, Poll, Worker};
@@ -22,13 +24,21 @@ pub struct Fleets {
     register: Mutex<Register>,
     dispatcher: Dispatcher,
     admitter: Admitter,
+    keys: Keys,
 }
 
 impl Fleets {
     /// Creates an empty view. Call [`Fleets::tick`] about once a second.
     pub fn new(hook: Arc<dyn PollerHook>, config: FleetConfig) -> Self {
         let dispatcher = Dispatcher::new(None, config.clone());
-        Self { hook, config, register: Mutex::default(), dispatcher, admitter: Admitter::new(None) }
+        Self {
+            hook,
+            config,
+            register: Mutex::default(),
+            dispatcher,
+            admitter: Admitter::new(None),
+            keys: Keys::random(),
+        }
     }
 
     /// Gives a new view the hook that its dispatcher asks.
@@ -43,6 +53,14 @@ impl Fleets {
     #[must_use]
     pub fn with_admission_hook(self, hook: Arc<dyn AdmissionHook>) -> Self {
         Self { admitter: Admitter::new((!self.config.observe).then_some(hook)), ..self }
+    }
+
+    /// Makes a new view, which has its hooks, part of the group whose members share this secret.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn in_group(self, secret: &[u8; 16]) -> Self {
+        let keys = Keys::shared(secret);
+        Self { keys, dispatcher: self.dispatcher.in_group(keys), ..self }
     }
 
     /// The part of the view that knows the tenants.
@@ -111,6 +129,19 @@ impl Fleets {
         snapshots.retain(|fleet| !fleet.pools.is_empty());
         snapshots.sort_by(|a, b| a.id.cmp(&b.id));
         snapshots
+    }
+
+    pub(crate) fn report_pools(&self) -> Vec<FleetPools> {
+        let fleets = self.register.lock().fleets();
+        let reports = fleets.iter().map(|fleet| fleet.state.lock().report_pools(&self.keys));
+        reports.filter(|report| !report.pools.is_empty()).collect()
+    }
+
+    pub(crate) fn count_other_pools(&self, others: &HashMap<FleetKey, Vec<&PoolReport>>) {
+        let fleets = self.register.lock().fleets();
+        for fleet in fleets {
+            fleet.state.lock().count_other_pools(&self.keys, others);
+        }
     }
 
     /// Returns what heartbeats say of the pools that have never polled here.

@@ -40,7 +40,7 @@ impl Worker {
 
     /// What tells the worker from the others on its queue.
     pub(crate) fn distinct_name(&self) -> &str {
-        if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
+        distinct_name(&self.identity, &self.instance_key)
     }
 
     /// Whether every name is within [`MAX_NAME_BYTES`].
@@ -54,6 +54,11 @@ impl Worker {
     fn key(&self) -> [&str; 3] {
         [&self.namespace, &self.queue, self.distinct_name()]
     }
+}
+
+/// What tells a worker from the others on its queue.
+pub(crate) fn distinct_name<'a>(identity: &'a str, instance_key: &'a str) -> &'a str {
+    if instance_key.is_empty() { identity } else { instance_key }
 }
 
 impl PartialEq for Worker {

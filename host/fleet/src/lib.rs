@@ -24,6 +24,8 @@ pub mod dispatch;
 mod figures;
 mod fleet;
 mod fleets;
+#[doc(hidden)]
+pub mod group;
 mod guard;
 mod input;
 mod metrics;

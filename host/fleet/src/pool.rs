@@ -149,6 +149,10 @@ impl Pool {
         self.is_silent = self.idle_for(now) >= SILENT_AFTER;
     }
 
+    pub(crate) fn distinct_name(&self) -> &str {
+        crate::input::distinct_name(&self.names.identity, &self.instance_key)
+    }
+
     pub(crate) fn idle_for(&self, now: Instant) -> Duration {
         now.duration_since(self.last_active)
     }

@@ -51,7 +51,7 @@ struct Membership {
 pub(crate) struct SharedFleet {
     /// The hook is `None` if the fleet is only observed.
     hook: Option<Arc<dyn PollerHook>>,
-    state: Mutex<Fleet>,
+    pub(crate) state: Mutex<Fleet>,
 }
 
 /// Reaches one pool without the register's lock.

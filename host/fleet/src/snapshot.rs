@@ -100,7 +100,7 @@ pub struct PoolSnapshot {
 impl PoolSnapshot {
     /// What tells the pool from the others of its fleet.
     pub(crate) fn distinct_name(&self) -> &str {
-        if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
+        crate::input::distinct_name(&self.identity, &self.instance_key)
     }
 }
 

@@ -6,7 +6,10 @@
  * @typedef {"shadow" | {canary: number}} Stage
  * @typedef {{version: string, token: string, access: "read-only" | "read-write", follows: string | null,
  *   follow_status: {in_sync: boolean, problem: string | null, warnings: string[]} | null, not_ready: string[],
- *   certificates: {role: string, expires_at_seconds: number}[]}} Host
+ *   certificates: {role: string, expires_at_seconds: number}[],
+ *   group: {name: string, store: string, store_problem: string | null, members: Member[]} | null}} Host
+ * @typedef {{name: string, is_self: boolean, version: string, revision: number, in_sync: boolean,
+ *   problem: string | null}} Member
  * @typedef {{number: number, name: string, digest: string, settings: object, source: string | null,
  *   builtin: boolean}} Version
  * @typedef {{faults: number, imbalance: number | null, wait_ms: number | null, lag_ms: number | null}} Vitals

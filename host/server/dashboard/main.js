@@ -12,6 +12,7 @@ import { drawPolicies } from "./policies.js";
 import { drawProblems } from "./problems.js";
 import { drawRelay, recordRelay } from "./relay.js";
 import { drawStreams, recordStreams } from "./replication.js";
+import { drawGroup } from "./group.js";
 import { drawTenants } from "./tenants.js";
 import { drawTraffic } from "./traffic.js";
 import { REDRAW, showNotice } from "./widgets.js";
@@ -65,6 +66,7 @@ function draw() {
   drawStreams(latest);
   drawRelay(latest);
   drawTenants(latest);
+  drawGroup(latest);
   drawLogs(latest);
   showSignedIn(true);
 }

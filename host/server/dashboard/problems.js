@@ -41,6 +41,7 @@ const SKEW_MARGIN = 4;
 const KINDS = [
   notReady,
   outOfSync,
+  groupTrouble,
   sickUpstreams,
   failingNamespaces,
   failingWorkers,
@@ -326,4 +327,18 @@ function refusedTenants({ tenants }) {
     detail: `${words.rate(refused_per_second)} of ${words.rate(calls_per_second)} a second. Slow it down, or change its rule.`,
     section: "tenants",
   }));
+}
+
+/**
+ * @param {Snapshot} snapshot
+ * @returns {Problem[]}
+ */
+function groupTrouble({ host: { group } }) {
+  if (!group) return [];
+  if (group.store_problem) {
+    const detail = `${group.store}: ${group.store_problem}. Each member goes on with its own workers and its last part of each limit.`;
+    return [{ tone: "bad", title: "The group's store is away", detail, section: "group" }];
+  }
+  return group.members.flatMap(({ name, problem }) =>
+    problem ? [{ tone: "bad", title: `${name} is out of step with the group`, detail: problem, section: "group" }] : []);
 }

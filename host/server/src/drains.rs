@@ -15,18 +15,23 @@ use crate::ConfigError;
 
 const FORMAT: u32 = 1;
 const MAX_DRAINS: usize = 10_000;
+/// No host has made this many changes, and a count that is below it cannot overflow.
+const MAX_REVISION: u64 = 1 << 53;
 
 /// The drains of a host. Its methods write to disk, so they may block.
 pub struct Drains {
     fleets: Arc<Fleets>,
     path: Option<PathBuf>,
     /// The lock is held through a change, so that the file and the dispatcher see changes in one order.
-    identities: Mutex<BTreeSet<String>>,
+    stored: Mutex<StoredDrains>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct StoredDrains {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StoredDrains {
     format: u32,
+    /// The number of changes so far, by which a group tells the newest.
+    #[serde(default)]
+    pub(crate) revision: u64,
     #[serde(default)]
     identities: BTreeSet<String>,
 }
@@ -45,11 +50,11 @@ pub(crate) enum DrainError {
 impl Drains {
     /// Puts the drains in the file into effect. With no file, a restart forgets them.
     pub fn open(path: Option<PathBuf>, fleets: Arc<Fleets>) -> Result<Self, ConfigError> {
-        let identities = path.as_deref().map(read).transpose()?.unwrap_or_default();
-        for identity in &identities {
+        let stored = path.as_deref().map(read).transpose()?.unwrap_or_default();
+        for identity in &stored.identities {
             fleets.dispatcher().set_drained(now(), identity, true);
         }
-        Ok(Self { fleets, path, identities: Mutex::new(identities) })
+        Ok(Self { fleets, path, stored: Mutex::new(stored) })
     }
 
     pub(crate) fn statuses(&self) -> Vec<DrainStatus> {
@@ -58,42 +63,80 @@ impl Drains {
 
     /// Begins or ends a drain, and returns whether that was a change. It is stored first, or does not happen.
     pub(crate) fn set(&self, identity: &str, is_drained: bool) -> Result<bool, DrainError> {
-        if !(1..=MAX_NAME_BYTES).contains(&identity.len()) {
+        if !is_identity(identity) {
             return Err(DrainError::BadIdentity);
         }
 
-        let mut identities = self.identities.lock();
-        let mut stored = StoredDrains { format: FORMAT, identities: identities.clone() };
+        let mut stored = self.stored.lock();
+        let mut next = StoredDrains { revision: stored.revision + 1, ..stored.clone() };
         let is_change = if is_drained {
-            stored.identities.insert(identity.into())
+            next.identities.insert(identity.into())
         } else {
-            stored.identities.remove(identity)
+            next.identities.remove(identity)
         };
         if !is_change {
             return Ok(false);
         }
-        if is_drained && stored.identities.len() > MAX_DRAINS {
+        if is_drained && next.identities.len() > MAX_DRAINS {
             return Err(DrainError::TooMany);
         }
-
-        if let Some(path) = &self.path {
-            evenkeel_engine::replace_file(
-                path,
-                &serde_json::to_vec_pretty(&stored).map_err(io::Error::from)?,
-            )?;
-        }
-        *identities = stored.identities;
-        self.fleets.dispatcher().set_drained(now(), identity, is_drained);
+        self.replace(&mut stored, next)?;
         Ok(true)
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.stored.lock().revision
+    }
+
+    pub(crate) fn stored(&self) -> StoredDrains {
+        self.stored.lock().clone()
+    }
+
+    /// Replaces the drains at revision `replacing` with a group's.
+    pub(crate) fn adopt(&self, shared: StoredDrains, replacing: u64) -> io::Result<()> {
+        let is_sound = shared.format == FORMAT
+            && shared.revision < MAX_REVISION
+            && shared.identities.len() <= MAX_DRAINS
+            && shared.identities.iter().all(|identity| is_identity(identity));
+        if !is_sound {
+            return Err(io::Error::other("they are damaged, or of a later release"));
+        }
+
+        let mut stored = self.stored.lock();
+        if stored.revision != replacing {
+            return Err(io::Error::other("this host's drains have changed meanwhile"));
+        }
+        self.replace(&mut stored, shared)
+    }
+
+    fn replace(&self, stored: &mut StoredDrains, next: StoredDrains) -> io::Result<()> {
+        if let Some(path) = &self.path {
+            evenkeel_engine::replace_file(path, &serde_json::to_vec_pretty(&next)?)?;
+        }
+        for identity in stored.identities.symmetric_difference(&next.identities) {
+            self.fleets.dispatcher().set_drained(now(), identity, next.identities.contains(identity));
+        }
+        *stored = next;
+        Ok(())
     }
 }
 
+impl Default for StoredDrains {
+    fn default() -> Self {
+        Self { format: FORMAT, revision: 0, identities: BTreeSet::new() }
+    }
+}
+
+fn is_identity(text: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&text.len())
+}
+
 /// A file that cannot be read stops the start, as the workers in it would otherwise get tasks.
-fn read(path: &Path) -> Result<BTreeSet<String>, ConfigError> {
+fn read(path: &Path) -> Result<StoredDrains, ConfigError> {
     let refusal =
         |problem: String| ConfigError(format!("cannot read the drains in {}: {problem}", path.display()));
     let bytes = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(StoredDrains::default()),
         read => read.map_err(|error| refusal(error.to_string()))?,
     };
 
@@ -102,7 +145,7 @@ fn read(path: &Path) -> Result<BTreeSet<String>, ConfigError> {
     if stored.format > FORMAT {
         return Err(refusal(format!("it has format {}; upgrade Evenkeel", stored.format)));
     }
-    Ok(stored.identities)
+    Ok(stored)
 }
 
 #[cfg(test)]
@@ -123,7 +166,8 @@ mod tests {
         };
 
         let identities = (0..MAX_DRAINS).map(|number| number.to_string()).collect();
-        let full = open(serde_json::to_string(&StoredDrains { format: 1, identities }).unwrap()).unwrap();
+        let full =
+            open(serde_json::to_string(&StoredDrains { identities, ..Default::default() }).unwrap()).unwrap();
         assert!(matches!(full.set("one more", true), Err(DrainError::TooMany)));
         assert!(matches!(full.set("", false), Err(DrainError::BadIdentity)));
         assert!(full.set("0", false).unwrap() && full.set("one more", true).unwrap());

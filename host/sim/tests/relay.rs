@@ -27,6 +27,10 @@ struct Target {
     task_time: Duration,
     /// The tasks of the workflow `stuck` fail until this time.
     stuck_until: Duration,
+    /// Attempts beyond this many in one second fail.
+    rate_limit: Option<u32>,
+    attempts_by_second: BTreeMap<u64, u32>,
+    refusals: u32,
     /// The ids that each lane of each namespace has tried, in the order of their first attempts.
     tried: BTreeMap<(StreamId, Option<Priority>, String), Vec<i64>>,
     seen: BTreeSet<i64>,
@@ -44,7 +48,11 @@ impl Workload for Target {
         if self.seen.insert(task.id) {
             self.tried.entry((stream, task.priority, task.namespace_id.clone())).or_default().push(task.id);
         }
-        let fails = task.workflow_id == "stuck" && now < self.stuck_until;
+        let attempts = self.attempts_by_second.entry(now.as_secs()).or_default();
+        *attempts += 1;
+        let is_refused = self.rate_limit.is_some_and(|limit| *attempts > limit);
+        self.refusals += u32::from(is_refused);
+        let fails = is_refused || (task.workflow_id == "stuck" && now < self.stuck_until);
         Attempt {
             took: self.task_time,
             outcome: if fails { Err(ApplyError::Retry("stuck".into())) } else { Ok(()) },
@@ -79,6 +87,7 @@ struct Case {
     flood: u32,
     quiet_per_second: u32,
     has_stuck_task: bool,
+    rate_limit: Option<u32>,
 }
 
 impl Default for Case {
@@ -91,6 +100,7 @@ impl Default for Case {
             flood: 3000,
             quiet_per_second: 10,
             has_stuck_task: false,
+            rate_limit: None,
         }
     }
 }
@@ -99,7 +109,12 @@ impl Case {
     /// Starts the flood at once, and adds quiet tasks for a minute.
     fn run(self) -> Target {
         let task_time = SECOND * self.clusters.slots as u32 / self.tasks_per_second;
-        let target = Target { task_time, stuck_until: 1000 * SECOND, ..Target::default() };
+        let target = Target {
+            task_time,
+            stuck_until: 1000 * SECOND,
+            rate_limit: self.rate_limit,
+            ..Target::default()
+        };
         let mut pair = RelayedPair::new(self.clusters, relay::Config::default(), self.hook, target);
         pair.run_until(Duration::ZERO);
 
@@ -173,13 +188,34 @@ fn a_listed_namespace_moves_while_the_others_could_fill_the_target() {
 
 #[test]
 fn a_task_that_the_target_keeps_retrying_stops_nobody() {
-    // In the second case the stuck task hides the target's capacity, and a busy tenant is taken for a flood at first.
-    for (flood, quiet_per_second, from) in [(1000, 10, 5), (0, 50, 20)] {
+    // In the second case the stuck task hides the target's capacity, and a busy tenant is taken for a flood that
+    // overloads it, until the stall has outlasted any overload.
+    for (flood, quiet_per_second, from) in [(1000, 10, 5), (0, 50, 35)] {
         let target = Case { has_stuck_task: true, flood, quiet_per_second, ..Case::default() }.run();
         let lag = target.worst_lag("quiet", from * SECOND);
         println!("flood of {flood}: quiet lag {lag:.2} s");
         assert!(lag <= 2.5);
     }
+}
+
+#[test]
+fn a_target_that_fails_what_is_over_its_rate_is_not_sent_more() {
+    let target = Case {
+        clusters: Clusters { slots: 512, ..Case::default().clusters },
+        tasks_per_second: 100_000,
+        rate_limit: Some(16),
+        flood: 600,
+        quiet_per_second: 2,
+        ..Case::default()
+    }
+    .run();
+    let lag = target.worst_lag("quiet", 20 * SECOND);
+    let drain = target.end_of("noisy") / (600.0 / 14.0);
+    println!(
+        "a rate limit: quiet lag {lag:.2} s, drain {drain:.3}x the least, {} failed attempts",
+        target.refusals
+    );
+    assert!(lag <= 5.0 && drain <= 1.5 && target.refusals < 300);
 }
 
 /// `EVENKEEL_SEEDS` runs more seeds.

@@ -10,6 +10,7 @@ mod registry;
 mod renaming;
 pub mod stand_ins;
 mod temporal;
+mod valkey;
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,7 @@ pub use grpc::{Call, Incoming, NOT_SERVING, Peer, Reply, SERVING, Stub, WORKFLOW
 pub use process::{Process, Server, assert_fails, evenkeel, http, succeed};
 pub use registry::Registry;
 pub use temporal::{FleetRun, Temporal, python, tool};
+pub use valkey::Valkey;
 
 /// The root of the checkout.
 pub fn repository() -> PathBuf {

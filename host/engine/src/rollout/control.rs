@@ -7,10 +7,10 @@ use crossbeam_utils::sync::Unparker;
 
 use super::draft::{Draft, Urgency, fresh_epoch};
 use super::library::Library;
-use super::live_versions::LiveVersions;
+use super::live_versions::{BUILTIN_DEFAULT, LiveVersions};
 use super::loader::{Halt, Loader, Wanted};
 use super::published::{Published, Snapshot};
-use super::state::Blame;
+use super::state::{Blame, Event, State};
 use crate::live::{ConfiguredPolicy, LiveHook, LiveVersion, LossySender, ShadowJob};
 use crate::sandbox::Sandbox;
 use crate::{
@@ -105,6 +105,50 @@ impl Control {
         Ok(entries)
     }
 
+    /// Replaces the state at revision `replacing` with that of a group, whole or not at all.
+    pub(super) fn adopt(
+        &mut self,
+        state: &State,
+        replacing: u64,
+        loader: &Loader<'_>,
+    ) -> Result<Vec<HistoryEntry>, Halt> {
+        let before = self.published.snapshot();
+        if before.state.revision != replacing {
+            return Err(Error::Conflict("this host's policies have changed meanwhile".into()).into());
+        }
+
+        // Two members can give one number to different versions.
+        let mut draft = Draft::new(state.clone(), before.versions.clone());
+        for hook in Hook::ALL {
+            let is_unchanged = |number| {
+                let live = before.versions.with_role(hook, number);
+                state.hooks[hook].running().any(|version| *version == live.version)
+            };
+            draft.versions.retain(hook, |number| number == BUILTIN_DEFAULT || is_unchanged(number));
+        }
+        draft.fit_versions(loader).map_err(Halt::Needs)?;
+        if let Some(Event { hook, change: Change::Withdrawn { from, reason }, .. }) = draft.events.first() {
+            return Err(Error::Conflict(format!(
+                "version {from} of the {hook} hook cannot run here, as {reason}"
+            ))
+            .into());
+        }
+
+        self.library.save_state(state).map_err(Error::Store)?;
+        self.publish(draft);
+        self.published.set_unsaved(None);
+        self.library.delete_unnamed_components();
+
+        let known = &before.state.history;
+        if let Some(lost) = known.back().filter(|last| !state.history.contains(last)) {
+            let change = lost.change.to_string();
+            tracing::warn!(hook = %lost.hook, change, "a change at another member has overruled this one; make it again if it is still wanted");
+        }
+        let news = Vec::from_iter(state.history.iter().filter(|entry| !known.contains(entry)).cloned());
+        log_changes(&news, &before.versions);
+        Ok(news)
+    }
+
     /// Gives up a marked version, if it still has its role. The error names a version that must be loaded first.
     pub(super) fn withdraw(
         &mut self,
@@ -182,6 +226,10 @@ impl Control {
 
     /// Refuses a canary that would rule nothing.
     fn check_canary(&self, hook: Hook, scope: &BindingScope, percent: f64) -> Result<(), Refusal> {
+        // Tenants come and go, so nothing says now whom a share will select.
+        if hook == Hook::Admission {
+            return Ok(());
+        }
         let live_hook = &self.published.hooks[hook];
         let in_scope = live_hook.would_follow(scope, &live_hook.routes.load());
         let least_percentile = in_scope.iter().map(|bound| bound.key.percentile()).reduce(f64::min);

@@ -15,7 +15,7 @@ use super::loader::{Halt, Loader};
 use super::published::Published;
 use crate::live::{ConfiguredPolicy, LiveVersion, LossySender, ShadowJob};
 use crate::sandbox::Sandbox;
-use crate::{Action, Error, HistoryEntry, Origin, Pauser, PolicyStore, Upload};
+use crate::{Action, Digest, Error, HistoryEntry, Origin, Pauser, PolicyStore, SharedState, Upload};
 
 pub(crate) struct Coordinator {
     pub(crate) sandbox: Sandbox,
@@ -73,6 +73,29 @@ impl Coordinator {
                 self.carry_out(|control, loader| control.act(action, &origin, loader))
             }
         }
+    }
+
+    /// Takes a group's state, with those of its components that this host lacks.
+    pub(crate) fn adopt(
+        &self,
+        shared: SharedState,
+        components: &[Vec<u8>],
+        replacing: u64,
+    ) -> Result<(), Error> {
+        let _turn = self.turn.lock();
+        let state = shared.fit_to_host(&self.published.snapshot().state, &self.sandbox.options)?;
+        let saved =
+            components.iter().try_for_each(|component| self.control.lock().library.save_copy(component));
+        let adopted =
+            saved.and_then(|()| self.carry_out(|control, loader| control.adopt(&state, replacing, loader)));
+        if adopted.is_err() {
+            self.control.lock().library.delete_unnamed_components();
+        }
+        adopted.map(drop)
+    }
+
+    pub(crate) fn stored_component(&self, digest: Digest) -> std::io::Result<Vec<u8>> {
+        self.control.lock().library.load_component(digest)
     }
 
     /// Gives up each version that keeps failing or has broken a guard. If the one to take its place has to be

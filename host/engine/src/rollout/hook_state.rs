@@ -97,6 +97,12 @@ impl HookState {
         newest.chain(self.candidate.iter().map(|candidate| &candidate.version))
     }
 
+    pub(super) fn all_versions_mut(&mut self) -> impl Iterator<Item = &mut Version> {
+        let bound = self.bindings.iter_mut().flat_map(|binding| &mut binding.versions);
+        let candidate = self.candidate.iter_mut().map(|candidate| &mut candidate.version);
+        self.uploads.iter_mut().chain(bound).chain(candidate)
+    }
+
     pub(crate) fn has_given_up(&self, digest: Digest, settings: &Settings) -> bool {
         self.given_up.iter().any(|given_up| given_up.covers(digest, settings))
     }

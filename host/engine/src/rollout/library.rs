@@ -46,6 +46,14 @@ impl Library {
         self.store.save_component(program.digest, &program.component).map_err(Error::Store)
     }
 
+    pub(super) fn load_component(&mut self, digest: Digest) -> io::Result<Vec<u8>> {
+        self.store.load_component(digest)
+    }
+
+    pub(super) fn save_copy(&mut self, component: &[u8]) -> Result<(), Error> {
+        self.store.save_component(Digest::of(component), component).map_err(Error::Store)
+    }
+
     pub(super) fn save_state(&mut self, state: &State) -> io::Result<()> {
         self.store.save_state(&state.encode()?)?;
         self.stored = newest_digests(state, usize::MAX).collect();
@@ -70,7 +78,7 @@ impl Library {
 }
 
 /// The components of every candidate, and of this many of the newest versions of each scope.
-fn newest_digests(state: &State, count: usize) -> impl Iterator<Item = Digest> {
+pub(super) fn newest_digests(state: &State, count: usize) -> impl Iterator<Item = Digest> {
     let versions = Hook::ALL.into_iter().flat_map(move |hook| state.hooks[hook].newest_versions(count));
     versions.map(|version| version.digest)
 }

@@ -11,6 +11,7 @@ mod live_versions;
 mod loader;
 pub(crate) mod published;
 pub(crate) mod scope;
+pub(crate) mod shared;
 pub mod signing;
 mod state;
 mod state_format;

@@ -10,7 +10,7 @@ use crate::{
     Version, remedy,
 };
 
-const MAX_HISTORY_ENTRIES: usize = 200;
+pub(super) const MAX_HISTORY_ENTRIES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {

@@ -151,6 +151,7 @@ impl AdminPort {
             engine: parts.engine.clone(),
             fleets: parts.fleets.clone(),
             drains: parts.drains.clone(),
+            group: parts.group.clone(),
             matcher: parts.gateway.is_none().then(|| parts.matcher.clone()),
             gateway: parts.gateway.clone(),
             sender: parts.sender.clone(),

@@ -8,7 +8,8 @@ use evenkeel_runtime::TaskGroup;
 use evenkeel_server::admin::AdminOptions;
 use evenkeel_server::replication::{GrpcSource, ReplicationOptions, SourceNames};
 use evenkeel_server::{
-    ActivityConfig, Certificates, ConfigError, GatewayConfig, HealthCheck, ListenerOptions, RelayConfig,
+    ActivityConfig, Certificates, ConfigError, GatewayConfig, GroupConfig, HealthCheck, ListenerOptions,
+    RelayConfig,
 };
 
 use super::MakeReceiver;
@@ -22,6 +23,7 @@ pub(crate) struct NetworkChoices {
     pub(crate) listener_options: ListenerOptions,
     pub(crate) activities: ActivityConfig,
     pub(crate) drain_file: Option<PathBuf>,
+    pub(crate) group: Option<GroupConfig>,
     pub(crate) admin: Option<AdminChoice>,
     pub(crate) admin_options: AdminOptions,
     pub(crate) connect_source: Option<ConnectSource>,
@@ -64,6 +66,12 @@ impl Builder {
     /// Makes the port of [`Builder::listen`] a relay, to which a target cluster connects in place of its source.
     pub fn relay(mut self, config: RelayConfig) -> Self {
         self.role = Role::Relay(Box::new(config));
+        self
+    }
+
+    /// Makes the host a member of a group, whose members share their view, their limits, their policies and their drains.
+    pub fn group(mut self, config: GroupConfig) -> Self {
+        self.network.group = Some(config);
         self
     }
 

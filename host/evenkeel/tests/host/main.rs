@@ -14,6 +14,7 @@ mod fleet_figures;
 mod following;
 mod frontend;
 mod gateway;
+mod group;
 mod guards;
 mod policy_changes;
 #[cfg(target_os = "linux")]
@@ -33,4 +34,6 @@ mod simulation;
 mod stores;
 mod support;
 mod swaps;
+#[cfg(feature = "traces")]
+mod traces;
 mod traffic;

@@ -89,10 +89,10 @@ async fn the_targets_dead_letters_have_the_sources_ids() {
     let upsert = "operator cluster upsert --enable-connection --enable-replication --frontend-address";
     target.cli(&format!("{upsert} {}", relay.listen)).await;
 
-    // The target cannot learn this task's namespace. Its id is 1, and the relay's keepalives take the first ids.
+    // The task's attributes name no namespace. Its id is 1, and the relay's keepalives take the first ids.
     let namespace_id = "00000000-0000-4000-8000-000000000001";
     let type_of_activity_task = number_field(4, 2);
-    let attributes = [field(1, namespace_id), field(2, "poison"), field(3, namespace_id)].concat();
+    let attributes = [field(2, "poison"), field(3, namespace_id)].concat();
     let payload = BASE64_STANDARD.encode([field(6, attributes), field(17, type_of_activity_task)].concat());
     let task =
         json!({ "task_type": 4, "namespace_id": namespace_id, "workflow_id": "poison", "payload": payload });

@@ -17,6 +17,7 @@ use evenkeel_policy::hook::{AdmissionHook, Bucket};
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use crate::group::report::Spending;
 pub use tenant::TenantSnapshot;
 use tenants::Tenants;
 
@@ -41,6 +42,8 @@ struct State {
     promised: HashMap<u64, Promise>,
     admitted: u64,
     refused: u64,
+    /// Whether the host is in a group whose store is away.
+    is_alone: bool,
 }
 
 #[derive(Default)]
@@ -105,6 +108,7 @@ impl Admitter {
             promised: HashMap::new(),
             admitted: 0,
             refused: 0,
+            is_alone: false,
         };
         Self { hook, hasher: RandomState::new(), state: Mutex::new(state) }
     }
@@ -161,6 +165,26 @@ impl Admitter {
         }
     }
 
+    /// Returns what the other members must be charged with. What was spent with the store away has been paid for.
+    pub(crate) fn take_spending(&self, now: Instant) -> Vec<Spending> {
+        let mut state = self.state.lock();
+        let spending = state.tenants.take_spending(now);
+        if state.is_alone { Vec::new() } else { spending }
+    }
+
+    pub(crate) fn charge_for_others(&self, now: Instant, spending: &[Spending]) {
+        let mut state = self.state.lock();
+        for spent in spending {
+            if let Some(tenant) = state.tenants.get_or_add(now, &spent.tenant) {
+                tenant.charge_for_other(now, spent);
+            }
+        }
+    }
+
+    pub(crate) fn set_alone(&self, is_alone: bool) {
+        self.state.lock().is_alone = is_alone;
+    }
+
     /// Returns the tenants, those with the most calls lately first.
     pub fn snapshot(&self, now: Instant) -> Vec<TenantSnapshot> {
         let mut tenants = self.state.lock().tenants.snapshot(now);
@@ -183,12 +207,18 @@ impl State {
             return Verdict::Admit(ticket);
         }
 
-        if let Some(limit) = ticket.terms.limit
+        let whole_limit = ticket.terms.limit;
+        if self.is_alone
+            && let Some(tenant) = self.tenants.get(&ticket.terms.tenant)
+        {
+            ticket.terms.limit = whole_limit.map(|limit| tenant.own_part(ticket.adds_work, limit));
+        }
+        if let (Some(limit), Some(whole_limit)) = (ticket.terms.limit, whole_limit)
             && !self.has_room(now, &ticket, limit)
         {
             let tenant = ticket.terms.tenant;
             self.count_refusal(now, &tenant);
-            let reason = over_the_limit(&tenant, ticket.adds_work, limit);
+            let reason = over_the_limit(&tenant, ticket.adds_work, whole_limit);
             return Verdict::Refuse(Refused { tenant, reason, is_final: false });
         }
 

@@ -6,8 +6,12 @@ use evenkeel_policy::admission::Limit;
 use evenkeel_policy::hook::Bucket;
 use serde::{Deserialize, Serialize};
 
+use crate::group::report::{Spending, Spent};
+
 /// A recent figure forgets with this time constant.
 const RECENT: Duration = Duration::from_secs(10);
+/// With the store away, a member gives a tenant at least this share of its rate.
+const LEAST_SHARE: f64 = 0.1;
 
 /// One tenant at one moment. The counts run from when it was first seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,10 +68,49 @@ impl Fading {
     }
 }
 
+/// A bucket that holds for the whole group, as every member charges it with what the others spend.
+#[derive(Default)]
+struct Allowance {
+    bucket: Bucket,
+    unreported: Spent,
+    recent_here: Fading,
+    recent_elsewhere: Fading,
+    /// How much of the recent spending was at other members, as of the last report.
+    share_of_others: f64,
+}
+
+impl Allowance {
+    fn charge(&mut self, now: Instant, rate: f32, tokens: f32) {
+        self.bucket.charge(now, rate, tokens);
+        self.unreported = Spent { tokens: self.unreported.tokens + tokens, rate };
+    }
+
+    fn take_unreported(&mut self, now: Instant) -> Spent {
+        self.recent_here.add(now, self.unreported.tokens.max(0.0).into());
+        self.update_share(now);
+        std::mem::take(&mut self.unreported)
+    }
+
+    fn charge_for_other(&mut self, now: Instant, Spent { tokens, rate }: Spent) {
+        if tokens != 0.0 {
+            self.bucket.charge(now, rate, tokens);
+            self.recent_elsewhere.add(now, tokens.max(0.0).into());
+            self.update_share(now);
+        }
+    }
+
+    fn update_share(&mut self, now: Instant) {
+        let elsewhere = self.recent_elsewhere.value(now);
+        self.share_of_others = elsewhere / (elsewhere + self.recent_here.value(now)).max(1.0);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Tenant {
-    work: Bucket,
-    reads: Bucket,
+    work: Allowance,
+    reads: Allowance,
+    /// Whether it has been admitted since the group was last told of it.
+    pub(super) is_unreported: bool,
     /// The counts. The rates are filled in for a snapshot.
     totals: TenantSnapshot,
     recent_calls: Fading,
@@ -88,26 +131,48 @@ impl Tenant {
         &self.totals.tenant
     }
 
-    fn bucket(&mut self, adds_work: bool) -> &mut Bucket {
+    fn allowance(&mut self, adds_work: bool) -> &mut Allowance {
         if adds_work { &mut self.work } else { &mut self.reads }
     }
 
+    /// Returns the part of a limit that this member last had, for the time in which it cannot hear the others.
+    pub(super) fn own_part(&mut self, adds_work: bool, limit: Limit) -> Limit {
+        let share = (1.0 - self.allowance(adds_work).share_of_others).max(LEAST_SHARE);
+        Limit { rate: limit.rate * share as f32, ..limit }
+    }
+
     pub(super) fn has_room(&mut self, now: Instant, adds_work: bool, limit: Limit, promised: f64) -> bool {
-        self.bucket(adds_work).has_room(now, limit, promised)
+        self.allowance(adds_work).bucket.has_room(now, limit, promised)
+    }
+
+    pub(super) fn take_spending(&mut self, now: Instant) -> Spending {
+        self.is_unreported = false;
+        Spending {
+            tenant: self.name().into(),
+            work: self.work.take_unreported(now),
+            reads: self.reads.take_unreported(now),
+        }
+    }
+
+    pub(super) fn charge_for_other(&mut self, now: Instant, spending: &Spending) {
+        self.work.charge_for_other(now, spending.work);
+        self.reads.charge_for_other(now, spending.reads);
     }
 
     pub(super) fn count_admission(&mut self, now: Instant, adds_work: bool, limit: Option<Limit>) {
         self.count_call(now);
+        self.is_unreported = true;
         if adds_work {
             self.totals.rate = limit.map(|limit| limit.rate);
         }
         if let Some(limit) = limit {
-            self.bucket(adds_work).charge(now, limit.rate, limit.cost);
+            self.allowance(adds_work).charge(now, limit.rate, limit.cost);
         }
     }
 
     pub(super) fn refund(&mut self, now: Instant, adds_work: bool, limit: Limit) {
-        self.bucket(adds_work).charge(now, limit.rate, -limit.cost);
+        self.is_unreported = true;
+        self.allowance(adds_work).charge(now, limit.rate, -limit.cost);
     }
 
     pub(super) fn count_refusal(&mut self, now: Instant) {
@@ -130,7 +195,7 @@ impl Tenant {
 
     /// Whether its buckets are full, so that forgetting it would give it nothing.
     pub(super) fn is_rested(&self, now: Instant) -> bool {
-        self.work.spent(now) == 0.0 && self.reads.spent(now) == 0.0
+        self.work.bucket.spent(now) == 0.0 && self.reads.bucket.spent(now) == 0.0
     }
 
     pub(super) fn calls(&self) -> u64 {

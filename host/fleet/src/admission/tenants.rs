@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::tenant::{Tenant, TenantSnapshot};
+use crate::group::report::{MAX_SPENDING, Spending};
 
 const MAX_TENANTS: usize = 10_000;
 /// How many tenants are looked at to make room for one.
@@ -15,6 +16,8 @@ pub(super) struct Tenants {
     by_name: HashMap<String, usize>,
     /// Where the next search for room begins.
     hand: usize,
+    /// Where the next report begins, so that every tenant gets its turn in a full one.
+    next_to_report: usize,
     /// The calls that had no limit, as there was no room for their tenant.
     pub(super) overflows: u64,
 }
@@ -50,6 +53,21 @@ impl Tenants {
         let least_used = rested.min_by_key(|&index| self.slots[index].calls())?;
         self.by_name.remove(self.slots[least_used].name());
         Some(least_used)
+    }
+
+    pub(super) fn take_spending(&mut self, now: Instant) -> Vec<Spending> {
+        let mut spending = Vec::new();
+        for _ in 0..self.slots.len() {
+            self.next_to_report = (self.next_to_report + 1) % self.slots.len();
+            let tenant = &mut self.slots[self.next_to_report];
+            if tenant.is_unreported {
+                spending.push(tenant.take_spending(now));
+            }
+            if spending.len() == MAX_SPENDING {
+                break;
+            }
+        }
+        spending
     }
 
     pub(super) fn snapshot(&self, now: Instant) -> Vec<TenantSnapshot> {

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::fleet::Fleet;
 use super::worker::{WorkerId, WorkerState};
 use super::{Caller, DrainStatus, TaskKey};
+use crate::group::lease::Standing;
 use crate::register::MAX_POOLS_PER_WORKER;
 use crate::{FleetConfig, FleetId, MAX_NAME_BYTES, Poll, Worker};
 
@@ -47,6 +48,8 @@ pub(super) struct Directory {
     drained: BTreeSet<String>,
     /// This is counted afresh at each tick.
     unconfirmed_seats: usize,
+    /// A new fleet's first lease depends on this.
+    pub(super) standing: Standing,
 }
 
 impl Directory {
@@ -111,7 +114,7 @@ impl Directory {
         let names = Names { namespace, queue, deployment: poll.deployment.clone(), identity };
         let fleet = self.fleets.entry(fleet_id).or_insert_with_key(|id| {
             let hook = hook.map(|hook| hook.for_fleet(&names).unwrap_or_else(|| hook.clone()));
-            Arc::new(Mutex::new(Fleet::new(now, id.clone(), hook)))
+            Arc::new(Mutex::new(Fleet::new(now, id.clone(), hook, self.standing)))
         });
         let worker = fleet.lock().insert(WorkerState::new(now, names, instance_key, is_drained));
 
@@ -139,6 +142,12 @@ impl Directory {
 
     pub(super) fn fleets(&self) -> Vec<Arc<Mutex<Fleet>>> {
         self.fleets.values().cloned().collect()
+    }
+
+    /// Returns the fleets that were made under the earlier standing.
+    pub(super) fn set_standing(&mut self, standing: Standing) -> Vec<Arc<Mutex<Fleet>>> {
+        self.standing = standing;
+        self.fleets()
     }
 
     /// Forgets the workers that have gone, and returns the keys of the tasks that they leave unanswered.

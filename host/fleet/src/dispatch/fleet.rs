@@ -1,5 +1,7 @@
 //! One fleet: asks the policy about its workers, and forwards the polls whose turn it is.
 
+mod sharing;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -12,7 +14,9 @@ use rustc_hash::FxBuildHasher;
 use super::order::{Candidate, Footprint, Order};
 use super::worker::{Ticket, WorkerId, WorkerState};
 use super::{Caller, FleetLoad, LoadedFleet, LoadedWorker, PollEnd, Task, TaskKey, Turn};
+use crate::group::lease::Standing;
 use crate::{FleetId, MAX_NAME_BYTES};
+use sharing::Sharing;
 
 /// After upstream has refused an unknown caller, the polls of unknown callers take no turns for this long. Otherwise a
 /// stranger could take them all.
@@ -43,10 +47,16 @@ pub(super) struct Fleet {
     epoch: MemoryEpoch,
     distrusts_until: Option<Instant>,
     guard_overrides: u64,
+    sharing: Sharing,
 }
 
 impl Fleet {
-    pub(super) fn new(now: Instant, id: FleetId, hook: Option<Arc<dyn DispatchHook>>) -> Self {
+    pub(super) fn new(
+        now: Instant,
+        id: FleetId,
+        hook: Option<Arc<dyn DispatchHook>>,
+        standing: Standing,
+    ) -> Self {
         Self {
             id,
             created: now,
@@ -59,11 +69,13 @@ impl Fleet {
             epoch: MemoryEpoch::default(),
             distrusts_until: None,
             guard_overrides: 0,
+            sharing: Sharing::new(standing),
         }
     }
 
     /// Adds a worker that has no poll and no task yet.
-    pub(super) fn insert(&mut self, worker: WorkerState) -> WorkerId {
+    pub(super) fn insert(&mut self, mut worker: WorkerState) -> WorkerId {
+        worker.lease = self.sharing.lease_of_new_worker();
         let id = WorkerId(self.next_number());
         self.workers.insert(id, worker);
         id
@@ -78,7 +90,7 @@ impl Fleet {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.workers.is_empty()
+        self.own_workers() == 0
     }
 
     pub(super) fn worker(&self, id: WorkerId) -> Option<&WorkerState> {
@@ -178,6 +190,7 @@ impl Fleet {
             }
         });
 
+        self.sharing.tasks_in_round = self.sharing.tasks_in_round.saturating_add(1);
         let started = poll_wait.map_or(StartedTask::default(), |poll_wait| StartedTask {
             task_wait: whole_millis(task.wait),
             poll_wait: whole_millis(poll_wait),
@@ -187,6 +200,7 @@ impl Fleet {
 
     pub(super) fn end_task(&mut self, now: Instant, id: WorkerId, key: TaskKey, outcome: Outcome) {
         if let Some(finished) = self.update(id, |worker| worker.end_task(now, key, outcome)).flatten() {
+            self.keep_sample(id, &finished);
             self.decide(now, id, Event::Ended(finished.task), Some(finished.activity_type));
         }
     }
@@ -263,15 +277,16 @@ impl Fleet {
 
         let worker = &self.workers[&id];
         let rule = self.rule.unwrap_or_default();
+        let elsewhere = self.sharing.elsewhere;
         let mut seen = Observation::new(worker.names.clone(), worker.slots, activity_type);
         seen.event = event;
         seen.worker = worker.observe();
         seen.fleet = dispatch::Fleet {
-            size: self.workers.len() as u32,
-            in_flight: self.order.in_flight,
-            held_polls: self.order.held_polls,
-            upstream_polls: self.order.upstream_polls,
-            least_in_flight: self.order.least_in_flight(),
+            size: self.own_workers().saturating_add(elsewhere.workers),
+            in_flight: self.order.in_flight.saturating_add(elsewhere.in_flight),
+            held_polls: self.order.held_polls.saturating_add(elsewhere.held_polls),
+            upstream_polls: self.all_upstream_polls(),
+            least_in_flight: least(self.order.least_in_flight(), elsewhere.least_in_flight).unwrap_or(0),
             limit: rule.fleet_limit,
             floor: rule.floor,
         };
@@ -295,8 +310,7 @@ impl Fleet {
         while let Some(candidate) = self.order.best_candidate() {
             if !self.is_due(candidate) {
                 // Whatever the policy says, an idle fleet must be able to get a task.
-                let is_idle = self.order.in_flight == 0 && self.order.upstream_polls == 0;
-                if !is_idle {
+                if !self.needs_poll_of(candidate) || !self.has_lease_to_spare() {
                     return;
                 }
                 self.guard_overrides += 1;
@@ -310,12 +324,17 @@ impl Fleet {
 
     fn is_due(&self, candidate: Candidate) -> bool {
         let Some(rule) = self.rule else { return true };
-        let Order { in_flight, upstream_polls, .. } = self.order;
+        let is_within_limit = rule.fleet_limit.is_none_or(|limit| self.used() < limit);
+        let has_room = !candidate.is_at_limit && is_within_limit && self.has_lease_to_spare();
 
-        let has_room =
-            !candidate.is_at_limit && rule.fleet_limit.is_none_or(|limit| in_flight + upstream_polls < limit);
-        let is_best = self.order.lowest_rank().is_none_or(|lowest| candidate.score <= lowest);
-        has_room && (is_best || upstream_polls < rule.floor)
+        let lowest_rank = least(self.order.lowest_rank(), self.sharing.elsewhere.lowest_rank);
+        let is_best = lowest_rank.is_none_or(|lowest| candidate.score <= lowest);
+        has_room && (is_best || self.all_upstream_polls() < rule.floor)
+    }
+
+    /// What counts against this host's part of the fleet's limit.
+    fn used(&self) -> u32 {
+        self.order.in_flight + self.order.upstream_polls
     }
 
     fn next_number(&mut self) -> u64 {
@@ -338,4 +357,8 @@ impl Fleet {
         };
         LoadedFleet { id: self.id.clone(), load, workers }
     }
+}
+
+fn least<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.into_iter().chain(other).min()
 }

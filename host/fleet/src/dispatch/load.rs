@@ -83,6 +83,6 @@ pub(crate) struct LoadedWorker {
 impl LoadedWorker {
     /// What tells the worker from the others on its queue.
     pub(crate) fn distinct_name(&self) -> &str {
-        if self.instance_key.is_empty() { &self.identity } else { &self.instance_key }
+        crate::input::distinct_name(&self.identity, &self.instance_key)
     }
 }

@@ -10,9 +10,11 @@ mod load;
 mod metrics;
 mod order;
 mod poll;
+mod sharing;
 mod tasks;
 mod worker;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -22,14 +24,17 @@ use evenkeel_policy::hook::DispatchHook;
 use evenkeel_policy::poller::PoolKind;
 use parking_lot::Mutex;
 
+use crate::group::Keys;
+use crate::group::lease::Standing;
+use crate::group::report::TaskNews;
 use crate::{FleetConfig, Heartbeat, Poll, Worker};
 use directory::{Directory, Seat};
 use fleet::Passage;
 pub use load::{DrainStatus, FleetLoad, Load};
 pub(crate) use load::{LoadedFleet, LoadedWorker};
 pub use poll::{Caller, GatedPoll, PollEnd, Turn, longest_hold};
+use tasks::TaskTable;
 pub use tasks::{Task, TaskKey, TaskName};
-use tasks::{TaskKeys, TaskTable};
 
 /// The loads of all workers, and the polls that wait for their turn.
 pub struct Dispatcher {
@@ -38,7 +43,9 @@ pub struct Dispatcher {
     config: FleetConfig,
     directory: Mutex<Directory>,
     tasks: Mutex<TaskTable>,
-    keys: TaskKeys,
+    keys: Keys,
+    /// The results and heartbeats of tasks that another member may have handed out. A lone host keeps none.
+    news: Option<Mutex<VecDeque<TaskNews>>>,
     /// This copy of a fact of the table lets a poll pass without its lock.
     is_table_full: AtomicBool,
     /// This copy of a fact of the directory lets most calls go unread.
@@ -52,7 +59,8 @@ impl Dispatcher {
             config,
             directory: Mutex::default(),
             tasks: Mutex::default(),
-            keys: TaskKeys::default(),
+            keys: Keys::random(),
+            news: None,
             is_table_full: AtomicBool::new(false),
             has_drains: AtomicBool::new(false),
         }
@@ -97,24 +105,40 @@ impl Dispatcher {
 
     /// The key under which a task is found by its token.
     pub fn key_of_token(&self, token: &[u8]) -> TaskKey {
-        self.keys.of_token(token)
+        TaskKey(self.keys.of(("token", token)))
     }
 
     /// The key under which a task is found by its ids.
     pub fn key_of_name(&self, name: TaskName) -> TaskKey {
-        self.keys.of_name(name)
+        TaskKey(self.keys.of(("name", name)))
     }
 
-    /// Ends a task, if it is in flight.
+    /// Ends a task, if it is in flight here or at another member.
     pub fn end_task(&self, now: Instant, key: TaskKey, outcome: Outcome) {
-        let Some(ended) = self.change_table(|table| table.remove(key)) else { return };
-        ended.seat.fleet.lock().end_task(now, ended.seat.worker, ended.key, outcome);
+        if !self.end_own_task(now, key, outcome) {
+            self.keep_news([TaskNews { task: key.0, outcome: Some(outcome) }]);
+        }
     }
 
     /// Renews a task's heartbeat timeout, and notes that its worker lives.
     pub fn handle_task_heartbeat(&self, now: Instant, key: TaskKey) {
-        let Some(seat) = self.tasks.lock().handle_heartbeat(now, key) else { return };
+        if !self.renew_own_task(now, key) {
+            self.keep_news([TaskNews { task: key.0, outcome: None }]);
+        }
+    }
+
+    /// Returns whether this host had the task.
+    fn end_own_task(&self, now: Instant, key: TaskKey, outcome: Outcome) -> bool {
+        let Some(ended) = self.change_table(|table| table.remove(key)) else { return false };
+        ended.seat.fleet.lock().end_task(now, ended.seat.worker, ended.key, outcome);
+        true
+    }
+
+    /// Returns whether this host has the task.
+    fn renew_own_task(&self, now: Instant, key: TaskKey) -> bool {
+        let Some(seat) = self.tasks.lock().handle_heartbeat(now, key) else { return false };
         seat.fleet.lock().update(seat.worker, |worker| worker.note_life(now));
+        true
     }
 
     pub(crate) fn handle_heartbeat(&self, now: Instant, heartbeat: &Heartbeat) {
@@ -140,6 +164,9 @@ impl Dispatcher {
         }
         let abandoned = self.directory.lock().forget_departed(now, self.config.forget_after);
         self.forget_tasks(abandoned);
+        if matches!(self.directory.lock().standing, Standing::Away { .. }) {
+            self.write_off_crossed_tasks(now);
+        }
         self.tasks.lock().shrink();
         self.reconsider(now);
     }
@@ -189,7 +216,7 @@ impl Dispatcher {
     fn enter_task(&self, now: Instant, seat: &Seat, task: &Task) -> Option<TaskKey> {
         // Temporal has given up on an earlier attempt that is still counted.
         let name = self.key_of_name(task.name);
-        self.end_task(now, name, Outcome::TimedOut);
+        self.end_own_task(now, name, Outcome::TimedOut);
 
         let key = self.key_of_token(task.token);
         let has_room =

@@ -12,6 +12,10 @@ impl Rank {
     pub(super) fn of(value: f32) -> Self {
         Self(value.to_bits())
     }
+
+    pub(super) fn value(self) -> f32 {
+        f32::from_bits(self.0)
+    }
 }
 
 /// A worker that has a poll held. The least is the next to be forwarded.
@@ -71,8 +75,8 @@ impl Order {
         self.contending_ranks.least()
     }
 
-    pub(super) fn least_in_flight(&self) -> u32 {
-        self.polling_loads.least().unwrap_or(0)
+    pub(super) fn least_in_flight(&self) -> Option<u32> {
+        self.polling_loads.least()
     }
 }
 

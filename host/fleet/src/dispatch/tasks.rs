@@ -1,7 +1,6 @@
 //! The tasks in flight: where each one runs, and when it times out.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use evenkeel_runtime::shrink_if_sparse;
@@ -40,25 +39,9 @@ pub struct TaskName<'a> {
     pub activity_id: &'a [u8],
 }
 
-/// A hash of a task's token or of its ids. It is keyed, so no caller can make two collide.
+/// A hash of a task's token or of its ids. It is keyed, so no caller can make one collide with another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TaskKey(u64);
-
-#[derive(Default)]
-pub(super) struct TaskKeys {
-    tokens: RandomState,
-    names: RandomState,
-}
-
-impl TaskKeys {
-    pub(super) fn of_token(&self, token: &[u8]) -> TaskKey {
-        TaskKey(self.tokens.hash_one(token))
-    }
-
-    pub(super) fn of_name(&self, name: TaskName) -> TaskKey {
-        TaskKey(self.names.hash_one(name))
-    }
-}
+pub struct TaskKey(pub(super) u64);
 
 #[derive(Default)]
 pub(super) struct TaskTable {

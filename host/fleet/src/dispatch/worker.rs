@@ -11,11 +11,16 @@ use rustc_hash::FxBuildHasher;
 
 use super::order::{Candidate, Footprint, Rank};
 use super::{Load, PollEnd, TaskKey, Turn};
+use crate::group::lease::{Lease, Standing};
+use crate::input::distinct_name;
 
 /// A worker whose polls were all cut off has crashed, unless it shows life within this time.
 const RECONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// The mean task time covers about this many tasks.
 const TASKS_IN_MEAN: u64 = 16;
+/// A task is overdue after this many of its worker's mean task times, and no sooner than the time below.
+const TASK_TIMES_TO_BE_OVERDUE: f64 = 4.0;
+const LEAST_TIME_TO_BE_OVERDUE: Duration = Duration::from_secs(2);
 
 /// A worker's key within its fleet. It is never reused, so a poll that outlives its worker finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,6 +45,16 @@ pub(super) struct WorkerState {
     pub(super) has_left: bool,
     /// When a poll may last have brought it a task that is not followed.
     pub(super) last_other_task: Option<Instant>,
+    /// This host's part of the worker's limit.
+    pub(super) lease: Lease,
+    /// How many other members of the group it calls.
+    pub(super) other_members: u32,
+    /// Whether it has ever called another.
+    pub(super) was_spread: bool,
+    /// Whether it calls only other members.
+    pub(super) is_guest: bool,
+    /// The tasks that other members have handed to it.
+    in_flight_elsewhere: u32,
     /// The polls that have not gone upstream, oldest first.
     held: VecDeque<HeldPoll>,
     /// The polls that were held at its shutdown, and have yet to learn of that.
@@ -52,6 +67,8 @@ pub(super) struct WorkerState {
     /// The tasks that have ended. The figures of the moment are filled in for a snapshot.
     record: Load,
     recent_failures: u32,
+    /// How many completed tasks the mean in the record has seen, here or elsewhere.
+    timed_tasks: u64,
     last_seen: Instant,
     /// Whether its last sign of life was a poll that was cut off.
     is_cut_off: bool,
@@ -87,6 +104,11 @@ impl WorkerState {
             is_confirmed: false,
             has_left: false,
             last_other_task: None,
+            lease: Lease::new(Standing::NoGroup),
+            other_members: 0,
+            was_spread: false,
+            is_guest: false,
+            in_flight_elsewhere: 0,
             held: VecDeque::new(),
             dismissed: Vec::new(),
             upstream_polls: 0,
@@ -95,6 +117,7 @@ impl WorkerState {
             task_seconds_at: now,
             record: Load::default(),
             recent_failures: 0,
+            timed_tasks: 0,
             last_seen: now,
             is_cut_off: false,
         }
@@ -168,7 +191,7 @@ impl WorkerState {
             activity_type,
             started: now,
             task_seconds_at_start: self.task_seconds,
-            concurrency_at_start: self.in_flight() + 1,
+            concurrency_at_start: self.all_in_flight() + 1,
         };
         self.tasks.insert(key, task);
     }
@@ -184,7 +207,7 @@ impl WorkerState {
         }
 
         let concurrency = if duration.is_zero() {
-            f64::from(self.in_flight() + 1)
+            f64::from(self.all_in_flight() + 1)
         } else {
             (self.task_seconds - task_seconds_at_start) / duration.as_secs_f64()
         };
@@ -233,12 +256,12 @@ impl WorkerState {
     /// Whether the policy's last answer holds it back in any way.
     pub(super) fn is_restricted(&self) -> bool {
         let is_limited = self.decision.limit.is_some() || self.decision.fleet_limit.is_some();
-        !self.is_drained && !self.has_left && (is_limited || !self.held.is_empty())
+        !self.is_drained && !self.has_left && !self.is_guest && (is_limited || !self.held.is_empty())
     }
 
     pub(super) fn footprint(&self, worker: WorkerId) -> Footprint {
-        let Decision { rank, rank_step, limit, .. } = self.decision;
-        let is_at_limit = limit.is_some_and(|limit| self.in_flight() + self.upstream_polls >= limit);
+        let Decision { rank, rank_step, .. } = self.decision;
+        let is_at_limit = self.room() == 0;
         let is_available = self.is_polling() && !self.is_drained;
         let is_contending = is_available && (self.upstream_polls > 0 || !is_at_limit);
         let score = Rank::of(rank + rank_step * self.upstream_polls as f32);
@@ -250,14 +273,14 @@ impl WorkerState {
             upstream_polls: self.upstream_polls,
             candidate: oldest.map(|poll| Candidate { is_at_limit, score, oldest_poll: poll.ticket, worker }),
             contending_rank: is_contending.then(|| Rank::of(rank)),
-            polling_load: is_available.then(|| self.in_flight()),
+            polling_load: is_available.then(|| self.all_in_flight()),
         }
     }
 
     /// Returns the worker as the policy sees it.
     pub(super) fn observe(&self) -> dispatch::Worker {
         dispatch::Worker {
-            in_flight: self.in_flight(),
+            in_flight: self.all_in_flight(),
             held_polls: self.held.len() as u32,
             upstream_polls: self.upstream_polls,
             recent_failures: self.recent_failures,
@@ -277,8 +300,56 @@ impl WorkerState {
         }
     }
 
-    fn in_flight(&self) -> u32 {
+    pub(super) fn distinct_name(&self) -> &str {
+        distinct_name(&self.names.identity, &self.instance_key)
+    }
+
+    /// The tasks that this host has handed to it.
+    pub(super) fn in_flight(&self) -> u32 {
         self.tasks.len() as u32
+    }
+
+    fn all_in_flight(&self) -> u32 {
+        self.in_flight().saturating_add(self.in_flight_elsewhere)
+    }
+
+    /// What counts against this host's part of its limit.
+    pub(super) fn used(&self) -> u32 {
+        self.in_flight() + self.upstream_polls
+    }
+
+    /// How many more of its polls may go upstream.
+    pub(super) fn room(&self) -> u32 {
+        let limit = self.decision.limit;
+        self.lease.part_of(limit).min(limit.unwrap_or(u32::MAX)).saturating_sub(self.used())
+    }
+
+    /// Whether the group leaves room for one more poll, whatever the policy says.
+    pub(super) fn has_lease_to_spare(&self) -> bool {
+        self.used() < self.lease.part_of(self.decision.limit)
+    }
+
+    /// The polls that wait for a turn, which those of a drained worker do not.
+    pub(super) fn waiting_polls(&self) -> u32 {
+        if self.is_drained { 0 } else { self.held.len() as u32 }
+    }
+
+    pub(super) fn set_in_flight_elsewhere(&mut self, now: Instant, in_flight: u32) {
+        self.advance(now);
+        self.in_flight_elsewhere = in_flight;
+    }
+
+    pub(super) fn forget_tasks_elsewhere(&mut self) {
+        self.in_flight_elsewhere = 0;
+    }
+
+    pub(super) fn overdue_tasks(&self, now: Instant) -> impl Iterator<Item = TaskKey> {
+        let usual = self.record.mean_task_ms.map(|mean| Duration::from_secs_f64(mean / 1000.0));
+        let patience =
+            usual.map(|usual| usual.mul_f64(TASK_TIMES_TO_BE_OVERDUE).max(LEAST_TIME_TO_BE_OVERDUE));
+        let is_overdue =
+            move |task: &RunningTask| patience.is_some_and(|patience| now >= task.started + patience);
+        self.tasks.iter().filter(move |(_, task)| is_overdue(task)).map(|(&key, _)| key)
     }
 
     fn is_polling(&self) -> bool {
@@ -291,26 +362,32 @@ impl WorkerState {
 
     fn advance(&mut self, now: Instant) {
         self.task_seconds +=
-            f64::from(self.in_flight()) * now.duration_since(self.task_seconds_at).as_secs_f64();
+            f64::from(self.all_in_flight()) * now.duration_since(self.task_seconds_at).as_secs_f64();
         self.task_seconds_at = self.task_seconds_at.max(now);
     }
 
     fn count_outcome(&mut self, outcome: Outcome, duration: Duration) {
-        self.recent_failures = self.recent_failures.saturating_add(outcome.is_failure().into());
+        self.learn(outcome, duration);
         let record = &mut self.record;
         match outcome {
             Outcome::Failed => record.failed += 1,
             Outcome::TimedOut => record.timed_out += 1,
             Outcome::Cancelled => record.cancelled += 1,
             Outcome::Completed => {
-                self.recent_failures = 0;
                 record.completed += 1;
                 record.completed_seconds += duration.as_secs_f64();
-
-                let mean = record.mean_task_ms.get_or_insert(0.0);
-                *mean +=
-                    (duration.as_secs_f64() * 1000.0 - *mean) / record.completed.min(TASKS_IN_MEAN) as f64;
             }
+        }
+    }
+
+    /// Updates what the policy sees of its past tasks, whichever member handed them out.
+    pub(super) fn learn(&mut self, outcome: Outcome, duration: Duration) {
+        self.recent_failures = self.recent_failures.saturating_add(outcome.is_failure().into());
+        if outcome == Outcome::Completed {
+            self.recent_failures = 0;
+            self.timed_tasks += 1;
+            let mean = self.record.mean_task_ms.get_or_insert(0.0);
+            *mean += (duration.as_secs_f64() * 1000.0 - *mean) / self.timed_tasks.min(TASKS_IN_MEAN) as f64;
         }
     }
 }

@@ -245,6 +245,9 @@ impl Exchange {
     pub fn handle_step(&mut self, now: Instant) {
         self.window.handle_time(now - self.stepped_at);
         self.stepped_at = now;
+        let lanes = self.streams.values().flat_map(|stream| PRIORITIES.map(|priority| stream.lane(priority)));
+        let stalled = lanes.map(|lane| lane.stalled_weight(now, &self.window)).sum();
+        self.window.handle_stalled(now, stalled);
         self.apply_list(now);
 
         let numbers: Vec<_> = self.streams.keys().copied().collect();

@@ -15,11 +15,16 @@ use crate::Task;
 const STUCK_AFTER: u32 = 2;
 /// After this many horizons with no progress the window no longer knows the target, and the foreground passes it by.
 const BLIND_AFTER: u32 = 4;
+/// At a target that may be overloaded, a flood that is not listed yet is written off after this many horizons. It then
+/// waits in the relay, where the policy sees it.
+const UNLISTED_FLOOD_WAITS: u32 = 4;
 
 pub(super) struct Lane {
     unacked: VecDeque<Sent>,
     /// How many of those count against the window.
     counted: usize,
+    /// The weight of all of them.
+    weight: u64,
     /// When an ack last finished a task, or a task went to an idle lane.
     moved_at: Instant,
     acked_at: Option<Instant>,
@@ -43,7 +48,7 @@ impl Sent {
 
 impl Lane {
     pub(super) fn new(now: Instant) -> Self {
-        Self { unacked: VecDeque::new(), counted: 0, moved_at: now, acked_at: None }
+        Self { unacked: VecDeque::new(), counted: 0, weight: 0, moved_at: now, acked_at: None }
     }
 
     pub(super) fn unacked(&self) -> impl ExactSizeIterator<Item = &Buffered> {
@@ -57,7 +62,14 @@ impl Lane {
     }
 
     pub(super) fn is_blind(&self, now: Instant, window: &Window) -> bool {
-        !self.unacked.is_empty() && self.has_stood_still(now, window, BLIND_AFTER)
+        !self.unacked.is_empty() && self.has_stood_still(now, window, BLIND_AFTER) && !window.is_cautious(now)
+    }
+
+    /// The weight of its tasks, if the last ack finished none although one was due.
+    pub(super) fn stalled_weight(&self, now: Instant, window: &Window) -> u64 {
+        let is_acked_in_vain = self.acked_at.is_some_and(|at| at > self.moved_at);
+        let is_due = self.unacked.front().is_some_and(|oldest| now - oldest.at > window.horizon());
+        if is_acked_in_vain && is_due { self.weight } else { 0 }
     }
 
     fn has_stood_still(&self, now: Instant, window: &Window, horizons: u32) -> bool {
@@ -86,6 +98,7 @@ impl Lane {
             window.add(class, sent.weight());
             self.counted += 1;
         }
+        self.weight += sent.weight();
         self.unacked.push_back(sent);
     }
 
@@ -117,6 +130,7 @@ impl Lane {
     }
 
     fn release(&mut self, sent: Sent, window: &mut Window) -> Buffered {
+        self.weight -= sent.weight();
         if let Some(class) = sent.class {
             window.remove(class, sent.weight());
             self.counted -= 1;
@@ -133,11 +147,14 @@ impl Lane {
         }
 
         let has_stood_still = self.has_stood_still(now, window, STUCK_AFTER);
+        let is_cautious = window.is_cautious(now);
+        let may_be_flood = is_cautious && !window.has_background();
         self.reclassify(window, |sent, class| {
             let age = now - sent.at;
             let is_written_off = match class {
+                Class::Foreground if may_be_flood => age > horizon * UNLISTED_FLOOD_WAITS,
                 Class::Foreground => age > horizon,
-                Class::Background => has_stood_still && age > horizon * 2,
+                Class::Background => !is_cautious && has_stood_still && age > horizon * 2,
             };
             (!is_written_off).then_some(class)
         });

@@ -2,6 +2,7 @@
 //! as fast as that applies, so that the throttle policy can choose what goes first.
 
 // `exchange` is the logic of all streams, and `driver` runs it on tokio.
+mod backoff;
 pub(crate) mod driver;
 pub(crate) mod exchange;
 mod lane;

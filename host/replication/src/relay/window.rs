@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::backoff::Backoff;
 use super::order::Class;
 
 /// A task weighs its bytes and this much, so that one window suits both a slow link and a slow database.
@@ -48,6 +49,7 @@ pub(super) struct Window {
     pub(super) is_full: bool,
     growth: f64,
     growth_changed_at: Instant,
+    backoff: Backoff,
     /// When the target last had a task that had waited for longer than the slack.
     overloaded_at: Option<Instant>,
     ack_interval: Duration,
@@ -87,6 +89,7 @@ impl Window {
             is_full: false,
             growth: FIRST_GROWTH,
             growth_changed_at: now,
+            backoff: Backoff::default(),
             overloaded_at: None,
             ack_interval: Duration::from_secs(1),
             latency: None,
@@ -101,6 +104,7 @@ impl Window {
         let foreground = self.foreground as f64;
         let background = self.background as f64;
         match class {
+            Class::Foreground if self.background > 0 => foreground < self.size.max(FIRST_SIZE),
             Class::Foreground => foreground < self.size,
             Class::Background if self.passes > 0 => true,
             Class::Background => {
@@ -110,10 +114,10 @@ impl Window {
     }
 
     /// Takes the arrival of a background task at a lane whose acks say nothing. Unless the target has shown its limit,
-    /// the backlog may be the window's own fault, and so must not grow.
+    /// the backlog may be the window's own fault, and so must shrink.
     pub(super) fn handle_blind_arrival(&mut self, now: Instant) {
         if self.overloaded_at.is_none_or(|at| now - at > LIMIT_KNOWN_FOR) {
-            self.passes = self.passes.saturating_add(1);
+            self.passes = self.passes.saturating_add(2);
         }
     }
 
@@ -172,6 +176,27 @@ impl Window {
         } else if self.overloaded_at.is_none_or(|at| now - at >= self.round() / 2) {
             self.grow(now, progress.weight);
         }
+        self.keep_below_ceiling(now);
+    }
+
+    /// Takes the weight of the lanes whose acks have stopped.
+    pub(super) fn handle_stalled(&mut self, now: Instant, weight: u64) {
+        if self.backoff.handle_stalled(now, weight, self.size, self.is_full) {
+            self.overloaded_at = Some(now);
+        }
+        self.keep_below_ceiling(now);
+    }
+
+    fn keep_below_ceiling(&mut self, now: Instant) {
+        self.size = self.size.min(self.backoff.ceiling(now)).max(MIN_SIZE);
+    }
+
+    pub(super) fn is_cautious(&self, now: Instant) -> bool {
+        self.backoff.is_cautious(now)
+    }
+
+    pub(super) fn has_background(&self) -> bool {
+        self.background > 0
     }
 
     fn grow(&mut self, now: Instant, finished_weight: u64) {

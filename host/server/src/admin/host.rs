@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Access, Admin, AdminState, ApiError, AuditEntry, Caller, FollowStatus, prometheus, run_blocking,
 };
-use crate::CertificateExpiry;
+use crate::{CertificateExpiry, GroupStatus};
 
 /// The dashboard asks for the tenants each second.
 const MAX_TENANTS_LISTED: usize = 1000;
@@ -35,6 +35,8 @@ pub struct HostInfo {
     /// Why the host is not ready. It is ready if this is empty.
     #[serde(default)]
     pub not_ready: Vec<String>,
+    /// The group, if the host is in one.
+    pub group: Option<GroupStatus>,
 }
 
 pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> Json<HostInfo> {
@@ -50,6 +52,7 @@ pub(super) async fn info(State(admin): AdminState, Extension(token): Caller) -> 
             .and_then(|status| Some(status.lock().ok()?.clone())),
         follows: admin.options.follows.clone(),
         not_ready: admin.health.not_ready(),
+        group: admin.group.as_ref().map(|group| group.status()),
     })
 }
 
@@ -80,14 +83,19 @@ pub(super) async fn metrics(state: AdminState) -> Result<impl IntoResponse, ApiE
 }
 
 pub(super) async fn fleets(state: AdminState) -> Result<Json<Vec<FleetSnapshot>>, ApiError> {
-    run_blocking(state, |admin| Ok(Json(admin.fleets.snapshot()))).await
+    let own = run_blocking(state.clone(), |admin| Ok(admin.fleets.snapshot())).await?;
+    Ok(Json(match &state.group {
+        Some(group) => group.all_fleets(own).await,
+        None => own,
+    }))
 }
 
 pub(super) async fn tenants(state: AdminState) -> Result<Json<Vec<TenantSnapshot>>, ApiError> {
-    let busiest = |admin: &Admin| {
-        let mut tenants = admin.fleets.admitter().snapshot(evenkeel_runtime::now());
-        tenants.truncate(MAX_TENANTS_LISTED);
-        Ok(Json(tenants))
-    };
-    run_blocking(state, busiest).await
+    let snapshot = |admin: &Admin| Ok(admin.fleets.admitter().snapshot(evenkeel_runtime::now()));
+    let mut tenants = run_blocking(state.clone(), snapshot).await?;
+    if let Some(group) = &state.group {
+        tenants = group.all_tenants(tenants).await;
+    }
+    tenants.truncate(MAX_TENANTS_LISTED);
+    Ok(Json(tenants))
 }

@@ -34,7 +34,7 @@ use evenkeel_replication::sender::Sender;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Certificates, Drains, Gateway, Health, Listener, Traffic};
+use crate::{Certificates, Drains, Gateway, Group, Health, Listener, Traffic};
 pub use access::{Access, AdminOptions, Token, is_loopback};
 use audit::Outcome;
 pub use audit::{Audit, AuditEntry};
@@ -58,6 +58,8 @@ pub struct Admin {
     pub fleets: Arc<Fleets>,
     /// The workers that are out of service.
     pub drains: Arc<Drains>,
+    /// The group, if the host is in one.
+    pub group: Option<Arc<Group>>,
     /// The embedded matcher. A gateway has none.
     pub matcher: Option<Arc<Matcher>>,
     /// The gateway, if the host is one.

@@ -32,7 +32,15 @@ pub struct WorkerChange {
 type Body = Result<Json<WorkerRequest>, JsonRejection>;
 
 pub(super) async fn drains(state: AdminState) -> Result<Json<Vec<DrainStatus>>, ApiError> {
-    run_blocking(state, |admin| Ok(Json(admin.drains.statuses()))).await
+    statuses(state).await.map(Json)
+}
+
+async fn statuses(state: AdminState) -> Result<Vec<DrainStatus>, ApiError> {
+    let own = run_blocking(state.clone(), |admin| Ok(admin.drains.statuses())).await?;
+    Ok(match &state.group {
+        Some(group) => group.all_drains(own).await,
+        None => own,
+    })
 }
 
 pub(super) async fn drain(state: AdminState, body: Body) -> Result<Response, ApiError> {
@@ -45,19 +53,17 @@ pub(super) async fn resume(state: AdminState, body: Body) -> Result<Response, Ap
 
 async fn set_drained(state: AdminState, body: Body, is_drained: bool) -> Result<Response, ApiError> {
     let Json(WorkerRequest { identity }) = body?;
-    run_blocking(state, move |admin| {
-        let changed = admin.drains.set(&identity, is_drained)?;
-        let outcome = match (changed, is_drained) {
-            (true, true) => format!("drained {identity:?}"),
-            (true, false) => format!("resumed {identity:?}"),
-            (false, _) => format!("nothing changed for {identity:?}"),
-        };
-        tracing::info!("{outcome}");
+    let named = identity.clone();
+    let changed = run_blocking(state.clone(), move |admin| Ok(admin.drains.set(&named, is_drained)?)).await?;
+    let outcome = match (changed, is_drained) {
+        (true, true) => format!("drained {identity:?}"),
+        (true, false) => format!("resumed {identity:?}"),
+        (false, _) => format!("nothing changed for {identity:?}"),
+    };
+    tracing::info!("{outcome}");
 
-        let drain = admin.drains.statuses().into_iter().find(|drain| drain.identity == identity);
-        Ok(audited_response(outcome, WorkerChange { identity, changed, drain }))
-    })
-    .await
+    let drain = statuses(state).await?.into_iter().find(|drain| drain.identity == identity);
+    Ok(audited_response(outcome, WorkerChange { identity, changed, drain }))
 }
 
 impl From<DrainError> for ApiError {

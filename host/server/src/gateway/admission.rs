@@ -68,11 +68,13 @@ impl Admission {
         let ticket = match self.fleets.admitter().ask(now, &seen, read.request_id, standing) {
             admission::Verdict::Pass => return Ok(Verdict::Forward),
             admission::Verdict::Refuse(refused) => {
+                *request.decision = Some("refused");
                 return Ok(Verdict::Answer(Answer { message: None, status: refusal(refused) }));
             }
             admission::Verdict::Admit(ticket) => ticket,
         };
 
+        *request.decision = Some("admitted");
         let terms = &call.admitted.insert(Box::new(AdmittedCall { ticket, caller })).ticket.terms;
         if method.needs_edit(&original.message, &seen.priority(), terms) {
             let bytes = original.message.len() + MAX_GROWTH_BYTES;

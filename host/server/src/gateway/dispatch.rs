@@ -71,10 +71,12 @@ impl Interceptor for Dispatch {
         let caller = if notes.is_trusted { Caller::Known } else { Caller::Unknown };
         let gated = call.gated.insert(self.fleets.dispatcher().open_poll(now(), poll, caller));
 
+        *request.decision = Some("forwarded");
         let turn = match turn::turn_at_once(gated).await {
             Some(turn) => turn,
             // The wait is boxed, so that the polls that are never held do not carry its timers.
             None => {
+                *request.decision = Some("held");
                 Box::pin(turn::hold(gated, grpc_timeout::read(request.message.headers), &self.port_closed))
                     .await
             }

@@ -59,6 +59,10 @@ impl Interceptor for Observation {
         if let Some(call) = call {
             call.peer = Some(parties.client);
             call.upstream = parties.upstream;
+            if let Some(trace) = &mut call.trace {
+                trace.held = parties.held;
+                trace.decision = parties.decision;
+            }
         }
     }
 

@@ -34,7 +34,7 @@ pub(super) struct Interception<'a, I: Interceptor> {
 
 impl<'a, I: Interceptor> Interception<'a, I> {
     pub(super) fn start(interceptor: &'a I, path: &str, client: SocketAddr) -> Self {
-        let parties = Parties { client, upstream: None };
+        let parties = Parties { client, upstream: None, held: Duration::ZERO, decision: None };
         Self { interceptor, state: interceptor.start(path), parties, has_ended: false }
     }
 
@@ -55,7 +55,6 @@ impl<'a, I: Interceptor> Interception<'a, I> {
             return Ok(Verdict::Forward);
         }
 
-        let held_since;
         let verdict = {
             let mut verdict = pin!(async {
                 let limit = if wants.large_request { MAX_LARGE_REQUEST_BYTES } else { MAX_REQUEST_BYTES };
@@ -70,6 +69,7 @@ impl<'a, I: Interceptor> Interception<'a, I> {
                     certificate: &certificate.der,
                     subject: certificate.subject.as_deref(),
                     message: body.message(headers, limit),
+                    decision: &mut self.parties.decision,
                 };
                 Ok::<_, Failure>(self.interceptor.on_request(&mut self.state, &mut request, &mut notes).await)
             });
@@ -77,11 +77,13 @@ impl<'a, I: Interceptor> Interception<'a, I> {
             if let Some(verdict) = poll_immediate(&mut verdict).await {
                 return verdict;
             }
-            held_since = Instant::now();
-            reply.unless_cancelled(verdict).await??
+            let held_since = Instant::now();
+            let verdict = reply.unless_cancelled(verdict).await;
+            self.parties.held = held_since.elapsed();
+            verdict??
         };
         // With its whole deadline, upstream could act on a call that the client has given up on.
-        grpc_timeout::shorten(headers, held_since.elapsed());
+        grpc_timeout::shorten(headers, self.parties.held);
         Ok(verdict)
     }
 

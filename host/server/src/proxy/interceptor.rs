@@ -1,6 +1,7 @@
 //! The seam between the proxy and whatever reads, holds, edits or answers its calls.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_metrics::Sink;
@@ -122,6 +123,8 @@ pub(crate) struct Request<'a> {
     /// The first name of that certificate.
     pub(crate) subject: Option<&'a str>,
     pub(crate) message: Message<'a>,
+    /// One word for what a policy has made of the request, which its trace shows.
+    pub(crate) decision: &'a mut Option<&'static str>,
 }
 
 /// What becomes of a request.
@@ -139,12 +142,14 @@ pub(crate) struct Answer {
     pub(crate) status: Status,
 }
 
-/// The two ends of a call.
+/// The two ends of a call, and what happened to its request between them.
 #[derive(Clone, Copy)]
 pub(crate) struct Parties {
     pub(crate) client: SocketAddr,
     /// The address that the call was sent to, if it got so far.
     pub(crate) upstream: Option<SocketAddr>,
+    pub(crate) held: Duration,
+    pub(crate) decision: Option<&'static str>,
 }
 
 /// How a call ended.

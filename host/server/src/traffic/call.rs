@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tonic::Code;
 
 use super::table::{EndedCall, Operation, UNKNOWN};
+use super::trace::{Trace, TraceContext, TracedCall};
 use super::{CODE_NAMES, Traffic};
 use crate::net::grpc_timeout;
 use crate::temporal::catalog::{Rpc, Waits};
@@ -33,6 +34,7 @@ pub(crate) struct Call {
     claimed_namespace: Option<HeaderValue>,
     pub(crate) peer: Option<SocketAddr>,
     pub(crate) upstream: Option<SocketAddr>,
+    pub(crate) trace: Option<Box<Trace>>,
 }
 
 /// Takes the pieces of a request that follow the first.
@@ -48,10 +50,10 @@ impl RestOfRequest {
 }
 
 impl Traffic {
-    /// Begins to follow a call, unless it would be neither counted nor logged.
+    /// Begins to follow a call, unless it would be neither counted, logged nor traced.
     pub(crate) fn start(&self, path: &str) -> Option<Call> {
         let is_logging = tracing::enabled!(tracing::Level::DEBUG);
-        if !self.is_counting && !is_logging {
+        if !self.is_counting && !is_logging && self.observer.is_none() {
             return None;
         }
 
@@ -70,6 +72,7 @@ impl Traffic {
             claimed_namespace: None,
             peer: None,
             upstream: None,
+            trace: self.observer.as_ref().map(|_| Box::default()),
         })
     }
 
@@ -86,6 +89,22 @@ impl Traffic {
         if self.is_counting {
             let is_namespace_certain = call.subject.is_whole;
             self.table.lock().count(EndedCall { operation, namespace, is_namespace_certain, code, duration });
+        }
+
+        if let (Some(observer), Some(trace)) = (&self.observer, &call.trace) {
+            let Trace { context, held, decision } = &**trace;
+            let Call { upstream, .. } = *call;
+            let method = operation.method;
+            (observer.0)(&TracedCall {
+                method,
+                namespace,
+                code,
+                duration,
+                held: *held,
+                decision: *decision,
+                upstream,
+                context,
+            });
         }
 
         // Names are logged as strings, which both formats quote and escape.
@@ -113,7 +132,7 @@ impl Call {
 
     /// Takes the namespace from a request that has been decoded already.
     pub(crate) fn take_decoded(&mut self, headers: &HeaderMap, namespace: &str) {
-        self.deadline = grpc_timeout::read(headers);
+        self.read_headers(headers);
         self.subject.namespace = Some(namespace.as_bytes().into());
         self.subject.is_whole = true;
     }
@@ -127,7 +146,7 @@ impl Call {
         headers: &HeaderMap,
         body: &[u8],
     ) -> Option<SubjectReader> {
-        self.deadline = grpc_timeout::read(headers);
+        self.read_headers(headers);
 
         let mut unfinished = None;
         if let Some(rpc) = self.rpc.filter(|_| self.needs_request()) {
@@ -149,6 +168,13 @@ impl Call {
         let reader = Arc::new(Mutex::new(reader));
         self.reader = Some(reader.clone());
         RestOfRequest { reader, traffic: traffic.clone() }
+    }
+
+    fn read_headers(&mut self, headers: &HeaderMap) {
+        self.deadline = grpc_timeout::read(headers);
+        if let Some(trace) = &mut self.trace {
+            trace.context = TraceContext::of(headers);
+        }
     }
 
     fn operation(&self) -> Operation {

@@ -7,6 +7,7 @@ mod latency;
 mod metrics;
 mod service;
 mod table;
+mod trace;
 mod view;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::net::listener::ConnectionCount;
 pub(crate) use call::Call;
 pub(crate) use service::Observed;
 use table::Table;
+pub use trace::{CallObserver, TraceContext, TracedCall};
 pub use view::{LatencyView, MethodView, TrafficView};
 
 /// The figures of one worker port.
@@ -26,6 +28,7 @@ pub struct Traffic {
     /// A call takes this lock once, as it ends.
     table: Mutex<Table>,
     is_counting: bool,
+    observer: Option<CallObserver>,
     connections: Arc<ConnectionCount>,
     started: Instant,
 }
@@ -36,6 +39,7 @@ impl Traffic {
         Self {
             table: Mutex::new(Table::new()),
             is_counting: listener.options.call_metrics,
+            observer: listener.options.call_observer.clone(),
             connections: listener.connections.clone(),
             started: Instant::now(),
         }

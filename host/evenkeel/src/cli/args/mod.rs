@@ -157,6 +157,9 @@ pub(crate) struct Serve {
     /// Relay replication from this Temporal frontend to the cluster that connects to --listen
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) relay_from: Option<String>,
+    /// Act as one with the other gateways that use this Valkey or Redis server
+    #[arg(long, value_name = "redis://HOST:PORT")]
+    pub(crate) group: Option<String>,
     /// Keep the policies as this file says
     #[arg(long, value_name = "FILE")]
     pub(crate) follow: Option<PathBuf>,

@@ -9,7 +9,7 @@ use evenkeel::policy::poller::PoolKind;
 use evenkeel_server::survey::{Survey, SurveyError, SurveyErrorKind, SurveyedFleet};
 use serde::Serialize;
 
-use super::{loads, traffic};
+use super::{loads, members, traffic};
 use crate::args::Fleet;
 use crate::config::Config;
 use crate::support::client::Client;
@@ -44,7 +44,8 @@ pub(crate) fn run(args: Fleet, out: Output) -> anyhow::Result<()> {
         Ok(fleets)
     };
     let show = |fleets: &[FleetSnapshot]| {
-        traffic::summary(&client, &args.namespace)
+        members::of_host(&client)
+            + &traffic::summary(&client, &args.namespace)
             + &loads::drains(&client)
             + &show_host(fleets, &args.namespace)
     };

@@ -7,6 +7,7 @@ mod hangup_signal;
 pub(crate) mod journal;
 mod loads;
 pub(crate) mod matcher;
+mod members;
 pub(crate) mod policy;
 pub(crate) mod recording;
 mod relay;
@@ -15,5 +16,7 @@ pub(crate) mod serve;
 pub(crate) mod simulate;
 mod stop_signal;
 pub(crate) mod tenants;
+#[cfg(feature = "traces")]
+mod traces;
 mod traffic;
 pub(crate) mod worker;

@@ -127,6 +127,11 @@ impl Server {
         let read_token = data_dir.token(data_dir::READ_TOKEN)?;
         plan.admin_options.tokens.push(Token::new("read", &read_token, Access::ReadOnly));
 
+        #[cfg(feature = "traces")]
+        if let Some(endpoint) = &plan.traces.endpoint {
+            plan.listener.call_observer = Some(super::traces::observer(endpoint, plan.traces.sample_ratio)?);
+        }
+
         let mut builder = Host::builder()
             .policy_store(DirectoryStore::open(directory.join("policies"))?)
             .engine_options(plan.engine)
@@ -145,6 +150,10 @@ impl Server {
                 builder.matcher_store(store).activities(plan.activities)
             }
         };
+
+        if let Some(group) = plan.group {
+            builder = builder.group(group);
+        }
 
         let background_tasks = TaskGroup::default();
         builder =

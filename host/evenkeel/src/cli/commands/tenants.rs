@@ -7,7 +7,8 @@ use crate::support::client::Client;
 use crate::support::output::{Output, table};
 
 pub(crate) fn run(Tenants { by, limit, server }: Tenants, out: Output) -> anyhow::Result<()> {
-    let mut tenants: Vec<TenantSnapshot> = Client::connect(server)?.get("/v1/tenants")?;
+    let client = Client::connect(server)?;
+    let mut tenants: Vec<TenantSnapshot> = client.get("/v1/tenants")?;
     let figure = |tenant: &TenantSnapshot| match by {
         TenantOrder::Calls => tenant.calls_per_second,
         TenantOrder::Refusals => tenant.refused_per_second,
@@ -17,7 +18,7 @@ pub(crate) fn run(Tenants { by, limit, server }: Tenants, out: Output) -> anyhow
 
     let left_out = tenants.len().saturating_sub(limit);
     tenants.truncate(limit);
-    out.result(&tenants, |tenants| show(tenants, left_out))
+    out.result(&tenants, |tenants| super::members::of_host(&client) + &show(tenants, left_out))
 }
 
 fn show(tenants: &[TenantSnapshot], left_out: usize) -> String {

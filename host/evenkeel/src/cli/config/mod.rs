@@ -1,5 +1,6 @@
 //! The settings of `serve`: a TOML file, then the environment, then `--set`, then the flags.
 
+mod group;
 mod plan;
 mod policies;
 mod replication;
@@ -15,6 +16,8 @@ use toml::{Table, Value};
 
 use crate::args::{Serve, Settings};
 use crate::support::text_file;
+use group::Group;
+pub(crate) use group::Traces;
 pub(crate) use plan::Plan;
 use policies::{Access, Log, Policies};
 pub(crate) use replication::ReplicationPlan;
@@ -42,6 +45,8 @@ pub(crate) struct Config {
     pub(crate) activities: Activities,
     pub(crate) replication: Replication,
     pub(crate) relay: Relay,
+    pub(crate) group: Group,
+    pub(crate) traces: Traces,
     pub(crate) policies: Policies,
     pub(crate) access: Access,
     pub(crate) log: Log,
@@ -88,6 +93,7 @@ impl Config {
     pub(crate) fn for_serve(args: Serve) -> anyhow::Result<Self> {
         let mut config = Self::load(&args.settings)?;
         config.policies.follow = args.follow.or(config.policies.follow);
+        config.group.url = args.group.or(config.group.url);
         config.access.allow_plaintext |= args.insecure_admin;
         Ok(Self {
             upstream: if args.upstream.is_empty() { config.upstream } else { args.upstream },
@@ -185,6 +191,14 @@ mod tests {
         );
         assert!(check(&["--relay-from=localhost:7233"]).unwrap().contains("own address"));
         assert!(check(&["--relay-from=a:1", "--set=relay.max_buffer_bytes=5"]).unwrap().contains("1 MiB"));
+        assert!(check(&["--group=redis://a:1"]).unwrap().contains("only a gateway"));
+        let of_member = |flag| check(&["--upstream=a:1", "--group=redis://a:1", flag]);
+        assert_eq!(of_member("--set=group.name=shop"), None);
+        assert!(of_member("--set=group.ca_file=a").unwrap().contains("rediss://"));
+        assert!(of_member("--set=group.password_file=none").unwrap().contains("holds no password"));
+        let bad_url = check(&["--upstream=a:1", "--group=http://:secret@a:1"]).unwrap();
+        assert!(bad_url.contains("redis://HOST:PORT") && !bad_url.contains("secret"));
+        assert!(check(&["--set=traces.endpoint=collector:4318"]).unwrap().contains("http://HOST:4318"));
         assert!(check(&["--set=replication.shards=16385"]).unwrap().contains("shards"));
         assert!(
             check(&["--upstream=a:1", "--set=gateway.credential_headers=['a b']"]).unwrap().contains("`a b`")

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use evenkeel::{
-    ActivityConfig, AdminOptions, GatewayConfig, ListenerOptions, RelayConfig, engine, fleet, matcher,
+    ActivityConfig, AdminOptions, GatewayConfig, GroupConfig, ListenerOptions, RelayConfig, engine, fleet,
+    matcher,
 };
 
-use super::{Config, ReplicationPlan};
+use super::{Config, ReplicationPlan, Traces};
 use crate::args::DEFAULT_ADMIN;
 use crate::distribution::follow::Follower;
 use crate::support::data_dir;
@@ -25,6 +26,8 @@ pub(crate) struct Plan {
     pub(crate) admin_options: AdminOptions,
     pub(crate) gateway: Option<GatewayConfig>,
     pub(crate) relay: Option<RelayConfig>,
+    pub(crate) group: Option<GroupConfig>,
+    pub(crate) traces: Traces,
     pub(crate) fleets: fleet::FleetConfig,
     pub(crate) matcher: matcher::Config,
     pub(crate) activities: ActivityConfig,
@@ -57,6 +60,8 @@ impl Plan {
             listener,
             gateway,
             relay: config.relay_from.map(|source| config.relay.resolve(source)).transpose()?,
+            group: config.group.resolve()?,
+            traces: config.traces,
             fleets: config.fleet.resolve(config.observe),
             matcher: config.matcher.resolve(),
             activities: config.activities.resolve(data_dir.join("activities.db")),
@@ -78,6 +83,11 @@ impl Plan {
         self.activities.check()?;
         self.listener.check()?;
         self.admin_options.check(&self.admin).map_err(|error| anyhow!(in_cli_terms(&error.to_string())))?;
+        self.traces.check()?;
+        ensure!(
+            self.group.is_none() || self.gateway.is_some(),
+            "only a gateway can join a group; add --upstream"
+        );
         self.check_gateway()?;
         self.check_relay()?;
         self.check_replication()

@@ -64,6 +64,12 @@ impl Config {
             }
         }
 
+        if self.group.url.is_none() {
+            found.note_all("group", "with no `group.url` this host is in no group");
+        }
+        if self.traces.endpoint.is_none() {
+            found.note_all("traces", "there is no `traces.endpoint`");
+        }
         if self.policies.follow.is_none() {
             found.note("policies", &["follow_interval"], "no file is followed");
         }

@@ -47,6 +47,9 @@ pub struct ListenerOptions {
     pub max_connection_age: Option<Duration>,
     /// Whether calls are counted and timed by method and namespace. The default is true.
     pub call_metrics: bool,
+    /// This is shown each call as it ends.
+    #[doc(hidden)]
+    pub call_observer: Option<crate::CallObserver>,
 }
 
 impl Default for ListenerOptions {
@@ -56,6 +59,7 @@ impl Default for ListenerOptions {
             ping_interval: Duration::from_secs(10),
             max_connection_age: Some(Duration::from_secs(300)),
             call_metrics: true,
+            call_observer: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Finds, with no network, what would keep a host from following a file.
 
 use anyhow::Context;
-use evenkeel::engine::{Builtin, Engine, Error, MemoryStore, Options, Settings, Upload};
+use evenkeel::engine::{Builtin, Engine, Error, MemoryStore, Options, Refusal, Settings, Upload};
 
 use super::Follower;
 use super::converge::{default_fuel, default_memory_bytes};
@@ -31,8 +31,9 @@ fn try_policy(engine: &Engine, wanted: &WantedPolicy, options: &Options) -> anyh
         Source::Oci(_) => stand_in(wanted, options),
         local => wanted.terms(Upload::new(local.fetch()?.component)),
     };
-    match engine.upload(upload) {
-        Ok(_) => Ok(()),
+    match engine.upload(upload.stage(wanted.stage).guards(wanted.guards)) {
+        // No worker is known here, so a canary has nothing to rule.
+        Ok(_) | Err(Error::Refused(Refusal::EmptyCanary(_))) => Ok(()),
         Err(Error::Refused(refusal)) => Err(refused(refusal)),
         Err(error) => Err(error.into()),
     }

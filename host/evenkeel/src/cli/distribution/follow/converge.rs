@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::anyhow;
-use evenkeel::engine::{Action, Budgets, Digest, Engine, Error, Hook, Options, Refusal, Status, Upload};
+use evenkeel::engine::{
+    Action, Budgets, Digest, Engine, Error, Hook, Options, Refusal, Status, Upload, Version,
+};
 use evenkeel_server::admin::OutOfSync;
 
+use super::candidate;
 use super::file::WantedPolicy;
 use super::origin;
 use super::progress::Problem;
@@ -44,7 +47,7 @@ impl Converger {
 
         let status = engine.status();
         // No binding ends while a new one is missing, as its fleets may be about to get the new one.
-        if policies.iter().all(|wanted| has_binding(&status, wanted)) {
+        if policies.iter().all(|wanted| wanted.stage.is_some() || has_binding(&status, wanted)) {
             for hook in Hook::ALL {
                 let is_wanted = |scope| policies.iter().any(|wanted| wanted.is_for(hook, scope));
                 for binding in status[hook].bindings.iter().filter(|binding| !is_wanted(&binding.scope)) {
@@ -55,11 +58,10 @@ impl Converger {
         }
 
         for hook in Hook::ALL {
-            if status[hook].candidate.is_some() {
-                let error = anyhow!(
-                    "a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`"
-                );
-                problems.push(Problem::new(OutOfSync::Candidate, error));
+            if let Some(running) = &status[hook].candidate
+                && !policies.iter().any(|wanted| wanted.is_candidate_of(hook))
+            {
+                problems.extend(candidate::end(engine, hook, running).err());
             }
         }
         problems
@@ -76,8 +78,15 @@ impl Converger {
         let component = self.find(engine, wanted).map_err(bad_source)?;
         let digest = component.digest();
         let status = engine.status();
-        if self.is_active(&status, wanted, digest) {
+        if wanted.stage.is_none() && self.is_active(&status, wanted, digest) {
             return Ok(());
+        }
+        if let Some(running) = &status[wanted.hook].candidate
+            && running.scope == wanted.scope
+            && self.is_as_wanted(&running.version, wanted, digest)
+            && candidate::can_become(running, wanted)
+        {
+            return candidate::advance(engine, running, wanted, status.revision);
         }
         if engine.has_given_up(wanted.hook, digest, &wanted.settings) {
             let error = anyhow!(
@@ -95,8 +104,9 @@ impl Converger {
         }
 
         let upload = self.upload_of(engine, component).map_err(bad_source)?;
-        match engine.upload(wanted.terms(upload).origin(origin().revision(status.revision))) {
-            Ok(_) => Ok(()),
+        let upload = candidate::as_shadow(wanted, wanted.terms(upload));
+        match engine.upload(upload.origin(origin().revision(status.revision))) {
+            Ok(_) => candidate::advance_new(engine, wanted),
             Err(Error::Refused(refusal)) => {
                 // What failed for lack of time or memory is tried again, as the machine may only have been busy.
                 let is_final = !matches!(refusal, Refusal::TooCostly(_) | Refusal::NoRoom(_));
@@ -116,7 +126,10 @@ impl Converger {
         };
 
         let status = engine.status();
-        let held = Artifact::of_version(status[wanted.hook].active_in(&wanted.scope), reference);
+        let on_trial = status[wanted.hook].candidate.as_ref().filter(|_| wanted.stage.is_some());
+        let version =
+            on_trial.map_or(status[wanted.hook].active_in(&wanted.scope), |candidate| &candidate.version);
+        let held = Artifact::of_version(version, reference);
         Ok(FoundComponent::InRegistry(self.registries.find(reference, held, Instant::now())?))
     }
 
@@ -135,16 +148,19 @@ impl Converger {
     }
 
     fn is_active(&self, status: &Status, wanted: &WantedPolicy, digest: Digest) -> bool {
-        let active = status[wanted.hook].active_in(&wanted.scope);
+        has_binding(status, wanted)
+            && self.is_as_wanted(status[wanted.hook].active_in(&wanted.scope), wanted, digest)
+    }
+
+    fn is_as_wanted(&self, version: &Version, wanted: &WantedPolicy, digest: Digest) -> bool {
         let fuel = wanted.fuel.unwrap_or(default_fuel(wanted.hook, &self.options));
         let memory_bytes = wanted.memory_bytes.unwrap_or(default_memory_bytes(wanted.hook, &self.options));
-        let has_budgets = active.budgets.fuel == fuel && active.budgets.memory_bytes == memory_bytes;
+        let has_budgets = version.budgets.fuel == fuel && version.budgets.memory_bytes == memory_bytes;
         // The limits are for uploads, and so do not apply to the built-in default, which is version 0.
-        let is_untouched_default = active.number == 0 && wanted.is_default();
+        let is_untouched_default = version.number == 0 && wanted.is_default();
 
-        has_binding(status, wanted)
-            && active.digest == digest
-            && active.settings == wanted.settings
+        version.digest == digest
+            && version.settings == wanted.settings
             && (has_budgets || is_untouched_default)
     }
 }

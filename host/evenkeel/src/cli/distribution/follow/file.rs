@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
-use evenkeel::engine::{Builtin, Hook, Scope, Settings, Upload};
+use anyhow::{Context, bail, ensure};
+use evenkeel::engine::{Builtin, Guards, Hook, Scope, Settings, Stage, Upload};
 use serde::Deserialize;
 
 use super::pause;
@@ -28,7 +28,7 @@ pub(super) struct FollowedFile {
     pub(super) policies: anyhow::Result<Vec<WantedPolicy>>,
 }
 
-/// A policy that should be active for a hook and a scope.
+/// A policy that should be active for a hook and a scope, or on trial there.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct WantedPolicy {
     pub(super) hook: Hook,
@@ -37,6 +37,9 @@ pub(super) struct WantedPolicy {
     pub(super) settings: Settings,
     pub(super) fuel: Option<u64>,
     pub(super) memory_bytes: Option<u64>,
+    /// A policy with a stage is the hook's candidate.
+    pub(super) stage: Option<Stage>,
+    pub(super) guards: Guards,
 }
 
 /// The file as it is written.
@@ -59,6 +62,11 @@ struct Entry {
     settings: Settings,
     fuel: Option<u64>,
     memory_mib: Option<u32>,
+    #[serde(default)]
+    shadow: bool,
+    canary: Option<f64>,
+    #[serde(default)]
+    guards: Guards,
     /// This is where TOML puts a `paused` that is appended to the file.
     paused: Option<bool>,
 }
@@ -115,8 +123,16 @@ fn wanted_policies(directory: &Path, entries: Vec<Entry>) -> anyhow::Result<Vec<
     for entry in entries {
         let policy = WantedPolicy::from_entry(directory, entry)?;
         let WantedPolicy { hook, scope, .. } = &policy;
-        let is_repeated = policies.iter().any(|earlier| earlier.is_for(*hook, scope));
-        ensure!(!is_repeated, "two {hook} policies are for {scope}; remove one");
+        if policy.stage.is_some() {
+            let is_second = policies.iter().any(|earlier| earlier.is_candidate_of(*hook));
+            ensure!(!is_second, "two {hook} policies are a shadow or a canary; a hook tries one at a time");
+        } else {
+            let is_repeated = policies.iter().any(|earlier| earlier.is_for(*hook, scope));
+            ensure!(
+                !is_repeated,
+                "two {hook} policies are for {scope}; remove one, or make it a `shadow` or a `canary`"
+            );
+        }
         policies.push(policy);
     }
 
@@ -125,13 +141,38 @@ fn wanted_policies(directory: &Path, entries: Vec<Entry>) -> anyhow::Result<Vec<
             policies.push(WantedPolicy::default_for(hook));
         }
     }
+    // A candidate comes last, as a new active version in its scope would end it.
+    policies.sort_by_key(|policy| policy.stage.is_some());
     Ok(policies)
 }
 
 impl WantedPolicy {
     /// A component's path is relative to `directory`.
     fn from_entry(directory: &Path, entry: Entry) -> anyhow::Result<Self> {
-        let Entry { hook, source, namespace, queue, settings, fuel, memory_mib, paused: _ } = entry;
+        let Entry {
+            hook,
+            source,
+            namespace,
+            queue,
+            settings,
+            fuel,
+            memory_mib,
+            shadow,
+            canary,
+            guards,
+            paused: _,
+        } = entry;
+        let stage = match (shadow, canary) {
+            (true, Some(_)) => {
+                bail!("a {hook} policy is both a `shadow` and a `canary`; remove one of the two")
+            }
+            (true, None) => Some(Stage::Shadow),
+            (false, canary) => canary.map(Stage::Canary),
+        };
+        ensure!(
+            stage.is_some() || guards == Guards::default(),
+            "a {hook} policy has `guards`, and is no `shadow` or `canary`; remove them"
+        );
         let source = match Source::parse(&source)? {
             Source::File(path) => Source::File(directory.join(path)),
             other => other,
@@ -144,7 +185,7 @@ impl WantedPolicy {
         );
 
         let memory_bytes = Budget { fuel, memory_mib }.memory_bytes();
-        Ok(Self { hook, scope, source, settings, fuel, memory_bytes })
+        Ok(Self { hook, scope, source, settings, fuel, memory_bytes, stage, guards })
     }
 
     pub(super) fn default_for(hook: Hook) -> Self {
@@ -155,6 +196,8 @@ impl WantedPolicy {
             settings: Settings::default(),
             fuel: None,
             memory_bytes: None,
+            stage: None,
+            guards: Guards::default(),
         }
     }
 
@@ -173,8 +216,13 @@ impl WantedPolicy {
         *self == Self::default_for(self.hook)
     }
 
+    /// Whether this is to be the active version of the hook in the scope.
     pub(super) fn is_for(&self, hook: Hook, scope: &Scope) -> bool {
-        self.hook == hook && self.scope == *scope
+        self.hook == hook && self.scope == *scope && self.stage.is_none()
+    }
+
+    pub(super) fn is_candidate_of(&self, hook: Hook) -> bool {
+        self.hook == hook && self.stage.is_some()
     }
 }
 

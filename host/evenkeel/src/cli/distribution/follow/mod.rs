@@ -1,5 +1,6 @@
 //! Keeps a host's policies as a file says, so that many hosts agree with no coordinator.
 
+mod candidate;
 mod check;
 mod converge;
 mod file;

@@ -1,0 +1,226 @@
+//! What a member publishes in each round: one byte for the format, and then [`Report`] in postcard.
+//!
+//! A reader ignores what follows the fields that it knows, so a later release can add some at the end.
+
+use std::fmt;
+use std::str::FromStr;
+
+use evenkeel_policy::dispatch::{EndedTask, MAX_RANK, Outcome};
+use serde::{Deserialize, Serialize};
+
+use super::MAX_MEMBERS;
+use super::lease::Stake;
+
+const FORMAT: u8 = 1;
+const MAX_REPORT_BYTES: usize = 16 << 20;
+/// The longest name or message in a report.
+pub(crate) const MAX_TEXT_BYTES: usize = 1000;
+/// No count of polls or tasks is believed beyond this, so that no sum overflows.
+const MAX_COUNT: u32 = 1 << 22;
+pub(crate) const MAX_NEWS: usize = 8192;
+pub(crate) const MAX_SAMPLES: usize = 256;
+pub(crate) const MAX_SPENDING: usize = 1024;
+
+/// The hash of a fleet's id.
+pub(crate) type FleetKey = u64;
+/// The hash of what tells a worker from the others on its queue.
+pub(crate) type WorkerKey = u64;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) member: u64,
+    pub(crate) about: About,
+    pub(crate) fleets: Vec<FleetReport>,
+    pub(crate) pools: Vec<FleetPools>,
+    pub(crate) samples: Vec<Sample>,
+    pub(crate) news: Vec<TaskNews>,
+    pub(crate) spending: Vec<Spending>,
+}
+
+/// What a member says of itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct About {
+    /// Its name.
+    pub name: String,
+    /// Its version of Evenkeel.
+    pub version: String,
+    /// The policies that it runs.
+    pub policies: Stamp,
+    /// The drains that it has.
+    pub drains: Stamp,
+    /// Why it cannot take the group's policies or drains.
+    pub problem: Option<String>,
+}
+
+/// Names one state of a shared record. The highest wins, so two changes at once end the same everywhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The number of changes so far.
+    pub revision: u64,
+    /// A hash of the record.
+    pub digest: u64,
+}
+
+/// A member's part of one fleet of activity workers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FleetReport {
+    pub(crate) fleet: FleetKey,
+    pub(crate) stake: Stake,
+    pub(crate) in_flight: u32,
+    pub(crate) held_polls: u32,
+    /// The polls upstream that are likely to outlast the report, going by the tasks of the last round.
+    pub(crate) lasting_polls: u32,
+    /// The best rank among its workers, if it has a lasting poll.
+    pub(crate) lowest_rank: Option<f32>,
+    pub(crate) least_in_flight: Option<u32>,
+    pub(crate) workers: Vec<WorkerReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WorkerReport {
+    pub(crate) worker: WorkerKey,
+    pub(crate) stake: Stake,
+    pub(crate) in_flight: u32,
+}
+
+/// The pools that count in one fleet's figures.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FleetPools {
+    pub(crate) fleet: FleetKey,
+    pub(crate) pools: Vec<PoolReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PoolReport {
+    pub(crate) worker: WorkerKey,
+    pub(crate) target: u32,
+    pub(crate) weight_in_thousandths: u32,
+}
+
+/// A task that has ended, from which the other members' policies learn what is usual in the fleet.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Sample {
+    pub(crate) fleet: FleetKey,
+    pub(crate) worker: WorkerKey,
+    pub(crate) identity: String,
+    pub(crate) activity_type: String,
+    pub(crate) task: EndedTask,
+}
+
+/// A result or a heartbeat for a task that the reporting member did not hand out.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct TaskNews {
+    pub(crate) task: u64,
+    /// A heartbeat has none.
+    pub(crate) outcome: Option<Outcome>,
+}
+
+/// What one tenant has been charged since the last report that named it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spending {
+    pub(crate) tenant: String,
+    pub(crate) work: Spent,
+    pub(crate) reads: Spent,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Spent {
+    /// A refund makes this negative.
+    pub(crate) tokens: f32,
+    pub(crate) rate: f32,
+}
+
+/// Why a message on the channel was ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadReport {
+    /// It has another format.
+    Format,
+    /// It does not decode, or has a figure that no member would send.
+    Damaged,
+    /// The group is full.
+    TooManyMembers,
+}
+
+impl Report {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, vec![FORMAT]).expect("a report has only lists of known length")
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, BadReport> {
+        let Some((&FORMAT, rest)) = bytes.split_first() else { return Err(BadReport::Format) };
+        let decoded = (rest.len() <= MAX_REPORT_BYTES).then(|| postcard::from_bytes(rest).ok());
+        decoded.flatten().filter(Self::is_sound).ok_or(BadReport::Damaged)
+    }
+
+    fn is_sound(&self) -> bool {
+        let About { name, version, problem, .. } = &self.about;
+        let mut texts = [name, version].into_iter().chain(problem);
+        texts.all(|text| text.len() <= MAX_TEXT_BYTES)
+            && self.news.len() <= MAX_NEWS
+            && self.samples.len() <= MAX_SAMPLES
+            && self.spending.len() <= MAX_SPENDING
+            && self.fleets.iter().all(FleetReport::is_sound)
+            && self.samples.iter().all(Sample::is_sound)
+            && self.spending.iter().all(Spending::is_sound)
+    }
+}
+
+impl About {
+    /// Cuts each text to what a report may hold.
+    #[must_use]
+    pub fn shortened(mut self) -> Self {
+        for text in [&mut self.name, &mut self.version].into_iter().chain(&mut self.problem) {
+            text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        }
+        self
+    }
+}
+
+impl FleetReport {
+    fn is_sound(&self) -> bool {
+        let of_workers = self.workers.iter().flat_map(|worker| [worker.in_flight, worker.stake.wanted]);
+        let counts = [self.in_flight, self.held_polls, self.lasting_polls, self.stake.wanted];
+        counts.into_iter().chain(of_workers).all(|count| count <= MAX_COUNT)
+            && self.lowest_rank.is_none_or(|rank| rank.is_sign_positive() && rank <= MAX_RANK)
+    }
+}
+
+impl Sample {
+    fn is_sound(&self) -> bool {
+        self.identity.len().max(self.activity_type.len()) <= MAX_TEXT_BYTES
+            && self.task.duration.as_millis() <= u32::MAX.into()
+            && (1.0..=MAX_COUNT as f32).contains(&self.task.concurrency)
+    }
+}
+
+impl Spending {
+    fn is_sound(&self) -> bool {
+        let is_sound = |spent: Spent| spent.tokens.is_finite() && spent.rate.is_finite() && spent.rate >= 0.0;
+        self.tenant.len() <= MAX_TEXT_BYTES && is_sound(self.work) && is_sound(self.reads)
+    }
+}
+
+impl fmt::Display for BadReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Format => out.write_str("it has another format; run one release on all members"),
+            Self::Damaged => out.write_str("it is damaged; check who else writes to the store"),
+            Self::TooManyMembers => write!(out, "the group has {MAX_MEMBERS} members already; split it"),
+        }
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{:016x}", self.revision, self.digest)
+    }
+}
+
+impl FromStr for Stamp {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (revision, digest) = text.split_once('-').unwrap_or((text, ""));
+        Ok(Self { revision: revision.parse()?, digest: u64::from_str_radix(digest, 16)? })
+    }
+}
