@@ -4,6 +4,10 @@
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/writing-a-policy.md")]
+struct WritingAPolicy;
+
 #[test]
 fn every_page_with_a_rust_snippet_is_compiled() {
     let this_file = include_str!("docs.rs");

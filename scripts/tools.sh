@@ -200,3 +200,10 @@ need_cargo_fuzz() {
     PATH="$PATH:$tools/fuzz/bin"
     command -v cargo-fuzz >/dev/null || cargo install --locked --root "$tools/fuzz" cargo-fuzz
 }
+
+# Sets EVENKEEL_NGINX.
+need_nginx() {
+    EVENKEEL_NGINX=$(command -v nginx || echo "$tools/nginx/usr/sbin/nginx")
+    export EVENKEEL_NGINX
+    [ -x "$EVENKEEL_NGINX" ] || unpack_debian "$tools/nginx" nginx
+}

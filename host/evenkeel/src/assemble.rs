@@ -168,6 +168,10 @@ pub(crate) async fn assemble(mut choices: Builder) -> Result<Host, StartError> {
 /// Refuses the choices that the role cannot have, and adjusts those that depend on it.
 fn fit_to_role(choices: &mut Builder) -> Result<(), StartError> {
     choices.matcher.check().map_err(StartError::Config)?;
+    #[cfg(feature = "server")]
+    if choices.network.group.is_some() && !matches!(choices.role, Role::Gateway(_)) {
+        return Err(StartError::Config("only a gateway can join a group; leave the group out".into()));
+    }
     match choices.role {
         Role::Embedded => {
             // A fleet must not outlive the queue that the matcher has unloaded.
@@ -177,10 +181,6 @@ fn fit_to_role(choices: &mut Builder) -> Result<(), StartError> {
         #[cfg(feature = "server")]
         Role::Gateway(_) | Role::Relay(_) if choices.start_sender.is_some() => {
             Err(StartError::Config("a gateway's port cannot also send replication; use two hosts".into()))
-        }
-        #[cfg(feature = "server")]
-        Role::Relay(_) if choices.network.group.is_some() => {
-            Err(StartError::Config("a relay cannot join a group; leave the group out".into()))
         }
         #[cfg(feature = "server")]
         Role::Gateway(_) | Role::Relay(_) => Ok(()),

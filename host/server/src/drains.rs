@@ -1,6 +1,6 @@
 //! The workers that an operator has taken out of service, and the file that keeps them through a restart.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::ConfigError;
 
 const FORMAT: u32 = 1;
 const MAX_DRAINS: usize = 10_000;
+const MAX_REMEMBERED_CHANGES: usize = 256;
 /// No host has made this many changes, and a count that is below it cannot overflow.
 const MAX_REVISION: u64 = 1 << 53;
 
@@ -24,6 +25,15 @@ pub struct Drains {
     path: Option<PathBuf>,
     /// The lock is held through a change, so that the file and the dispatcher see changes in one order.
     stored: Mutex<StoredDrains>,
+    /// This host's newest changes, which it makes again if one at another member of its group overrules them.
+    own_changes: Mutex<VecDeque<OwnChange>>,
+}
+
+struct OwnChange {
+    id: u64,
+    revision: u64,
+    identity: String,
+    is_drained: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,6 +42,9 @@ pub(crate) struct StoredDrains {
     /// The number of changes so far, by which a group tells the newest.
     #[serde(default)]
     pub(crate) revision: u64,
+    /// The ids of the newest changes.
+    #[serde(default)]
+    changes: VecDeque<u64>,
     #[serde(default)]
     identities: BTreeSet<String>,
 }
@@ -54,7 +67,7 @@ impl Drains {
         for identity in &stored.identities {
             fleets.dispatcher().set_drained(now(), identity, true);
         }
-        Ok(Self { fleets, path, stored: Mutex::new(stored) })
+        Ok(Self { fleets, path, stored: Mutex::new(stored), own_changes: Mutex::default() })
     }
 
     pub(crate) fn statuses(&self) -> Vec<DrainStatus> {
@@ -68,19 +81,23 @@ impl Drains {
         }
 
         let mut stored = self.stored.lock();
-        let mut next = StoredDrains { revision: stored.revision + 1, ..stored.clone() };
-        let is_change = if is_drained {
-            next.identities.insert(identity.into())
-        } else {
-            next.identities.remove(identity)
-        };
-        if !is_change {
+        if stored.identities.contains(identity) == is_drained {
             return Ok(false);
         }
-        if is_drained && next.identities.len() > MAX_DRAINS {
+        if is_drained && stored.identities.len() >= MAX_DRAINS {
             return Err(DrainError::TooMany);
         }
+
+        let change = OwnChange {
+            id: fastrand::u64(..),
+            revision: stored.revision,
+            identity: identity.into(),
+            is_drained,
+        };
+        let mut next = stored.clone();
+        next.apply(&change);
         self.replace(&mut stored, next)?;
+        remember(&mut self.own_changes.lock(), change);
         Ok(true)
     }
 
@@ -92,10 +109,11 @@ impl Drains {
         self.stored.lock().clone()
     }
 
-    /// Replaces the drains at revision `replacing` with a group's.
-    pub(crate) fn adopt(&self, shared: StoredDrains, replacing: u64) -> io::Result<()> {
+    /// Replaces the drains at revision `replacing` with a group's, and those changes of this host that they lack.
+    pub(crate) fn adopt(&self, mut shared: StoredDrains, replacing: u64) -> io::Result<()> {
         let is_sound = shared.format == FORMAT
             && shared.revision < MAX_REVISION
+            && shared.changes.len() <= MAX_REMEMBERED_CHANGES
             && shared.identities.len() <= MAX_DRAINS
             && shared.identities.iter().all(|identity| is_identity(identity));
         if !is_sound {
@@ -105,6 +123,15 @@ impl Drains {
         let mut stored = self.stored.lock();
         if stored.revision != replacing {
             return Err(io::Error::other("this host's drains have changed meanwhile"));
+        }
+
+        let mut own_changes = self.own_changes.lock();
+        own_changes.retain(|change| shared.revision < change.revision + MAX_REMEMBERED_CHANGES as u64);
+        for change in
+            own_changes.iter_mut().filter(|change| !shared.changes.contains(&change.id)).collect::<Vec<_>>()
+        {
+            change.revision = shared.revision;
+            shared.apply(change);
         }
         self.replace(&mut stored, shared)
     }
@@ -121,9 +148,28 @@ impl Drains {
     }
 }
 
+impl StoredDrains {
+    fn apply(&mut self, change: &OwnChange) {
+        if !change.is_drained {
+            self.identities.remove(&change.identity);
+        } else if self.identities.len() < MAX_DRAINS {
+            self.identities.insert(change.identity.clone());
+        }
+        self.revision += 1;
+        remember(&mut self.changes, change.id);
+    }
+}
+
+fn remember<T>(newest: &mut VecDeque<T>, change: T) {
+    if newest.len() >= MAX_REMEMBERED_CHANGES {
+        newest.pop_front();
+    }
+    newest.push_back(change);
+}
+
 impl Default for StoredDrains {
     fn default() -> Self {
-        Self { format: FORMAT, revision: 0, identities: BTreeSet::new() }
+        Self { format: FORMAT, revision: 0, changes: VecDeque::new(), identities: BTreeSet::new() }
     }
 }
 

@@ -140,7 +140,9 @@ impl Control {
         self.library.delete_unnamed_components();
 
         let known = &before.state.history;
-        if let Some(lost) = known.back().filter(|last| !state.history.contains(last)) {
+        if let Some(lost) =
+            known.back().filter(|last| last.change != Change::Paused && !state.history.contains(last))
+        {
             let change = lost.change.to_string();
             tracing::warn!(hook = %lost.hook, change, "a change at another member has overruled this one; make it again if it is still wanted");
         }

@@ -83,7 +83,8 @@ impl Coordinator {
         replacing: u64,
     ) -> Result<(), Error> {
         let _turn = self.turn.lock();
-        let state = shared.fit_to_host(&self.published.snapshot().state, &self.sandbox.options)?;
+        let own = &self.published.snapshot().state;
+        let state = shared.fit_to_host(own, &self.sandbox.options)?;
         let saved =
             components.iter().try_for_each(|component| self.control.lock().library.save_copy(component));
         let adopted =
@@ -91,7 +92,16 @@ impl Coordinator {
         if adopted.is_err() {
             self.control.lock().library.delete_unnamed_components();
         }
-        adopted.map(drop)
+        adopted?;
+
+        // A pause is an emergency brake, so no change that was made in ignorance of it may lift it.
+        if let Some(pause) = own.pause_unknown_to(&state) {
+            self.act(
+                &Action::Pause(Pauser::Operator),
+                &Origin { by: pause.by.clone(), ..Origin::default() },
+            )?;
+        }
+        Ok(())
     }
 
     pub(crate) fn stored_component(&self, digest: Digest) -> std::io::Result<Vec<u8>> {

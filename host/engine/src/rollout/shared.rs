@@ -6,7 +6,7 @@ use std::io;
 use super::hook_state::{HookState, MAX_BINDINGS, MAX_GIVEN_UP, MAX_KEPT_VERSIONS};
 use super::library::newest_digests;
 use super::state::{MAX_HISTORY_ENTRIES, State};
-use crate::{Builtin, Digest, Error, Hook, Options, Upload};
+use crate::{Builtin, Change, Digest, Error, HistoryEntry, Hook, Options, Pauser, Upload};
 
 /// No count that a host has made comes near this, and none that is below it can overflow.
 const MAX_COUNT: u64 = 1 << 53;
@@ -68,6 +68,17 @@ impl SharedState {
             }
         }
         Ok(state)
+    }
+}
+
+impl State {
+    /// Returns the operator's pause that is in force here, if `other` has never had it.
+    pub(super) fn pause_unknown_to(&self, other: &Self) -> Option<&HistoryEntry> {
+        let pause = self.history.iter().rfind(|entry| entry.change == Change::Paused)?;
+        let may_have_forgotten =
+            other.history.len() == MAX_HISTORY_ENTRIES && other.history[0].at >= pause.at;
+        let is_unknown = !other.history.contains(pause) && !may_have_forgotten;
+        (self.paused_by.contains(&Pauser::Operator) && is_unknown).then_some(pause)
     }
 }
 

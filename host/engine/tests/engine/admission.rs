@@ -22,7 +22,9 @@ fn start(namespace: &str) -> Arc<Observation> {
 fn fair_tenants_answers_in_the_sandbox_as_it_does_natively() {
     let engine = Engine::in_memory().unwrap();
     let hook = engine.admission_hook();
-    let most_rules = [r#"{"tenant": "*x*y*"}"#; 200].join(",");
+    let most_rules =
+        Vec::from_iter((0..200).map(|team| format!(r#"{{"tenant": "team-{team}-*", "weight": 2}}"#)))
+            .join(",");
     let sources = ["namespace", "header:x-team", "subject", "identity", "workflow-type", "workflow-id:/"];
     for (source, rules) in
         sources.into_iter().zip([&most_rules, r#"{"tenant": "ads", "refuse": "no"}"#, "", "", "", ""])

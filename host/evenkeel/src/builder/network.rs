@@ -69,7 +69,7 @@ impl Builder {
         self
     }
 
-    /// Makes the host a member of a group, whose members share their view, their limits, their policies and their drains.
+    /// Makes a gateway a member of a group, whose members share their view, their limits, their policies and their drains.
     pub fn group(mut self, config: GroupConfig) -> Self {
         self.network.group = Some(config);
         self

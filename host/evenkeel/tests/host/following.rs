@@ -151,3 +151,49 @@ fn a_check_refuses_what_would_put_every_host_out_of_sync() {
     assert_fails(check("own.wasm", "").arg("--set=policies.trusted_keys=['key.pub']"), 1, "sign");
     succeed(&mut check(&remote, "fuel = 1\nsettings.anything = 1"));
 }
+
+#[tokio::test]
+async fn the_file_takes_a_candidate_through_its_stages_and_can_drop_it() {
+    const TENANTS: &str = "[[policy]]\nhook = 'admission'\nsource = 'builtin:fair-tenants'\n";
+    let files = tempfile::tempdir().unwrap();
+    let path = write(&files, "policies.toml", "paused = false");
+    let host = start_server(&["--follow", path.to_str().unwrap()]);
+
+    for (text, active, candidate, stage) in [
+        (format!("{TENANTS}shadow = true"), 0, json!(1), json!("shadow")),
+        (
+            format!("{TENANTS}canary = 10\nguards = {{ max_refusals = 0.2 }}"),
+            0,
+            json!(1),
+            json!({ "canary": 10.0 }),
+        ),
+        ("paused = false".into(), 0, Value::Null, Value::Null),
+        (format!("{TENANTS}canary = 50"), 0, json!(2), json!({ "canary": 50.0 })),
+        (TENANTS.into(), 2, Value::Null, Value::Null),
+    ] {
+        write(&files, "policies.toml", &text);
+        eventually(&text, || {
+            let hook = host.json(&["policy", "status"])["admission"].take();
+            hook["active"]["number"] == active
+                && hook["candidate"]["number"] == candidate
+                && hook["candidate"]["stage"] == stage
+        })
+        .await;
+        until_in_sync(&host).await;
+    }
+
+    // No worker polls, so this canary has nothing to rule yet.
+    write(&files, "policies.toml", format!("{FAIR_SHARE}canary = 100"));
+    let stage = || host.json(&["policy", "status"])["poller"]["candidate"]["stage"].take();
+    eventually("it waits as a shadow", || stage() == "shadow").await;
+    until_in_sync(&host).await;
+
+    for (text, problem) in [
+        (format!("{TENANTS}shadow = true\ncanary = 5"), "remove one of the two"),
+        (format!("{TENANTS}shadow = true\n{TENANTS}canary = 5"), "one at a time"),
+        (format!("{TENANTS}guards = {{ max_faults = 1 }}"), "is no `shadow` or `canary`"),
+    ] {
+        write(&files, "policies.toml", text);
+        until_out_of_sync(&host, "file", problem).await;
+    }
+}

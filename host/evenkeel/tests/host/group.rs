@@ -128,6 +128,32 @@ async fn changes_made_apart_end_the_same_everywhere_even_if_the_store_comes_back
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Valkey"]
+async fn no_pause_and_no_drain_is_lost_to_a_change_that_did_not_know_of_it() {
+    let mut rig = Rig::new();
+    let address = rig.store.take().unwrap().address;
+    let (one, other) = tokio::join!(rig.join("a"), rig.join("b"));
+    let drain =
+        |member, identity: &str| post(member, "/v1/workers/drain", &json!({ "identity": identity })).1;
+
+    run(&one, "policy pause");
+    assert_eq!(drain(&one, "x")["drain"]["done"], false);
+    for identity in ["y", "z"] {
+        run(&other, "policy upload builtin:pass-through");
+        drain(&other, identity);
+    }
+
+    rig.store = Some(Valkey::start_at(address, &[]));
+    eventually("the pause is on both", || status(&other)["paused_by"] == json!(["operator"])).await;
+    eventually("all agree", || has_synced_members(&one, 2) && has_synced_members(&other, 2)).await;
+    assert_eq!(status(&one)["dispatch"]["active"]["number"], 2);
+    assert!(["x", "y", "z"].iter().all(|identity| drain(&other, identity)["changed"] == false));
+
+    run(&other, "policy resume");
+    eventually("a resume lifts it", || status(&one)["paused_by"] == json!([])).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Valkey"]
 async fn any_member_shows_all_workers_and_tenants() {
     let rig = Rig::new();
     let members = <[Server; 2]>::from(tokio::join!(rig.join("a"), rig.join("b")));
@@ -165,7 +191,7 @@ async fn what_is_wrong_in_the_store_changes_no_policy_and_is_mended() {
     eventually("the store has it", || rig.store().command(&["HEXISTS", POLICIES, "stamp"]) == ":1").await;
 
     rig.store().command(&["HSET", POLICIES, &digest, "altered"]);
-    rig.store().command(&["PUBLISH", "evenkeel:1:{evenkeel}:reports", "noise"]);
+    rig.store().command(&["PUBLISH", "evenkeel:1:{evenkeel}:reports:0", "noise"]);
     let second = rig.join("b").await;
     assert_eq!(status(&second)["dispatch"]["active"]["digest"], digest);
     assert!(first.metrics().contains("evenkeel_group_ignored_reports_total 1"));

@@ -11,6 +11,8 @@ use crate::proxy::{MAX_LINKS, ProxyConfig};
 use crate::{ConfigError, ListenerOptions, UpstreamTls};
 
 const MIN_CONNECTION_BYTES: usize = 1 << 20;
+/// This leaves room among the links to an address for those that a cap on streams calls for.
+const MAX_THREADS: usize = MAX_LINKS / 2;
 
 /// A gateway's upstream and its bounds.
 #[derive(Clone, Debug)]
@@ -25,6 +27,9 @@ pub struct GatewayConfig {
     /// How many connections are kept to each address. The default is 4, so that a balancer behind one address can
     /// spread them.
     pub connections_per_address: usize,
+    /// How many threads of its own the gateway runs its connections on, up to 32. Each keeps at least one connection to
+    /// each address. With 0, the default, it shares the host's runtime, which costs more for a call.
+    pub threads: usize,
     /// How often names are looked up again. The default is 10 s.
     pub resolve_interval: Duration,
     /// A connection to upstream that is silent for this long is pinged. The default is 30 s, as in Temporal's SDKs.
@@ -53,6 +58,7 @@ impl GatewayConfig {
             tls: None,
             allow_admin: false,
             connections_per_address: 4,
+            threads: 0,
             resolve_interval: Duration::from_secs(10),
             ping_interval: UPSTREAM_PING_INTERVAL,
             ready_needs_upstream: true,
@@ -143,6 +149,7 @@ impl GatewayConfig {
     pub(super) fn proxy_config(&self) -> ProxyConfig {
         ProxyConfig {
             connections_per_address: self.connections_per_address,
+            threads: self.threads.min(MAX_THREADS),
             resolve_interval: self.resolve_interval,
             ready_needs_upstream: self.ready_needs_upstream,
             max_connection_bytes: self.max_connection_bytes,

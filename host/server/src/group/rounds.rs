@@ -39,7 +39,7 @@ impl Group {
         mut connection: MultiplexedConnection,
         mut reports: mpsc::Receiver<Vec<u8>>,
     ) -> Result<Infallible, Away> {
-        let channel = self.store.key("reports");
+        let channel = self.store.channel();
         connection.subscribe(&channel).await?;
         self.member.lock().handle_connected(now());
 

@@ -133,6 +133,11 @@ impl Store {
         std::array::from_fn(|index| digest[index])
     }
 
+    /// All databases share their channels, so this one has its database in its name.
+    pub(super) fn channel(&self) -> String {
+        self.key(&format!("reports:{}", self.login.db()))
+    }
+
     /// The 1 is the format of all that is under this prefix.
     pub(super) fn key(&self, name: &str) -> String {
         format!("evenkeel:1:{{{}}}:{name}", self.group)

@@ -76,6 +76,8 @@ impl Group {
 
     /// A drain is done only once every member says so.
     pub(crate) async fn all_drains(&self, mut drains: Vec<DrainStatus>) -> Vec<DrainStatus> {
+        let knows_all_members = self.member.lock().is_settled(now());
+        drains.iter_mut().for_each(|drain| drain.done &= knows_all_members);
         for of_other in self.views_of_others(DRAINS).await {
             merge_drains(&mut drains, &of_other);
         }

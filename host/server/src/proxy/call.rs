@@ -1,12 +1,16 @@
 //! One call, from the client to upstream and back.
+//!
+//! A poll spends its life waiting for upstream's answer. So the steps before and after that wait are boxed, and hold
+//! their memory only while they run.
 
 use std::future::pending;
+use std::pin::pin;
 
 use bytes::Bytes;
 use h2::client::ResponseFuture;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{HeaderMap, Request};
+use http::{HeaderMap, Request, Response};
 use tonic::Status;
 
 use super::connection::Client;
@@ -52,8 +56,10 @@ pub(super) async fn serve<I: Interceptor>(
     let mut interception =
         Interception::start(&client.proxy.interceptor, request.uri().path(), client.address);
 
-    let outcome =
-        client.end_calls.run_until_cancelled(forward(client, request, &mut interception, &mut reply)).await;
+    let outcome = {
+        let call = pin!(forward(client, request, &mut interception, &mut reply));
+        client.end_calls.run_until_cancelled(call).await
+    };
     match outcome.unwrap_or_else(|| end_for_drain(&mut interception, &mut reply)) {
         // The call has had its ending already, unless upstream sent no trailers.
         Ok(()) => interception.end(Ending::Upstream(&HeaderMap::new())),
@@ -93,6 +99,33 @@ async fn forward<I: Interceptor>(
     interception: &mut Interception<'_, I>,
     reply: &mut Reply,
 ) -> Result<(), Failure> {
+    let Some(Opened { call, body }) = Box::pin(open(client, request, interception, reply)).await? else {
+        return Ok(());
+    };
+    let UpstreamCall { lease, response, mut request_sink } = call;
+    interception.sent_to(lease.address());
+    let mut attempt = Attempt::new(&lease, &client.misses);
+
+    tokio::select! {
+        biased;
+        failure = send_request_body(body, &mut request_sink) => Err(failure),
+        outcome = await_response(client, response, lease.window(), &mut attempt, interception, reply) => outcome,
+    }
+}
+
+/// A call whose headers have gone upstream.
+struct Opened<'a> {
+    call: UpstreamCall,
+    body: Option<Box<Body<'a>>>,
+}
+
+/// Returns `None` if the call has been answered here.
+async fn open<'a, I: Interceptor>(
+    client: &'a Client<I>,
+    request: Request<RecvStream>,
+    interception: &mut Interception<'_, I>,
+    reply: &mut Reply,
+) -> Result<Option<Opened<'a>>, Failure> {
     let (mut head, stream) = request.into_parts();
     if let Some(endpoint) =
         client.proxy.endpoint.as_ref().filter(|endpoint| endpoint.path() == head.uri.path())
@@ -102,7 +135,7 @@ async fn forward<I: Interceptor>(
         let status = endpoint.serve(call).await;
         interception.end(Ending::Answered(status.code()));
         reply.end_with(status);
-        return Ok(());
+        return Ok(None);
     }
 
     let mut body = Body::new(stream, &client.window, &client.budget);
@@ -112,14 +145,14 @@ async fn forward<I: Interceptor>(
         let status = Box::pin(answered).await?;
         interception.end(Ending::Answered(status.code()));
         reply.end_with(status);
-        return Ok(());
+        return Ok(None);
     }
 
     if let Verdict::Answer(answer) =
         interception.request(&client.certificate, &mut head.headers, &mut body, reply).await?
     {
         interception.end(Ending::Answered(answer.status.code()));
-        return reply.answer(answer);
+        return reply.answer(answer).map(|()| None);
     }
 
     let has_body = !body.is_empty();
@@ -127,20 +160,15 @@ async fn forward<I: Interceptor>(
     let opened =
         reply.unless_cancelled(client.proxy.upstreams.open(request, has_body, &client.misses)).await?;
     let opened = opened.ok_or(UPSTREAM_UNREACHABLE)?;
-    let UpstreamCall { lease, response, mut request_sink } = opened.map_err(Failure::from_upstream)?;
-    interception.sent_to(lease.address());
-    let mut attempt = Attempt::new(&lease, &client.misses);
-
-    tokio::select! {
-        biased;
-        failure = send_request_body(body, &mut request_sink), if has_body => Err(failure),
-        outcome = return_response(client, response, lease.window(), &mut attempt, interception, reply) => outcome,
-    }
+    let call = opened.map_err(Failure::from_upstream)?;
+    Ok(Some(Opened { call, body: has_body.then(|| Box::new(body)) }))
 }
 
 /// Returns only if the request's body makes the call fail.
-async fn send_request_body(body: Body<'_>, sink: &mut SendStream<Bytes>) -> Failure {
-    match body.pump(sink, |_trailers| ()).await {
+async fn send_request_body(body: Option<Box<Body<'_>>>, sink: &mut SendStream<Bytes>) -> Failure {
+    let Some(body) = body else { return pending().await };
+    let pumped = Box::pin(body.pump(sink, |_trailers| ())).await;
+    match pumped {
         Err(PumpError::Source(_)) => Failure::Cancelled,
         Err(PumpError::Stalled) => STALLED,
         // Upstream may answer, or fail, before it has read everything. The response tells which.
@@ -148,7 +176,7 @@ async fn send_request_body(body: Body<'_>, sink: &mut SendStream<Bytes>) -> Fail
     }
 }
 
-async fn return_response<I: Interceptor>(
+async fn await_response<I: Interceptor>(
     client: &Client<I>,
     response: ResponseFuture,
     window: &StreamWindow,
@@ -157,6 +185,17 @@ async fn return_response<I: Interceptor>(
     reply: &mut Reply,
 ) -> Result<(), Failure> {
     let response = reply.unless_cancelled(response).await?.map_err(Failure::from_upstream)?;
+    Box::pin(return_response(client, response, window, attempt, interception, reply)).await
+}
+
+async fn return_response<I: Interceptor>(
+    client: &Client<I>,
+    response: Response<RecvStream>,
+    window: &StreamWindow,
+    attempt: &mut Attempt<'_>,
+    interception: &mut Interception<'_, I>,
+    reply: &mut Reply,
+) -> Result<(), Failure> {
     let (mut head, stream) = response.into_parts();
     let mut body = Body::new(stream, window, &client.budget);
     interception.response(&mut head.headers, &mut body, reply).await?;

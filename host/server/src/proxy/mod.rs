@@ -28,6 +28,7 @@ use evenkeel_runtime::{TaskFailure, TaskGroup, now};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::net::cores::{Core, Cores};
 use crate::net::dial::Target;
 use crate::{Health, Listener};
 use budget::Budget;
@@ -38,7 +39,7 @@ pub(crate) use interceptor::{Answer, Ending, Interceptor, Parties, Request, Verd
 pub(crate) use message::Message;
 pub(crate) use metrics::Counter;
 pub(crate) use upstream::MAX_LINKS;
-use upstream::Upstreams;
+use upstream::{LinkTasks, Upstreams};
 pub use upstream::{UpstreamState, UpstreamStatus};
 
 /// This is as large as HTTP/2 allows, so that streams that are stuck never hold up the rest of a connection.
@@ -67,6 +68,7 @@ pub(crate) struct Proxy<I> {
 /// A proxy's bounds. [`GatewayConfig`](crate::GatewayConfig) explains each field, and checks it.
 pub(crate) struct ProxyConfig {
     pub(crate) connections_per_address: usize,
+    pub(crate) threads: usize,
     pub(crate) resolve_interval: Duration,
     pub(crate) max_connection_bytes: usize,
     pub(crate) max_total_bytes: usize,
@@ -118,6 +120,11 @@ impl<I: Interceptor> Proxy<I> {
     /// Serves until `stop`, then drains: clients are told to reconnect elsewhere, and open calls get until the
     /// drain timeout to finish.
     pub(crate) async fn serve(self: Arc<Self>, listener: Listener, stop: CancellationToken) {
+        let threads = Cores::start(self.config.threads).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot start the proxy's threads, so its calls share those of the host");
+            Cores::default()
+        });
+        let cores = threads.all();
         let link_tasks = self.upstream_tasks.child();
         let close_port = CancellationToken::new();
         let end_calls = CancellationToken::new();
@@ -131,9 +138,10 @@ impl<I: Interceptor> Proxy<I> {
             sleep(self.drain_time_after_close()).await;
             end_calls.cancel();
         };
-        let background = async { tokio::join!(drain, self.upstreams.maintain(link_tasks.spawner())) };
+        let links = LinkTasks { spawner: link_tasks.spawner().clone(), cores: cores.clone() };
+        let background = async { tokio::join!(drain, self.upstreams.maintain(&links)) };
         tokio::select! {
-            () = self.serve_clients(listener, &close_port, &end_calls) => {}
+            () = self.serve_clients(listener, &cores, &close_port, &end_calls) => {}
             _ = background => {}
         }
 
@@ -145,6 +153,7 @@ impl<I: Interceptor> Proxy<I> {
     async fn serve_clients(
         self: &Arc<Self>,
         listener: Listener,
+        cores: &[Core],
         close_port: &CancellationToken,
         end_calls: &CancellationToken,
     ) {
@@ -155,7 +164,7 @@ impl<I: Interceptor> Proxy<I> {
         let serve =
             move |accepted| connection::serve(proxy, accepted, ping_interval, end_calls.child_token());
 
-        listener.accept_until(close_port, &connection_tasks, serve).await;
+        listener.accept_until(close_port, &connection_tasks, cores, serve).await;
         connection_tasks.join_within(self.drain_time_after_close() + FLUSH_TIMEOUT).await;
     }
 

@@ -123,6 +123,7 @@ impl Rig {
         let releases = Arc::new(Semaphore::new(0));
         let scripted = |name| Scripted { name, log: log_sender.clone(), releases: releases.clone() };
         let config = ProxyConfig {
+            threads: 0,
             connections_per_address: 1,
             resolve_interval: Duration::from_secs(3600),
             max_connection_bytes: 1 << 20,

@@ -143,7 +143,10 @@ impl Server {
             .admin_options(plan.admin_options)
             .admin(plan.admin, &admin_token);
         builder = match (plan.gateway, plan.relay) {
-            (Some(gateway), _) => builder.gateway(gateway),
+            (Some(mut gateway), _) => {
+                gateway.threads = tokio::runtime::Handle::current().metrics().num_workers();
+                builder.gateway(gateway)
+            }
             (_, Some(relay)) => builder.relay(relay),
             _ => {
                 let store = SqliteStore::open(directory.join("matcher.db"))?;

@@ -76,7 +76,7 @@ impl Listener {
                 }
             }
         };
-        self.accept_until(stop, &tasks, serve).await;
+        self.accept_until(stop, &tasks, &[Default::default()], serve).await;
         tasks.join_within(GRACE).await;
     }
 }

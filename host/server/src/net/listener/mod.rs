@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::cores::Core;
 use crate::ConfigError;
 use crate::net::activity::Watched;
 use crate::net::tls::{Acceptor, Certificates, ListenerTls};
@@ -143,11 +144,12 @@ impl Listener {
         self.tls.as_ref().map(|tls| tls.certificates(role)).unwrap_or_default()
     }
 
-    /// Runs `serve` on `tasks` for each connection, until `stop`. The port is then closed.
+    /// Runs `serve` on `tasks` for each connection, on each of `cores` in turn, until `stop`. The port is then closed.
     pub(crate) async fn accept_until<F>(
         self,
         stop: &CancellationToken,
         tasks: &TaskGroup,
+        cores: &[Core],
         serve: impl FnOnce(Accepted) -> F + Clone + Send + 'static,
     ) where
         F: Future<Output: Send> + Send,
@@ -160,9 +162,10 @@ impl Listener {
         }
 
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        loop {
+        for core in cores.iter().cycle() {
             let Some(slot) = stop.run_until_cancelled(slots.clone().acquire_owned()).await else { return };
-            let Some(arrival) = stop.run_until_cancelled(self.accept()).await else { return };
+            let Some(arrival) = stop.run_until_cancelled(core.adopting(self.accept())).await else { return };
+            let _entered = core.enter();
 
             let retirement = Retirement { age: self.options.draw_connection_age(), stop: stop.child_token() };
             let tls = self.tls.clone();

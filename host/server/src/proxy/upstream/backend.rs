@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use evenkeel_runtime::Spawner;
 use h2::client::SendRequest;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -17,7 +16,8 @@ use tower::BoxError;
 use super::ejection::{AddressHealth, Standing};
 use super::link::Link;
 use super::probe::keep_probing;
-use super::{UpstreamState, UpstreamStatus};
+use super::{LinkTasks, UpstreamState, UpstreamStatus};
+use crate::net::cores::Core;
 use crate::net::dial::{CONNECT_TIMEOUT, Target};
 use crate::proxy::window::StreamWindow;
 
@@ -62,7 +62,7 @@ impl Backend {
         address: SocketAddr,
         links_wanted: usize,
         link_opened: Arc<Notify>,
-        tasks: &Spawner,
+        tasks: &LinkTasks,
     ) -> Arc<Self> {
         let backend = Arc::new(Self {
             target,
@@ -77,13 +77,14 @@ impl Backend {
 
         let probing = keep_probing(backend.clone(), link_opened.clone());
         let closed = backend.closed.clone();
-        tasks.spawn("prober", async move {
+        tasks.spawner.spawn("prober", async move {
             closed.run_until_cancelled(probing).await;
         });
 
-        let keep_linked = backend.clone().keep_linked(links_wanted, link_opened, tasks.clone());
+        let keep_linked =
+            backend.clone().keep_linked(links_wanted.max(tasks.cores.len()), link_opened, tasks.clone());
         let closed = backend.closed.clone();
-        tasks.spawn("dialler", async move {
+        tasks.spawner.spawn("dialler", async move {
             closed.run_until_cancelled(keep_linked).await;
         });
         backend
@@ -131,10 +132,13 @@ impl Backend {
         UpstreamStatus { address: self.address, state, reason, connections, open_calls: self.open_calls() }
     }
 
-    /// Chooses the least busy link. If that turns out to be going away, it is removed and the result is `None`.
+    /// Chooses the least busy link, of the caller's core if that has room. If that turns out to be going away, it is removed and the result is `None`.
     pub(super) fn choose_link(self: &Arc<Self>) -> Option<ChosenLink> {
         let mut links = self.links.lock();
-        let (index, link) = links.iter().enumerate().min_by_key(|(_, link)| link.open_calls.load(Relaxed))?;
+        let load = |&(_, link): &(usize, &Arc<Link>)| link.open_calls.load(Relaxed);
+        let own = links.iter().enumerate().filter(|(_, link)| link.core == Core::current()).min_by_key(load);
+        let roomy = own.filter(|(_, link)| !link.is_crowded());
+        let (index, link) = roomy.or_else(|| links.iter().enumerate().min_by_key(load))?;
         let Some(sender) = link.sender() else {
             links.swap_remove(index);
             self.needs_link.notify_one();
@@ -142,13 +146,13 @@ impl Backend {
         };
 
         let lease = Lease::new(self.clone(), link.clone());
-        if link.is_crowded() {
+        if roomy.is_none() && link.is_crowded() {
             self.needs_link.notify_one();
         }
         Some(ChosenLink { lease, sender })
     }
 
-    async fn keep_linked(self: Arc<Self>, links_wanted: usize, link_opened: Arc<Notify>, tasks: Spawner) {
+    async fn keep_linked(self: Arc<Self>, links_wanted: usize, link_opened: Arc<Notify>, tasks: LinkTasks) {
         let mut backoff = Duration::ZERO;
         loop {
             self.remove_closed_links();
@@ -190,10 +194,14 @@ impl Backend {
         links.len() < links_wanted || (are_all_crowded && links.len() < MAX_LINKS)
     }
 
-    async fn open_link(self: &Arc<Self>, tasks: &Spawner) -> Result<Link, BoxError> {
+    async fn open_link(self: &Arc<Self>, tasks: &LinkTasks) -> Result<Link, BoxError> {
         let backend = self.clone();
         let on_close = move || backend.needs_link.notify_one();
-        timeout(CONNECT_TIMEOUT, Link::open(&self.target, self.address, tasks, on_close)).await?
+        let links_of =
+            |core: &&Core| self.links.lock().iter().filter(|link| link.core == core.number).count();
+        let core = tasks.cores.iter().min_by_key(links_of).ok_or("there is no thread to run it")?;
+        let open = Link::open(&self.target, self.address, core.number, &tasks.spawner, on_close);
+        timeout(CONNECT_TIMEOUT, core.adopting(open)).await?
     }
 }
 

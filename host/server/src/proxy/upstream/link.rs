@@ -27,6 +27,8 @@ const PING_PATIENCE: Duration = Duration::from_secs(15);
 /// A connection that many clients' calls share. It closes once this and all its calls are dropped.
 pub(super) struct Link {
     sender: SendRequest<Bytes>,
+    /// The number of the core that runs it.
+    pub(super) core: usize,
     pub(super) open_calls: AtomicUsize,
     pub(super) window: Arc<StreamWindow>,
 }
@@ -36,6 +38,7 @@ impl Link {
     pub(super) async fn open(
         target: &Target,
         address: SocketAddr,
+        core: usize,
         tasks: &Spawner,
         on_close: impl FnOnce() + Send + 'static,
     ) -> Result<Self, BoxError> {
@@ -57,7 +60,7 @@ impl Link {
         }
 
         let window = Arc::new(StreamWindow::new());
-        let link = Self { sender, open_calls: AtomicUsize::new(0), window: window.clone() };
+        let link = Self { sender, core, open_calls: AtomicUsize::new(0), window: window.clone() };
         let ping_interval = target.ping_interval.clone();
         tasks.spawn("link", async move {
             let first_interval = ping_interval.get();

@@ -22,6 +22,7 @@ use tokio::net::lookup_host;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::net::cores::Core;
 use crate::net::dial::Target;
 use crate::net::grpc_timeout;
 pub(crate) use backend::MAX_LINKS;
@@ -45,6 +46,13 @@ pub(super) struct Upstreams {
     link_opened: Arc<Notify>,
     links_per_address: usize,
     resolve_interval: Duration,
+}
+
+/// Where the connections to upstream run. Each core gets at least one to each address.
+#[derive(Clone)]
+pub(super) struct LinkTasks {
+    pub(super) spawner: Spawner,
+    pub(super) cores: Vec<Core>,
 }
 
 /// A call whose headers have gone upstream.
@@ -120,7 +128,7 @@ impl Upstreams {
     }
 
     /// Follows the names and the TLS files, and keeps each address linked. It never returns.
-    pub(super) async fn maintain(&self, tasks: &Spawner) {
+    pub(super) async fn maintain(&self, tasks: &LinkTasks) {
         // All targets share one set of TLS files.
         let connector = self.targets[0].connector();
         let reload_tls = OptionFuture::from(connector.map(|connector| connector.keep_fresh()));
@@ -129,7 +137,7 @@ impl Upstreams {
     }
 
     /// While a name does not resolve, its last addresses stay.
-    async fn follow_name(&self, target: &Target, tasks: &Spawner) {
+    async fn follow_name(&self, target: &Target, tasks: &LinkTasks) {
         let mut is_failing = false;
         loop {
             let pause = match lookup_host(target.address.as_str()).await {
@@ -151,7 +159,7 @@ impl Upstreams {
     }
 
     /// The calls of an address that has gone from its name go on until they end.
-    fn set_addresses(&self, target: &Target, addresses: Vec<SocketAddr>, tasks: &Spawner) {
+    fn set_addresses(&self, target: &Target, addresses: Vec<SocketAddr>, tasks: &LinkTasks) {
         let mut backends = self.backends.write();
 
         let is_gone = |known: &mut Arc<Backend>| {
@@ -224,10 +232,11 @@ mod tests {
         let targets = Target::parse_all(&["a:1".into(), "b:1".into()], None).unwrap();
         let upstreams = Upstreams::new(targets.clone(), 4, Duration::from_secs(10));
         let tasks = TaskGroup::default();
+        let links = LinkTasks { spawner: tasks.spawner().clone(), cores: vec![Core::default()] };
         // The test never yields before it closes these addresses, so nothing is dialled.
         let resolve = |target: usize, ports: &[u16]| {
             let addresses = ports.iter().map(|&port| SocketAddr::from(([127, 0, 0, 1], port))).collect();
-            upstreams.set_addresses(&targets[target], addresses, tasks.spawner());
+            upstreams.set_addresses(&targets[target], addresses, &links);
             upstreams.statuses(now()).iter().map(|status| status.address.port()).collect::<Vec<_>>()
         };
 

@@ -68,7 +68,7 @@ pub(super) fn end(engine: &Engine, hook: Hook, running: &CandidateStatus) -> Res
         history.iter().rfind(|entry| entry.hook == hook && matches!(entry.change, Change::Staged { .. }));
     if staging.is_none_or(|entry| entry.by != origin().by) {
         let error = anyhow!(
-            "a {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`"
+            "the {hook} candidate is still running; end it with `evenkeel policy rollback --hook {hook}`"
         );
         return Err(Problem::new(OutOfSync::Candidate, error));
     }

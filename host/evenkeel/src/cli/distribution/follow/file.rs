@@ -164,14 +164,14 @@ impl WantedPolicy {
         } = entry;
         let stage = match (shadow, canary) {
             (true, Some(_)) => {
-                bail!("a {hook} policy is both a `shadow` and a `canary`; remove one of the two")
+                bail!("the {hook} policy is both a `shadow` and a `canary`; remove one of the two")
             }
             (true, None) => Some(Stage::Shadow),
             (false, canary) => canary.map(Stage::Canary),
         };
         ensure!(
             stage.is_some() || guards == Guards::default(),
-            "a {hook} policy has `guards`, and is no `shadow` or `canary`; remove them"
+            "the {hook} policy has `guards`, and is no `shadow` or `canary`; remove them"
         );
         let source = match Source::parse(&source)? {
             Source::File(path) => Source::File(directory.join(path)),
