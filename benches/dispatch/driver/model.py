@@ -46,7 +46,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Goal:
-    """A bound on the figure of the group, or with none, of the gateway. With a rival, the bound is a multiple of the rival's figure."""
+    """A bound on the group's figure, or else the gateway's. With a rival, it is a multiple of the rival's figure."""
 
     bound: float
     rival: Variant | None = None

@@ -59,7 +59,7 @@ pub struct Pair {
     pub source: Cluster,
     /// The cluster with the id 2.
     pub target: Cluster,
-    _links: JoinSet<()>,
+    links: JoinSet<()>,
 }
 
 /// One cluster of a pair.
@@ -83,23 +83,22 @@ impl Pair {
         let target = Cluster::start(binary, 2, &[&[tiered.as_str()], options.target_settings].concat()).await;
 
         let mut links = JoinSet::new();
-        for (reader, read, rate) in
-            [(&target, &source, options.link_bytes_per_second), (&source, &target, None)]
-        {
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let address = listener.local_addr().unwrap();
-            let read = read.relay.as_ref().map_or(&read.temporal.address, |relay| &relay.listen);
-            links.spawn(renaming::serve(listener, read.clone(), rate));
-            reader.cli(&format!("operator cluster upsert --frontend-address {address} --enable-connection --enable-replication")).await;
-        }
+        target.read_from(source.address_for_readers(), options.link_bytes_per_second, &mut links).await;
+        source.read_from(target.address_for_readers(), None, &mut links).await;
 
-        let pair = Self { source, target, _links: links };
+        let pair = Self { source, target, links };
         for namespace in ["quiet", "noisy"] {
             let clusters = "--active-cluster active --cluster active --cluster standby";
             pair.source.cli(&format!("operator namespace create -n {namespace} --global {clusters}")).await;
         }
         pair.wait_until_linked().await;
         pair
+    }
+
+    /// Points the target at the source itself, and stops the source's relay.
+    pub async fn take_relay_out(&mut self) {
+        self.target.read_from(&self.source.temporal.address, None, &mut self.links).await;
+        self.source.relay = None;
     }
 
     /// A source sends a new target only what comes after its first ack, so the first workflows may never arrive.
@@ -127,6 +126,18 @@ impl Cluster {
         let relay = relay_binary.map(|binary| Server::start(binary, &["--relay-from", &temporal.address]));
         let peer = Peer::connect(&temporal.address).await;
         Self { relay, temporal, database, peer, _directory: directory }
+    }
+
+    fn address_for_readers(&self) -> &str {
+        self.relay.as_ref().map_or(&self.temporal.address, |relay| &relay.listen)
+    }
+
+    /// Makes this cluster replicate from `address`, over a link that runs in `links`.
+    async fn read_from(&self, address: &str, bytes_per_second: Option<u32>, links: &mut JoinSet<()>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let link = listener.local_addr().unwrap();
+        links.spawn(renaming::serve(listener, address.into(), bytes_per_second));
+        self.cli(&format!("operator cluster upsert --frontend-address {link} --enable-connection --enable-replication")).await;
     }
 
     /// Runs the `temporal` command until it succeeds, as a cluster learns of changes only by and by.

@@ -284,3 +284,37 @@ incident("a failing worker comes first, and is drained and resumed", async (page
   await dialogButton(page, "Resume").click();
   await page.getByText("is draining").waitFor({ state: "detached" });
 });
+
+incident("a group with a member out of step, a refused tenant and a full relay", async (page, host) => {
+  /** @type {(name: string, problem: string | null) => object} */
+  const member = (name, problem) =>
+    ({ name, is_self: name === "gateway-1", version: "0.2.0", revision: problem ? 6 : 7, in_sync: !problem, problem });
+  const members = [member("gateway-1", null), member(MARKUP, "version 3 of the dispatch hook is not signed by a trusted key")];
+  host.reads.host.group = { name: "production", store: "valkey:6379", store_problem: null, members };
+
+  /** @type {(name: string, calls: number, refused: number) => object} */
+  const tenant = (name, calls, refused) => ({
+    tenant: name, calls: calls * 60, refused: refused * 60, calls_per_second: calls, refused_per_second: refused, rate: 5, wait_ms: 40,
+  });
+  host.reads.tenants = [tenant(MARKUP, 20, 15), tenant("billing", 1, 0)];
+
+  const namespaces = [
+    { id: "4f2a", name: "noisy", throttled: true, buffered: 110_000, in_flight: 90, lag_ms: 840_000 },
+    { id: "9c1b", name: "quiet", throttled: false, buffered: 0, in_flight: 10, lag_ms: 900 },
+  ];
+  const low = { buffered: 0, in_flight: 0, lag_ms: 0 };
+  const streams = [{
+    source_cluster: 1, source_shard: 1, local_shard: 1, source_connected: true, target_connected: true,
+    stuck_task: null, stuck_namespace: null, last_error: null,
+  }];
+  host.reads.replication.relay =
+    { buffer_bytes: 950 << 20, max_buffer_bytes: 1 << 30, is_full: true, finished: 52_000, low, namespaces, streams };
+
+  await host.open(page);
+  const titles = (await problemTitles(page).allInnerTexts()).join("\n");
+  assert(titles.includes(`${MARKUP} is out of step with the group`) && titles.includes("buffer is full"), titles);
+  assert.deepEqual(await cell(page.locator("#group tbody tr"), "Policies").allInnerTexts(), ["In sync", "Behind"]);
+  assert.deepEqual(await cell(page.locator("#tenants tbody tr"), "Refused/s").allInnerTexts(), ["15", "0"]);
+  assert.equal(await page.locator("#relay tbody tr").count(), 2);
+  await checkLayout(page, "group");
+});

@@ -197,3 +197,33 @@ async fn a_bad_file_is_named_at_the_start() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_relay_has_tls_on_both_sides_and_takes_only_its_target() {
+    use evenkeel::replication::sender::{self, MemoryLog};
+    use evenkeel_testbed::stand_ins::TargetEnd;
+
+    let authority = Authority::new();
+    let source = Host::builder()
+        .listen("127.0.0.1:0")
+        .listener_options(authority.listener(authority.issue("source"), &["relay-client"]))
+        .sender(sender::Config::default(), MemoryLog::new(1).unwrap());
+    let source = source.start().await.unwrap();
+
+    let mut tls = UpstreamTls::default();
+    tls.ca = Some(authority.ca());
+    tls.server_name = Some("source.test".into());
+    tls.identity = Some(authority.issue("relay-client"));
+    let mut config = evenkeel::RelayConfig::new(source.listen_address().unwrap().to_string());
+    config.tls = Some(tls);
+    let options = authority.listener(authority.issue("relay"), &["target"]);
+    let relay = Host::builder().listen("127.0.0.1:0").listener_options(options).relay(config).start().await.unwrap();
+
+    let address = relay.listen_address().unwrap().to_string();
+    for (name, is_served) in [("target", true), ("stranger", false)] {
+        let client = authority.client(&address, "relay.test", Some(authority.issue(name)), true).start().await.unwrap();
+        let peer = connect(&client).await;
+        let mut stream = TargetEnd::open(&peer, 1, &[]);
+        assert_eq!(stream.batch().await.is_some(), is_served, "{name}");
+    }
+}
