@@ -99,7 +99,7 @@ pub(crate) fn start_stub() -> String {
             let payload_bytes = if request == large_poll { LARGE_PAYLOAD_BYTES } else { USUAL_PAYLOAD_BYTES };
             let task = ActivityTask {
                 task_token: format!("{number:0150}").into(),
-                activity_id: number.to_string().into(),
+                activity_id: number.to_string(),
                 input: Some(vec![2; payload_bytes].into()),
                 poller_scaling_decision: Some(ScalingDecision { poll_request_delta_suggestion: 1 }),
                 ..Default::default()

@@ -137,7 +137,10 @@ impl Cluster {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let link = listener.local_addr().unwrap();
         links.spawn(renaming::serve(listener, address.into(), bytes_per_second));
-        self.cli(&format!("operator cluster upsert --frontend-address {link} --enable-connection --enable-replication")).await;
+        self.cli(&format!(
+            "operator cluster upsert --frontend-address {link} --enable-connection --enable-replication"
+        ))
+        .await;
     }
 
     /// Runs the `temporal` command until it succeeds, as a cluster learns of changes only by and by.

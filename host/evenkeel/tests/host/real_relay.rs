@@ -81,7 +81,10 @@ async fn a_relay_with_a_backlog_can_be_taken_out_of_a_live_pair() {
     let options = PairOptions { link_bytes_per_second: Some(80_000), ..PairOptions::default() };
     let mut pair = Pair::start(Path::new(BINARY), options).await;
     let ids = flood(&pair.source, "flood").await;
-    assert_ne!(pair.source.relay.as_ref().unwrap().json(&["replication", "status"])["relay"]["buffer_bytes"], 0);
+    assert_ne!(
+        pair.source.relay.as_ref().unwrap().json(&["replication", "status"])["relay"]["buffer_bytes"],
+        0
+    );
 
     pair.take_relay_out().await;
     expect_equal_histories(&pair, &ids).await;

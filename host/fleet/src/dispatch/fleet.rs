@@ -195,12 +195,13 @@ impl Fleet {
             task_wait: whole_millis(task.wait),
             poll_wait: whole_millis(poll_wait),
         });
+        self.keep_sample(id, Event::Started(started), &activity_type);
         self.decide(now, id, Event::Started(started), Some(activity_type));
     }
 
     pub(super) fn end_task(&mut self, now: Instant, id: WorkerId, key: TaskKey, outcome: Outcome) {
         if let Some(finished) = self.update(id, |worker| worker.end_task(now, key, outcome)).flatten() {
-            self.keep_sample(id, &finished);
+            self.keep_sample(id, Event::Ended(finished.task), &finished.activity_type);
             self.decide(now, id, Event::Ended(finished.task), Some(finished.activity_type));
         }
     }

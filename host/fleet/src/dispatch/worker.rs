@@ -55,6 +55,8 @@ pub(super) struct WorkerState {
     pub(super) is_guest: bool,
     /// The tasks that other members have handed to it.
     in_flight_elsewhere: u32,
+    /// Its polls that they have forwarded. Each may bring a task, and so adds to its score.
+    pub(super) upstream_polls_elsewhere: u32,
     /// The polls that have not gone upstream, oldest first.
     held: VecDeque<HeldPoll>,
     /// The polls that were held at its shutdown, and have yet to learn of that.
@@ -109,6 +111,7 @@ impl WorkerState {
             was_spread: false,
             is_guest: false,
             in_flight_elsewhere: 0,
+            upstream_polls_elsewhere: 0,
             held: VecDeque::new(),
             dismissed: Vec::new(),
             upstream_polls: 0,
@@ -264,7 +267,9 @@ impl WorkerState {
         let is_at_limit = self.room() == 0;
         let is_available = self.is_polling() && !self.is_drained;
         let is_contending = is_available && (self.upstream_polls > 0 || !is_at_limit);
-        let score = Rank::of(rank + rank_step * self.upstream_polls as f32);
+        let score = Rank::of(
+            rank + rank_step * self.upstream_polls.saturating_add(self.upstream_polls_elsewhere) as f32,
+        );
 
         let oldest = self.held.front().filter(|_| is_available);
         Footprint {
@@ -341,6 +346,7 @@ impl WorkerState {
 
     pub(super) fn forget_tasks_elsewhere(&mut self) {
         self.in_flight_elsewhere = 0;
+        self.upstream_polls_elsewhere = 0;
     }
 
     pub(super) fn overdue_tasks(&self, now: Instant) -> impl Iterator<Item = TaskKey> {

@@ -15,6 +15,8 @@ pub(crate) struct Stake {
     pub(crate) wanted: u32,
     /// The most that it will use until its next report.
     pub(crate) claim: u32,
+    /// The whole limit, as its own copy of the policy has it.
+    pub(crate) limit: Option<u32>,
 }
 
 /// Another member's stake in the same limit.
@@ -74,7 +76,7 @@ impl Lease {
     pub(crate) fn claim(&mut self, limit: Option<u32>, used: u32, wanted: u32, rivals: &[Rival]) -> Stake {
         self.asked = match limit {
             _ if rivals.is_empty() => Some(WHOLE),
-            Some(limit) => Some(fair_part(limit.max(1), wanted, rivals)),
+            Some(limit) => Some(fair_part(common_limit(limit, rivals).max(1), wanted, rivals)),
             None => None,
         };
         let asked = self.asked.unwrap_or(0);
@@ -83,7 +85,7 @@ impl Lease {
             Part::OneOf(_) if limit.is_some() => Part::Granted(self.part_of(limit).min(asked)),
             unused => unused,
         };
-        Stake { wanted, claim: asked.max(used) }
+        Stake { wanted, claim: asked.max(used), limit }
     }
 
     /// Takes as much of the last claim as the others' claims leave.
@@ -109,6 +111,12 @@ impl Lease {
             (equal, _) => equal,
         };
     }
+}
+
+/// Policies that learn can disagree on a limit. A member that divided a higher one would leave the others nothing.
+fn common_limit(own: u32, rivals: &[Rival]) -> u32 {
+    let wanting = rivals.iter().filter(|rival| rival.stake.wanted > 0);
+    wanting.filter_map(|rival| rival.stake.limit).fold(own, u32::min)
 }
 
 /// Gives every member what it wants up to a common level, and spreads what is then left, so that it is there in time.
@@ -141,6 +149,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_idle_member_with_a_higher_limit_leaves_room_for_a_busy_one() {
+        let [mut busy, mut idle] = [Lease::new(Standing::Joined); 2];
+        let mut of_idle = Rival { is_senior: true, stake: Stake::default() };
+        for _ in 0..2 {
+            let of_busy = Rival { is_senior: false, stake: busy.claim(Some(2), 0, 5, &[of_idle]) };
+            of_idle.stake = idle.claim(Some(10), 0, 0, &[of_busy]);
+            busy.confirm(Some(2), &[of_idle]);
+        }
+        assert_eq!(busy.part_of(Some(2)), 2);
+    }
+
+    #[test]
     fn the_fair_parts_add_up_to_the_limit_and_nobody_lacks_while_another_has_too_much() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..5000 {
@@ -150,7 +170,7 @@ mod tests {
                 let others = (0..wants.len()).filter(|&other| other != member);
                 let rival = |other: usize| Rival {
                     is_senior: other < member,
-                    stake: Stake { wanted: wants[other], claim: 0 },
+                    stake: Stake { wanted: wants[other], ..Stake::default() },
                 };
                 fair_part(limit, wants[member], &Vec::from_iter(others.map(rival)))
             };

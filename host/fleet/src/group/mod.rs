@@ -27,7 +27,7 @@ const GONE_AFTER: Duration = Duration::from_secs(5);
 /// A member takes no lease before it has listened for this long, and so has heard of all others.
 const LISTEN_FOR: Duration = Duration::from_millis(1500);
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 /// A large group reports less often, so that each member hears about this many bytes a second.
 const BYTES_PER_SECOND: f64 = 256_000.0;

@@ -4,8 +4,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
-use evenkeel_policy::dispatch::{EndedTask, MAX_RANK, Outcome};
+use evenkeel_policy::dispatch::{Event, MAX_RANK, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_MEMBERS;
@@ -81,6 +82,7 @@ pub(crate) struct WorkerReport {
     pub(crate) worker: WorkerKey,
     pub(crate) stake: Stake,
     pub(crate) in_flight: u32,
+    pub(crate) upstream_polls: u32,
 }
 
 /// The pools that count in one fleet's figures.
@@ -97,14 +99,14 @@ pub(crate) struct PoolReport {
     pub(crate) weight_in_thousandths: u32,
 }
 
-/// A task that has ended, from which the other members' policies learn what is usual in the fleet.
+/// The start or the end of a task, from which the other members' policies learn what is usual in the fleet.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Sample {
     pub(crate) fleet: FleetKey,
     pub(crate) worker: WorkerKey,
     pub(crate) identity: String,
     pub(crate) activity_type: String,
-    pub(crate) task: EndedTask,
+    pub(crate) event: Event,
 }
 
 /// A result or a heartbeat for a task that the reporting member did not hand out.
@@ -187,9 +189,15 @@ impl FleetReport {
 
 impl Sample {
     fn is_sound(&self) -> bool {
-        self.identity.len().max(self.activity_type.len()) <= MAX_TEXT_BYTES
-            && self.task.duration.as_millis() <= u32::MAX.into()
-            && (1.0..=MAX_COUNT as f32).contains(&self.task.concurrency)
+        let is_usual = |time: Duration| time.as_millis() <= u32::MAX.into();
+        let is_event_sound = match self.event {
+            Event::Started(task) => is_usual(task.task_wait) && is_usual(task.poll_wait),
+            Event::Ended(task) => {
+                is_usual(task.duration) && (1.0..=MAX_COUNT as f32).contains(&task.concurrency)
+            }
+            Event::Poll | Event::Tick => false,
+        };
+        is_event_sound && self.identity.len().max(self.activity_type.len()) <= MAX_TEXT_BYTES
     }
 }
 

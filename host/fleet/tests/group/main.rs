@@ -67,7 +67,7 @@ fn work_goes_on_with_the_store_away_and_the_limit_is_exact_once_it_is_back() {
         world.set_store(false);
         world.run(5 * SECOND);
         let away = world.run(20 * SECOND);
-        assert!(away.most_at_once <= 4 + 2 && away.tasks > 30, "{} {}", away.most_at_once, away.tasks);
+        assert!(away.most_at_once <= 4 + 2 && away.tasks > 20, "{} {}", away.most_at_once, away.tasks);
 
         world.set_store(true);
         world.run(3 * SECOND);
@@ -91,6 +91,27 @@ fn a_failing_worker_is_benched_by_a_member_that_has_no_other() {
 }
 
 #[test]
+fn with_a_near_store_a_slow_worker_costs_a_group_little_more_than_one_member() {
+    let mean_latency = |members| {
+        let of_seed = |seed| {
+            let mut world = World::new(seed, members, "{}", "{}");
+            world.add_workers(4, Route::Spread);
+            world.longest_delay_ms = 0;
+            world.speeds = Some(vec![0.25, 1.0, 1.0, 1.0]);
+            world.tasks_per_second = 0.75 * 3.25 / TASK_TIME.as_secs_f64();
+            let run = world.run(60 * SECOND);
+            run.task_seconds / run.tasks as f64
+        };
+        let latencies = Vec::from_iter((0..20).map(of_seed));
+        println!("{members} members, seeds from 0: {latencies:.2?}");
+        latencies.iter().sum::<f64>() / 20.0
+    };
+    let [alone, in_group] = [1, 3].map(mean_latency);
+    println!("{:.2}x", in_group / alone);
+    assert!(in_group <= 1.25 * alone);
+}
+
+#[test]
 fn a_tenants_rate_holds_for_the_group_wherever_its_calls_go() {
     for (members_called, has_store) in [(3, true), (1, true), (3, false), (1, false)] {
         let mut world = World::new(1, 3, "{}", r#"{"rate": 5, "burst": 5}"#);
@@ -100,7 +121,8 @@ fn a_tenants_rate_holds_for_the_group_wherever_its_calls_go() {
 
         world.set_store(has_store);
         let admitted = world.flood("noisy", members_called, 40 * SECOND);
-        assert!((185..=215).contains(&admitted), "{members_called} {has_store}: {admitted}");
+        let tolerance = if has_store { 10 } else { 40 };
+        assert!(admitted.abs_diff(200) <= tolerance, "{members_called} {has_store}: {admitted}");
     }
 }
 

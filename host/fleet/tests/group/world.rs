@@ -20,7 +20,6 @@ use parking_lot::Mutex;
 
 pub(crate) const TASK_TIME: Duration = Duration::from_millis(400);
 const STEP: Duration = Duration::from_millis(10);
-const LONGEST_DELAY_MS: u64 = 20;
 const POLLERS: usize = 3;
 
 /// Which members a worker's calls go to.
@@ -36,6 +35,10 @@ pub(crate) struct World {
     /// By default there is always a backlog.
     pub(crate) tasks_per_second: f64,
     pub(crate) failing: Option<usize>,
+    /// A report arrives up to this much later than in the next step.
+    pub(crate) longest_delay_ms: u64,
+    /// With these, each worker has one core of this speed, which its tasks share. Otherwise tasks only wait.
+    pub(crate) speeds: Option<Vec<f64>>,
     pub(crate) last_report: Vec<u8>,
     rng: Rng,
     hosts: Vec<Host>,
@@ -43,7 +46,8 @@ pub(crate) struct World {
     held: Vec<SimulatedPoll>,
     upstream: VecDeque<SimulatedPoll>,
     running: Vec<RunningTask>,
-    backlog: f64,
+    /// When each waiting task was scheduled.
+    backlog: VecDeque<Instant>,
     has_store: bool,
     steps: u64,
     poller_hook: Arc<LastFleet>,
@@ -79,7 +83,7 @@ struct SimulatedPoll {
 struct RunningTask {
     worker: usize,
     token: [u8; 8],
-    ends_at: Instant,
+    work_left: Duration,
 }
 
 #[derive(Default)]
@@ -89,6 +93,8 @@ pub(crate) struct Run {
     pub(crate) most_at_once: usize,
     pub(crate) most_on_one_worker: usize,
     pub(crate) busy_slots: f64,
+    /// The time that all tasks together have spent in the queue and on workers.
+    pub(crate) task_seconds: f64,
     pub(crate) reports: usize,
     pub(crate) report_bytes: usize,
 }
@@ -124,8 +130,10 @@ impl World {
         };
         let mut world = Self {
             now,
-            tasks_per_second: 1e6,
+            tasks_per_second: 1000.0,
             failing: None,
+            longest_delay_ms: 20,
+            speeds: None,
             last_report: Vec::new(),
             rng: Rng::with_seed(seed),
             hosts: (1..=members).map(host).collect(),
@@ -133,14 +141,14 @@ impl World {
             held: Vec::new(),
             upstream: VecDeque::new(),
             running: Vec::new(),
-            backlog: 0.0,
+            backlog: VecDeque::new(),
             has_store: false,
             steps: 0,
             poller_hook,
         };
         world.set_store(true);
         world.run(Duration::from_secs(2));
-        world.backlog = 0.0;
+        world.backlog.clear();
         world
     }
 
@@ -191,7 +199,7 @@ impl World {
     pub(crate) fn publish(&mut self, report: Vec<u8>) {
         let report = Arc::<[u8]>::from(report);
         for host in self.hosts.iter_mut().filter(|host| host.is_alive) {
-            let at = self.now + Duration::from_millis(self.rng.u64(..=LONGEST_DELAY_MS));
+            let at = self.now + Duration::from_millis(self.rng.u64(..=self.longest_delay_ms));
             host.inbox.push_back(Delivery { at, report: report.clone() });
         }
     }
@@ -222,6 +230,7 @@ impl World {
             self.start_tasks(&mut run);
             run.most_at_once = run.most_at_once.max(self.running.len());
             run.busy_slots += self.running.len() as f64 * STEP.div_duration_f64(length);
+            run.task_seconds += (self.backlog.len() + self.running.len()) as f64 * STEP.as_secs_f64();
         }
         run
     }
@@ -251,19 +260,22 @@ impl World {
         };
         self.upstream.extend(self.held.extract_if(.., is_forwarded));
 
-        self.backlog += self.tasks_per_second * STEP.as_secs_f64();
-        while self.backlog >= 1.0
+        let expected = self.tasks_per_second * STEP.as_secs_f64();
+        let arrivals = expected as usize + usize::from(self.rng.f64() < expected.fract());
+        self.backlog.extend(std::iter::repeat_n(now, arrivals));
+        while let Some(&scheduled) = self.backlog.front()
             && let Some(SimulatedPoll { worker, host, gated, .. }) = self.upstream.pop_front()
         {
-            self.backlog -= 1.0;
+            self.backlog.pop_front();
             let token = self.rng.u64(..).to_le_bytes();
             let name = TaskName { activity_id: &token, ..TaskName::default() };
-            let task = Task { token: &token, name, activity_type: "ship", ..Task::default() };
+            let task =
+                Task { token: &token, name, activity_type: "ship", wait: now - scheduled, ..Task::default() };
             self.hosts[host].fleets.dispatcher().start_task(now, gated, &task);
 
             let length =
                 if self.failing == Some(worker) { STEP } else { TASK_TIME.mul_f64(0.5 + self.rng.f64()) };
-            self.running.push(RunningTask { worker, token, ends_at: now + length });
+            self.running.push(RunningTask { worker, token, work_left: length });
             self.workers[worker].in_flight += 1;
             run.most_on_one_worker = run.most_on_one_worker.max(self.workers[worker].in_flight);
             run.tasks += 1;
@@ -273,8 +285,14 @@ impl World {
 
     fn end_tasks(&mut self, run: &mut Run) {
         let now = self.now;
+        for task in &mut self.running {
+            let share_of =
+                |speeds: &Vec<f64>| speeds[task.worker] / self.workers[task.worker].in_flight as f64;
+            task.work_left =
+                task.work_left.saturating_sub(STEP.mul_f64(self.speeds.as_ref().map_or(1.0, share_of)));
+        }
         for RunningTask { worker, token, .. } in
-            Vec::from_iter(self.running.extract_if(.., |task| task.ends_at <= now))
+            Vec::from_iter(self.running.extract_if(.., |task| task.work_left.is_zero()))
         {
             let has_failed = self.failing == Some(worker);
             run.failures += usize::from(has_failed);

@@ -217,11 +217,16 @@ async fn a_relay_has_tls_on_both_sides_and_takes_only_its_target() {
     let mut config = evenkeel::RelayConfig::new(source.listen_address().unwrap().to_string());
     config.tls = Some(tls);
     let options = authority.listener(authority.issue("relay"), &["target"]);
-    let relay = Host::builder().listen("127.0.0.1:0").listener_options(options).relay(config).start().await.unwrap();
+    let relay =
+        Host::builder().listen("127.0.0.1:0").listener_options(options).relay(config).start().await.unwrap();
 
     let address = relay.listen_address().unwrap().to_string();
     for (name, is_served) in [("target", true), ("stranger", false)] {
-        let client = authority.client(&address, "relay.test", Some(authority.issue(name)), true).start().await.unwrap();
+        let client = authority
+            .client(&address, "relay.test", Some(authority.issue(name)), true)
+            .start()
+            .await
+            .unwrap();
         let peer = connect(&client).await;
         let mut stream = TargetEnd::open(&peer, 1, &[]);
         assert_eq!(stream.batch().await.is_some(), is_served, "{name}");

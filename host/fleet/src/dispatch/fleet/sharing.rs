@@ -1,22 +1,22 @@
 //! One fleet's part in a group: its leases, and what the other members see and have learnt.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
-use evenkeel_policy::dispatch::{EndedTask, Event, Names};
+use evenkeel_policy::dispatch::{Event, Names};
 use lru::LruCache;
 
 use super::{Fleet, least};
 use crate::dispatch::TaskKey;
 use crate::dispatch::order::{Candidate, Rank};
-use crate::dispatch::worker::{Finished, WorkerId, WorkerState};
+use crate::dispatch::worker::{WorkerId, WorkerState};
 use crate::group::lease::{Lease, Rival, Standing};
 use crate::group::report::{FleetKey, FleetReport, MAX_SAMPLES, Report, Sample, WorkerKey, WorkerReport};
 use crate::group::{Keys, OtherFleet, Others};
 
-/// A report has only the newest of a fleet's ended tasks, so that it does not grow with their rate.
+/// A report has only the newest starts and ends of a fleet's tasks, so that it does not grow with their rate.
 const SAMPLES_PER_REPORT: usize = 8;
 /// The most workers of other members for which the policy keeps a memory.
 const MAX_GUESTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -47,7 +47,7 @@ pub(super) struct Elsewhere {
 struct OwnSample {
     worker: WorkerId,
     activity_type: Arc<str>,
-    task: EndedTask,
+    event: Event,
 }
 
 /// What the other members have of one worker.
@@ -55,6 +55,7 @@ struct OwnSample {
 struct WorkerElsewhere {
     rivals: Vec<Rival>,
     in_flight: u32,
+    upstream_polls: u32,
 }
 
 impl Sharing {
@@ -95,16 +96,12 @@ impl Fleet {
         is_idle && self.workers[&candidate.worker].has_lease_to_spare()
     }
 
-    pub(super) fn keep_sample(&mut self, worker: WorkerId, finished: &Finished) {
+    pub(super) fn keep_sample(&mut self, worker: WorkerId, event: Event, activity_type: &Arc<str>) {
         let Sharing { standing: Standing::Joined, samples, .. } = &mut self.sharing else { return };
         if samples.len() == SAMPLES_PER_REPORT {
             samples.pop_front();
         }
-        samples.push_back(OwnSample {
-            worker,
-            activity_type: finished.activity_type.clone(),
-            task: finished.task,
-        });
+        samples.push_back(OwnSample { worker, activity_type: activity_type.clone(), event });
     }
 
     pub(in crate::dispatch) fn claim_leases(
@@ -130,7 +127,12 @@ impl Fleet {
                 let stake =
                     worker.lease.claim(worker.decision.limit, used, used + worker.waiting_polls(), rivals);
                 wanted += worker.waiting_polls().min(worker.room());
-                WorkerReport { worker: key, stake, in_flight: worker.in_flight() }
+                WorkerReport {
+                    worker: key,
+                    stake,
+                    in_flight: worker.in_flight(),
+                    upstream_polls: used - worker.in_flight(),
+                }
             }));
         }
         let needs_a_poll = self.order.best_candidate().is_some_and(|candidate| self.needs_poll_of(candidate));
@@ -160,13 +162,13 @@ impl Fleet {
 
     fn report_samples(&mut self, keys: &Keys, fleet: FleetKey, samples: &mut Vec<Sample>) {
         let count = self.sharing.samples.len().min(MAX_SAMPLES - samples.len());
-        for OwnSample { worker, activity_type, task } in self.sharing.samples.drain(..count) {
+        for OwnSample { worker, activity_type, event } in self.sharing.samples.drain(..count) {
             samples.extend(self.workers.get(&worker).map(|worker| Sample {
                 fleet,
                 worker: keys.of(worker.distinct_name()),
                 identity: worker.names.identity.clone(),
                 activity_type: activity_type.to_string(),
-                task,
+                event,
             }));
         }
     }
@@ -187,30 +189,39 @@ impl Fleet {
         let own_workers = self.own_workers_by_key(keys);
         let elsewhere = workers_elsewhere(others.own_id, of_others, &own_workers);
 
+        let nowhere = WorkerElsewhere::default();
         let mut changed = Vec::new();
         for (key, &id) in &own_workers {
-            let nowhere = WorkerElsewhere::default();
-            let WorkerElsewhere { rivals, in_flight } = elsewhere.get(key).unwrap_or(&nowhere);
+            let WorkerElsewhere { rivals, in_flight, upstream_polls } =
+                elsewhere.get(key).unwrap_or(&nowhere);
             self.update(id, |worker| {
-                worker.lease.confirm(worker.decision.limit, rivals);
                 worker.other_members = rivals.len() as u32;
                 worker.was_spread |= !rivals.is_empty();
+                worker.upstream_polls_elsewhere = *upstream_polls;
                 let seen_before = worker.observe().in_flight;
                 worker.set_in_flight_elsewhere(now, *in_flight);
                 changed.extend((worker.observe().in_flight != seen_before).then_some(id));
             });
         }
-        self.sharing.lease.confirm(self.limit(), &rivals_for_fleet(others.own_id, of_others));
         self.sharing.elsewhere = sum_of(of_others, &own_workers);
 
+        for sample in samples.remove(&fleet).unwrap_or_default() {
+            let id = own_workers.get(&sample.worker).copied().unwrap_or_else(|| self.guest(now, &sample));
+            if let Event::Ended(task) = sample.event {
+                self.update(id, |worker| worker.learn(task.outcome, task.duration));
+            }
+            self.decide(now, id, sample.event, Some(sample.activity_type.into()));
+        }
         for id in changed {
             self.reconsider(now, id);
         }
-        for sample in samples.remove(&fleet).unwrap_or_default() {
-            let id = own_workers.get(&sample.worker).copied().unwrap_or_else(|| self.guest(now, &sample));
-            self.update(id, |worker| worker.learn(sample.task.outcome, sample.task.duration));
-            self.decide(now, id, Event::Ended(sample.task), Some(sample.activity_type.into()));
+
+        // The leases come last, as one that a failure has freed must not go to the same worker again.
+        for (key, &id) in &own_workers {
+            let rivals = &elsewhere.get(key).unwrap_or(&nowhere).rivals;
+            self.update(id, |worker| worker.lease.confirm(worker.decision.limit, rivals));
         }
+        self.sharing.lease.confirm(self.limit(), &rivals_for_fleet(others.own_id, of_others));
         self.forward_due_polls();
     }
 
@@ -237,7 +248,7 @@ impl Fleet {
         self.rule.and_then(|rule| rule.fleet_limit)
     }
 
-    fn own_workers_by_key(&self, keys: &Keys) -> HashMap<WorkerKey, WorkerId> {
+    fn own_workers_by_key(&self, keys: &Keys) -> BTreeMap<WorkerKey, WorkerId> {
         let own = self.workers.iter().filter(|(_, worker)| !worker.is_guest);
         own.map(|(&id, worker)| (keys.of(worker.distinct_name()), id)).collect()
     }
@@ -280,7 +291,7 @@ fn rivals_for_fleet(own_id: u64, of_others: &[OtherFleet<'_>]) -> Vec<Rival> {
 fn workers_elsewhere(
     own_id: u64,
     of_others: &[OtherFleet<'_>],
-    own_workers: &HashMap<WorkerKey, WorkerId>,
+    own_workers: &BTreeMap<WorkerKey, WorkerId>,
 ) -> HashMap<WorkerKey, WorkerElsewhere> {
     let mut found = HashMap::<WorkerKey, WorkerElsewhere>::new();
     for &OtherFleet { member, report } in of_others {
@@ -290,12 +301,13 @@ fn workers_elsewhere(
                 .rivals
                 .push(Rival { is_senior: is_senior(member, own_id, shared.worker), stake: shared.stake });
             worker.in_flight = worker.in_flight.saturating_add(shared.in_flight);
+            worker.upstream_polls = worker.upstream_polls.saturating_add(shared.upstream_polls);
         }
     }
     found
 }
 
-fn sum_of(of_others: &[OtherFleet<'_>], own_workers: &HashMap<WorkerKey, WorkerId>) -> Elsewhere {
+fn sum_of(of_others: &[OtherFleet<'_>], own_workers: &BTreeMap<WorkerKey, WorkerId>) -> Elsewhere {
     let mut sum = Elsewhere::default();
     let mut workers = Vec::new();
     for OtherFleet { report, .. } in of_others {
