@@ -67,3 +67,7 @@ impl fmt::Debug for CallObserver {
         out.write_str("CallObserver")
     }
 }
+
+// The options that hold an observer were released with these, and nothing reads an observer's state after a panic.
+impl std::panic::UnwindSafe for CallObserver {}
+impl std::panic::RefUnwindSafe for CallObserver {}
