@@ -100,7 +100,11 @@ impl Dispatcher {
             return false;
         }
         let seat = self.directory.lock().activity_seat(worker, deployment);
-        seat.is_none_or(|seat| !seat.fleet.lock().is_limited(seat.worker))
+        match seat {
+            Some(seat) => !seat.fleet.lock().is_limited(seat.worker),
+            // In a group it may poll only other members, under a limit that this one knows nothing of.
+            None => self.news.is_none(),
+        }
     }
 
     /// The key under which a task is found by its token.

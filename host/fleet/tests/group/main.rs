@@ -43,6 +43,15 @@ fn a_worker_that_spreads_its_calls_is_one_worker_with_one_limit() {
 }
 
 #[test]
+fn a_member_that_a_limited_worker_does_not_poll_gives_it_no_eager_task() {
+    let mut world = World::new(1, 3, r#"{"max_per_fleet": 4}"#, "{}");
+    world.add_workers(1, Route::AllToFirst);
+    world.run(SECOND);
+    let worker = Worker::new("default", "orders", "worker-0");
+    assert!(world.fleets().all(|fleets| !fleets.dispatcher().allows_eager_tasks(&worker, None)));
+}
+
+#[test]
 fn a_dead_members_part_returns_within_ten_seconds() {
     for seed in seeds() {
         let mut world = World::new(seed, 3, r#"{"max_per_fleet": 6}"#, "{}");
