@@ -1,5 +1,7 @@
 """Processes, ports and waits that the checks share."""
 
+import contextlib
+import random
 import signal
 import socket
 import ssl
@@ -19,16 +21,15 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 Json = Any
 Command = Sequence[str | Path]
 
-_given_ports: set[int] = set()
+_unused_ports = iter(random.sample(range(20_000, 32_000), k=5000))
 
 
 def free_port() -> int:
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port: int = listener.getsockname()[1]
-        if port not in _given_ports:
-            _given_ports.add(port)
+    """Return a port that no earlier call has. It is below those that the system gives to outgoing connections."""
+    for port in _unused_ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
+    raise OSError("no port is free")
 
 
 def run(command: Command, env: Mapping[str, str] | None = None, stdin: str = "") -> str:

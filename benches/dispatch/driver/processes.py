@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import random
 import socket
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 START_TIMEOUT_S = 90
+_unused_ports = iter(random.sample(range(20_000, 32_000), k=5000))
 
 
 class BenchError(Exception):
@@ -15,9 +17,11 @@ class BenchError(Exception):
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Return a port that no earlier call has. It is below those that the system gives to outgoing connections."""
+    for port in _unused_ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 @contextlib.asynccontextmanager

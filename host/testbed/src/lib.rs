@@ -12,7 +12,9 @@ pub mod stand_ins;
 mod temporal;
 mod valkey;
 
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use delay::DelayRelay;
 pub use grpc::{Call, Incoming, NOT_SERVING, Peer, Reply, SERVING, Stub, WORKFLOW_SERVICE, frame};
@@ -26,7 +28,17 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// An address that was free a moment ago, for a program that cannot pick a port and say which.
-pub fn free_address() -> std::net::SocketAddr {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+/// An address that was free a moment ago, for a program that cannot pick a port and say which. Its port is below those
+/// that the system gives to outgoing connections, and no earlier call has returned it.
+pub fn free_address() -> SocketAddr {
+    const FIRST_PORT: u32 = 10_000;
+    const PORTS: u32 = 10_000;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+
+    let start = std::process::id().wrapping_mul(997) % PORTS;
+    let try_next = |_| {
+        let port = FIRST_PORT + (start + TRIED.fetch_add(1, Relaxed)) % PORTS;
+        TcpListener::bind(("127.0.0.1", port as u16)).ok()?.local_addr().ok()
+    };
+    (0..PORTS).find_map(try_next).expect("no port is free")
 }
