@@ -353,7 +353,7 @@ impl Fleet {
         let load = FleetLoad {
             in_flight: self.order.in_flight,
             held_polls: workers.iter().map(|worker| worker.load.held_polls).sum(),
-            limit: self.rule.and_then(|rule| rule.fleet_limit),
+            limit: self.limit(),
             guard_overrides: self.guard_overrides,
         };
         LoadedFleet { id: self.id.clone(), load, workers }

@@ -64,10 +64,10 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) fn go_on_alone(&self, standing: Standing) {
-        let fleets = self.directory.lock().set_standing(standing);
+    pub(crate) fn go_on_alone(&self, members: u32) {
+        let fleets = self.directory.lock().set_standing(Standing::Away { members });
         for fleet in fleets {
-            fleet.lock().go_on_alone(standing);
+            fleet.lock().go_on_alone(members);
         }
     }
 

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use siphasher::sip::SipHasher13;
 
 use crate::Fleets;
-use lease::Standing;
 pub use merge::{merge_drains, merge_fleets, merge_tenants};
 pub use report::{About, BadReport, Stamp};
 use report::{FleetKey, FleetReport, PoolReport, Report, Sample, TaskNews};
@@ -132,7 +131,7 @@ impl Member {
         self.heard_samples.clear();
         let dispatcher = self.fleets.dispatcher();
         dispatcher.keep_news(std::mem::take(&mut self.unheard_news));
-        dispatcher.go_on_alone(Standing::Away { members: self.peers.len() as u32 + 1 });
+        dispatcher.go_on_alone(self.peers.len() as u32 + 1);
         self.fleets.admitter().set_alone(true);
         self.fleets.count_other_pools(&HashMap::new());
     }

@@ -225,9 +225,8 @@ impl Fleet {
         self.forward_due_polls();
     }
 
-    pub(in crate::dispatch) fn go_on_alone(&mut self, standing: Standing) {
-        let Standing::Away { members } = standing else { return };
-        self.sharing.standing = standing;
+    pub(in crate::dispatch) fn go_on_alone(&mut self, members: u32) {
+        self.sharing.standing = Standing::Away { members };
         self.sharing.elsewhere = Elsewhere::default();
         self.sharing.lease.go_on_alone(members);
         for id in Vec::from_iter(self.workers.keys().copied()) {
@@ -244,7 +243,7 @@ impl Fleet {
         spread.flat_map(|worker| worker.overdue_tasks(now)).collect()
     }
 
-    fn limit(&self) -> Option<u32> {
+    pub(super) fn limit(&self) -> Option<u32> {
         self.rule.and_then(|rule| rule.fleet_limit)
     }
 
