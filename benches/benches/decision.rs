@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput};
-use evenkeel_benches::{Bare, Traffic, fleet_hook};
+use evenkeel_benches::{BarePoller, Traffic, fleet_hook};
 use evenkeel_engine::Engine;
 
 fn main() -> wasmtime::Result<()> {
     let engine = Engine::in_memory()?;
-    let mut bare = Bare::start()?;
+    let mut bare = BarePoller::start()?;
     let traffic = Traffic::steered_with("{}");
     let hook = fleet_hook(&engine, "orders");
     let mut now = Instant::now();

@@ -7,7 +7,7 @@ mod traffic;
 
 use std::time::Instant;
 
-pub use bare::Bare;
+pub use bare::{BareAdmission, BareDispatch, BarePoller};
 pub use process::{Footprint, Heap, cpu_time, release_binary, resident_bytes};
 pub use table::{Goal, Row, Unit};
 pub use traffic::{Decision, Traffic, fleet_hook};

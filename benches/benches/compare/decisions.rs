@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use evenkeel_benches::{Bare, Goal, Row, Traffic, Unit, fleet_hook, side_by_side};
+use evenkeel_benches::{BarePoller, Goal, Row, Traffic, Unit, fleet_hook, side_by_side};
 use evenkeel_engine::Engine;
 use evenkeel_fair_share::FairShare;
 use evenkeel_policy::hook::{Native, PollerHook, ThrottleQuestion};
@@ -13,7 +13,7 @@ use evenkeel_policy::throttle::{Namespace, StreamId};
 
 pub(crate) fn beside_bare_wasmtime() {
     let engine = Engine::in_memory().unwrap();
-    let mut bare = Bare::start().unwrap();
+    let mut bare = BarePoller::start().unwrap();
     let traffic = Traffic::steered_with("{}");
     let hook = fleet_hook(&engine, "orders");
     let native = Native::<FairShare>::poller("{}").unwrap();

@@ -9,13 +9,14 @@ use evenkeel::engine::{Builtin, Engine, Upload};
 use evenkeel::fleet::dispatch::{Caller, GatedPoll, Task, TaskKey, TaskName};
 use evenkeel::fleet::{FleetConfig, Fleets, Poll, Worker};
 use evenkeel::policy::dispatch::Outcome;
+use evenkeel::policy::hook::DispatchHook;
 use evenkeel_benches::{Goal, Row, Unit, side_by_side};
 
 const TASKS: usize = 10_000;
 const TASK_TIME: Duration = Duration::from_millis(100);
 
 /// Workers that each keep one poll open, on a clock of their own.
-struct Fleet {
+pub(crate) struct Fleet {
     view: Fleets,
     workers: Vec<Member>,
     /// The workers whose polls have been forwarded, oldest first.
@@ -46,7 +47,8 @@ impl Wake for Turn {
 pub(crate) fn compare() {
     let engine = Engine::in_memory().unwrap();
     engine.upload(Upload::new(Builtin::LeastLoaded.component())).unwrap();
-    let [mut large, mut small] = [10_000, 10].map(|workers| Fleet::new(&engine, workers));
+    let [mut large, mut small] =
+        [10_000, 10].map(|workers| Fleet::new(&engine, engine.dispatch_hook(), workers));
 
     let figures = side_by_side(TASKS, [&mut || large.run(), &mut || small.run()]);
     Row {
@@ -61,7 +63,7 @@ pub(crate) fn compare() {
 }
 
 impl Fleet {
-    fn new(engine: &Engine, size: usize) -> Self {
+    pub(crate) fn new(engine: &Engine, hook: Arc<dyn DispatchHook>, size: usize) -> Self {
         let (sender, forwarded) = mpsc::channel();
         let member = |worker| Member {
             request: Poll::activity(Worker::new("default", "orders", format!("{worker:05}@host"))),
@@ -69,8 +71,7 @@ impl Fleet {
             poll: None,
         };
         let mut fleet = Self {
-            view: Fleets::new(engine.poller_hook(), FleetConfig::default())
-                .with_dispatch_hook(engine.dispatch_hook()),
+            view: Fleets::new(engine.poller_hook(), FleetConfig::default()).with_dispatch_hook(hook),
             workers: (0..size).map(member).collect(),
             forwarded,
             running: VecDeque::new(),
@@ -83,7 +84,7 @@ impl Fleet {
         fleet
     }
 
-    fn run(&mut self) {
+    pub(crate) fn run(&mut self) {
         let busy = self.workers.len() / 2;
         for _ in 0..TASKS {
             self.now += TASK_TIME / busy as u32;

@@ -4,6 +4,7 @@ mod activities;
 mod decisions;
 mod dispatch;
 mod fleet_size;
+mod hooks;
 mod lanes;
 mod swaps;
 
@@ -14,8 +15,9 @@ struct Part {
     compare: fn(),
 }
 
-const PARTS: [Part; 9] = [
+const PARTS: [Part; 10] = [
     Part { name: "bare", compare: decisions::beside_bare_wasmtime },
+    Part { name: "hooks", compare: hooks::compare },
     Part { name: "threads", compare: decisions::on_two_threads },
     Part { name: "throttle", compare: decisions::over_more_namespaces },
     Part { name: "native", compare: activities::beside_a_native_policy },

@@ -7,7 +7,9 @@ import { DEFAULTS, parseSettings, tenantOf } from "./rule.js";
 /**
  * The parts of the contract's types that are used here, as componentize-qjs presents them.
  * @typedef {{ kind: "start" | "signal" | "update" | "query" | "list", namespace: string }} Observation
- * @typedef {{ tenant: string, limit: { rate: number, burst: number, cost: number } | null, priority: number | null,
+ * @typedef {{ rate: number, burst: number, cost: number, bucket: number }} Limit
+ * @typedef {{ tag: "refuse" } | { tag: "refuse-with", val: string } | { tag: "demote", val: number }} OverLimit
+ * @typedef {{ tenant: string, limit: Limit | null, overLimit: OverLimit, priority: number | null,
  *   fairnessKey: string | null, fairnessWeight: number | null }} Admitted
  * @typedef {{ tag: "pass" } | { tag: "admit", val: Admitted }} Decision
  * @typedef {{ currentHeader(name: string): string | null }} Host
@@ -39,7 +41,10 @@ export const admission = {
     if (kind === "query" || kind === "list") return { tag: "pass" };
 
     const tenant = tenantOf(host.currentHeader("x-team"), namespace);
-    const limit = { rate: settings.rate, burst: settings.rate, cost: 1 };
-    return { tag: "admit", val: { tenant, limit, priority: null, fairnessKey: tenant, fairnessWeight: null } };
+    const limit = { rate: settings.rate, burst: settings.rate, cost: 1, bucket: 0 };
+    return {
+      tag: "admit",
+      val: { tenant, limit, overLimit: { tag: "refuse" }, priority: null, fairnessKey: tenant, fairnessWeight: null },
+    };
   },
 };

@@ -7,7 +7,7 @@ import { DEFAULTS, nextFloor, parseSettings, rank } from "./rule.js";
 /**
  * The parts of the contract's types that are used here, as componentize-qjs presents them.
  * @typedef {{ tag: "started", val: { taskWaitMs: number, pollWaitMs: number } }} Started
- * @typedef {Started | { tag: "poll" | "ended" | "tick" }} Event
+ * @typedef {Started | { tag: "poll" | "ended" | "tick" | "left" }} Event
  * @typedef {{ inFlight: number, recentFailures: number }} Worker
  * @typedef {{ event: Event, worker: Worker, fleet: { floor: number } }} Observation
  * @typedef {{ fleet: Uint8Array, worker: Uint8Array }} Memory

@@ -12,6 +12,7 @@ from wit_world.exports.admission import (
     Kind,
     Limit,
     Observation,
+    OverLimit_Refuse,
 )
 from wit_world.imports import host
 
@@ -38,5 +39,6 @@ class Admission(exports.Admission):
 
         tenant = tenant_of(team=host.current_header("x-team"), namespace=seen.namespace)
         rate = float(self.settings.rate)
-        limit = Limit(rate=rate, burst=rate, cost=1.0)
-        return Decision_Admit(Admitted(tenant, limit, priority=None, fairness_key=tenant, fairness_weight=None))
+        limit = Limit(rate=rate, burst=rate, cost=1.0, bucket=0)
+        terms = Admitted(tenant, limit, OverLimit_Refuse(), priority=None, fairness_key=tenant, fairness_weight=None)
+        return Decision_Admit(terms)

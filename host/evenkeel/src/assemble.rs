@@ -4,7 +4,7 @@
 mod ports;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use evenkeel_engine::{Engine, Hook, Options};
 use evenkeel_fleet::Fleets;
@@ -208,6 +208,7 @@ fn changes_of_dispatch(engine: &Engine) -> Arc<Notify> {
 async fn keep_fleets_current(fleets: Arc<Fleets>, policy_changes: Arc<Notify>) {
     let expire = async {
         loop {
+            fleets.dispatcher().set_time_of_day(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
             sleep(EXPIRE_FLEETS_EVERY).await;
             fleets.tick(now());
         }

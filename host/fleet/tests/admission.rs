@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use evenkeel_fair_tenants::FairTenants;
 use evenkeel_fleet::admission::{Admitter, Caller, Reception, Ticket, Verdict};
-use evenkeel_policy::admission::{Details, Kind, Observation};
-use evenkeel_policy::hook::Native;
+use evenkeel_policy::admission::{Admitted, Decision, Details, Kind, Limit, Observation, OverLimit};
+use evenkeel_policy::hook::{AdmissionHook, Native};
 
 const STRANGER: Caller = Caller::Unknown([1; 32]);
 
@@ -92,4 +92,55 @@ fn a_million_names_take_bounded_room_and_reset_no_bucket() {
         assert_eq!(rig.admitter.snapshot(rig.now).len(), 10_000);
         assert!(rig.burst("real", 1, Caller::Known).is_empty());
     }
+}
+
+/// Allows one call a second, in the bucket that the request's size names.
+struct OneEach(OverLimit);
+
+impl AdmissionHook for OneEach {
+    fn decide(&self, _: Instant, seen: &Arc<Observation>) -> Option<Decision> {
+        Some(Decision::Admit(Admitted {
+            tenant: seen.namespace.clone(),
+            limit: Some(Limit::calls(1.0, 1.0).with_bucket(seen.size_bytes as u8)),
+            over_limit: self.0.clone(),
+            priority: Some(2),
+            ..Admitted::default()
+        }))
+    }
+}
+
+fn one_each(over_limit: OverLimit) -> Rig {
+    Rig { admitter: Admitter::new(Some(Arc::new(OneEach(over_limit)))), now: Instant::now() }
+}
+
+#[test]
+fn a_tenant_has_four_buckets_for_work_and_four_for_reads() {
+    let rig = one_each(OverLimit::Refuse);
+    for kind in [Kind::Start, Kind::Query] {
+        let is_admitted = |bucket| {
+            let mut seen = Observation::new(kind, "", "team", Details::default());
+            seen.size_bytes = bucket;
+            matches!(rig.admitter.ask(rig.now, &Arc::new(seen), &[], Caller::Known), Verdict::Admit(_))
+        };
+        assert_eq!([2, 0, 2, 1, 3, 200].map(is_admitted), [true, true, false, true, true, false]);
+    }
+}
+
+#[test]
+fn a_policy_may_word_the_refusal_of_a_call_over_its_limit() {
+    let rig = one_each(OverLimit::RefuseWith("wait for the night".into()));
+    assert!(rig.start("team", "", Caller::Known).is_ok());
+    let reason = rig.start("team", "", Caller::Known).err().unwrap();
+    assert_eq!(reason, r#"tenant "team" is over its rate limit: wait for the night"#);
+}
+
+#[test]
+fn a_demoted_call_takes_no_tokens_and_its_retry_is_demoted_too() {
+    let mut rig = one_each(OverLimit::Demote(5));
+    let priority = |rig: &Rig, request| rig.start("team", request, Caller::Known).unwrap().terms.priority;
+    assert_eq!(["a", "b", "b", "a"].map(|request| priority(&rig, request)), [2, 5, 5, 2].map(Some));
+
+    rig.now += Duration::from_secs(1);
+    assert_eq!(priority(&rig, "c"), Some(2));
+    assert_eq!(rig.admitter.snapshot(rig.now)[0].refused, 0);
 }

@@ -318,3 +318,44 @@ fn under_any_ranks_a_fleet_keeps_its_limit_and_never_stalls() {
         }
     }
 }
+
+#[test]
+fn the_policy_hears_of_a_worker_that_left_and_only_its_memory_counts() {
+    let mut fixture = Fixture::new(|seen| {
+        let fleet_limit = (seen.event == Event::Left).then_some(0);
+        Some(Decision::pass().with_fleet_limit(fleet_limit))
+    });
+    let _staying = fixture.poll("stays");
+    drop(fixture.poll("leaves"));
+    fixture.wait(600);
+
+    let left = fixture.hook.asked.lock().pop().unwrap();
+    assert_eq!((left.seen.event, &left.seen.names().identity[..]), (Event::Left, "leaves"));
+    assert_eq!(left.seen.fleet.size, 1);
+
+    assert!(fixture.is_forwarded(&mut fixture.poll("stays")));
+    let next = fixture.hook.asked.lock().pop().unwrap();
+    assert_eq!((next.seen.fleet.limit, next.memory.fleet.len()), (None, left.memory.fleet.len() + 1));
+}
+
+#[test]
+fn the_policy_does_not_hear_of_the_last_worker_to_leave() {
+    let mut fixture = Fixture::new(|_| Some(Decision::pass()));
+    drop(fixture.poll("alone"));
+    fixture.wait(600);
+    assert_eq!(Vec::from_iter(fixture.hook.asked.lock().iter().map(|asked| asked.seen.event)), [Event::Poll]);
+}
+
+#[test]
+fn the_policy_can_ask_for_the_age_of_a_worker_and_the_time_of_day() {
+    let mut fixture = Fixture::new(|_| Some(Decision::pass()));
+    let _open = fixture.poll("old");
+    fixture.wait(7);
+    fixture.dispatcher().set_time_of_day(Duration::from_millis(9500));
+
+    for (identity, age) in [("old", 7), ("new", 0)] {
+        drop(fixture.poll(identity));
+        let seen = fixture.hook.asked.lock().pop().unwrap().seen;
+        assert_eq!((seen.worker_age().as_secs(), seen.time()), (age, Duration::from_secs(9)));
+    }
+}

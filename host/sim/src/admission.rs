@@ -20,6 +20,7 @@ use crate::{Options, Outcome, quantile};
 
 const SECOND: Duration = Duration::from_secs(1);
 const DEFAULT_PRIORITY: u32 = 3;
+const DEFAULT_SIZE_BYTES: u32 = 500;
 /// A key of weight 1 moves this far for each of its tasks.
 const STRIDE: f32 = 1000.0;
 
@@ -118,7 +119,8 @@ fn starts(tenants: &[Tenant], duration: Duration, rng: &mut Rng) -> Vec<Start> {
 }
 
 /// A tenant's name is in every part of its calls, so that a policy finds it wherever it looks.
-fn call_of(tenant: &str, number: usize, at: Duration) -> Observation {
+fn call_of(caller: &Tenant, number: usize, time: Duration) -> Observation {
+    let tenant = caller.name.as_str();
     let mut details = Details::default();
     details.queue = "queue".into();
     details.type_name = tenant.into();
@@ -128,14 +130,15 @@ fn call_of(tenant: &str, number: usize, at: Duration) -> Observation {
     details.add_header("x-team", tenant);
 
     let mut seen = Observation::new(Kind::Start, "StartWorkflowExecution", tenant, details);
-    seen.size_bytes = 500;
-    seen.time = Duration::from_secs(at.as_secs());
+    seen.size_bytes = caller.size_bytes.map_or(DEFAULT_SIZE_BYTES, |size| size.0);
+    seen.time = Duration::from_secs(time.as_secs());
     seen
 }
 
 impl Run<'_> {
     fn offer(&mut self, number: usize, start: Start) {
-        let seen = Arc::new(call_of(&self.model.tenants[start.tenant].name, number, start.at));
+        let seen =
+            Arc::new(call_of(&self.model.tenants[start.tenant], number, self.model.starts_at + start.at));
         let account = &mut self.accounts[start.tenant];
         account.offered += 1;
         let terms = match self.admitter.ask(self.origin + start.at, &seen, &[], Caller::Known) {

@@ -84,7 +84,7 @@ impl Policy for LeastLoaded {
                 fleet.last_wait = task.task_wait;
             }
             Event::Ended(task) => learn(seen, task, fleet, worker),
-            Event::Poll | Event::Tick => {}
+            Event::Poll | Event::Tick | Event::Left => {}
         }
 
         let slowness = worker.fit.slowness(&fleet.fit, worker.limit.idle_for(seen));

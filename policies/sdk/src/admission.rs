@@ -1,7 +1,7 @@
 //! The admission hook: whose work is this, and may it start now?
 //!
-//! A policy names a call's tenant and that tenant's [`Limit`]. The host keeps the buckets, refuses what is over the
-//! limit, and writes the priority into the request. A policy has no memory.
+//! A policy names a call's tenant and that tenant's [`Limit`]. The host keeps the buckets, refuses or demotes what is
+//! over the limit, and writes the priority into the request. A policy has no memory.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub const MAX_KEY_BYTES: usize = 64;
 /// The host cuts each text in an observation to this.
 pub const MAX_TEXT_BYTES: usize = 1000;
+/// A tenant has this many buckets for calls that add work, and as many for reads.
+pub const BUCKETS: u8 = 4;
 const MAX_REASON_BYTES: usize = 500;
 /// Headers that come after this many bytes of others are not shown.
 const MAX_HEADER_BYTES: usize = 8 << 10;
@@ -48,7 +50,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Whether the call adds work. A tenant has one bucket for those that do, and one for the reads.
+    /// Whether the call adds work. Those that do share no bucket with the reads.
     pub fn adds_work(self) -> bool {
         matches!(self, Self::Start | Self::Signal | Self::Update)
     }
@@ -65,7 +67,7 @@ pub struct Observation {
     pub namespace: String,
     /// The size of the request, after inflating.
     pub size_bytes: u32,
-    /// The host's time of day, in whole seconds since 1970.
+    /// The host's time of day, in whole seconds since 1970 in UTC.
     pub time: Duration,
     /// This is `None` in the sandbox, where each part is fetched on demand.
     pub(crate) details: Option<Details>,
@@ -217,7 +219,9 @@ pub struct Admitted {
     pub tenant: String,
     /// The tenant's limit on calls of this kind.
     pub limit: Option<Limit>,
-    /// 1 is the most urgent, and Temporal's default is 3.
+    /// What becomes of the call if that has no room.
+    pub over_limit: OverLimit,
+    /// 1 is the most urgent. By default Temporal has five levels, and a task with no priority gets 3.
     pub priority: Option<u32>,
     /// Temporal takes the keys of a backlog in turns.
     pub fairness_key: Option<String>,
@@ -230,17 +234,44 @@ pub struct Admitted {
 pub struct Limit {
     /// The tokens that come back each second.
     pub rate: f32,
-    /// The most tokens that the bucket holds. A full bucket admits a call of any cost.
+    /// The most tokens that the bucket holds. A full bucket admits a call of any cost, and later calls wait out
+    /// the debt.
     pub burst: f32,
     /// The tokens that this call takes.
     pub cost: f32,
+    /// Which of the tenant's [`BUCKETS`] this is, from 0. A higher number counts as the last.
+    pub bucket: u8,
 }
 
 impl Limit {
     /// Allows `rate` calls a second, and `burst` at once.
     pub fn calls(rate: f32, burst: f32) -> Self {
-        Self { rate, burst, cost: 1.0 }
+        Self { rate, burst, cost: 1.0, bucket: 0 }
     }
+
+    /// Makes this call count as `cost` calls.
+    #[must_use]
+    pub fn with_cost(self, cost: f32) -> Self {
+        Self { cost, ..self }
+    }
+
+    /// Uses another of the tenant's buckets. Give costly calls their own, or cheap ones may never leave enough for them.
+    #[must_use]
+    pub fn with_bucket(self, bucket: u8) -> Self {
+        Self { bucket, ..self }
+    }
+}
+
+/// What becomes of a call that its bucket has no room for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OverLimit {
+    /// It ends with RESOURCE_EXHAUSTED, which SDKs try again, and is told the limit.
+    #[default]
+    Refuse,
+    /// The same, but it is told this. It is cut to 500 bytes.
+    RefuseWith(String),
+    /// It goes on and takes no tokens. A start gets this priority in place of the other.
+    Demote(u32),
 }
 
 /// Why a call does not go on.
@@ -271,8 +302,7 @@ impl Decision {
             Self::Pass => Self::Pass,
             Self::Admit(admitted) => Self::Admit(admitted.clamped()),
             Self::Refuse(Refused { tenant, reason, is_final }) => {
-                let reason = cut(&reason, MAX_REASON_BYTES).into();
-                Self::Refuse(Refused { tenant: shortened(tenant), reason, is_final })
+                Self::Refuse(Refused { tenant: shortened(tenant), reason: cut_reason(reason), is_final })
             }
         }
     }
@@ -286,11 +316,19 @@ impl Admitted {
             rate: amount(limit.rate),
             burst: amount(limit.burst),
             cost: amount(limit.cost),
+            bucket: limit.bucket.min(BUCKETS - 1),
+        };
+        let priority = |priority: u32| priority.min(i32::MAX as u32);
+        let over_limit = match self.over_limit {
+            OverLimit::Refuse => OverLimit::Refuse,
+            OverLimit::RefuseWith(reason) => OverLimit::RefuseWith(cut_reason(reason)),
+            OverLimit::Demote(lower) => OverLimit::Demote(priority(lower)),
         };
         Self {
             tenant: shortened(self.tenant),
             limit: self.limit.map(limit),
-            priority: self.priority.map(|priority| priority.min(i32::MAX as u32)),
+            over_limit,
+            priority: self.priority.map(priority),
             fairness_key: self.fairness_key.map(shortened),
             fairness_weight: self.fairness_weight.map(|weight| amount(weight).clamp(0.001, 1000.0)),
         }
@@ -301,6 +339,11 @@ impl Admitted {
 #[doc(hidden)]
 pub fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
+}
+
+fn cut_reason(mut reason: String) -> String {
+    reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+    reason
 }
 
 /// Replaces the end of a long name with a hash of all of it. Keys are stored by Temporal, so this must never change.
@@ -326,16 +369,24 @@ mod tests {
 
     #[test]
     fn numbers_that_temporal_would_refuse_are_brought_into_range() {
-        let limit = Some(Limit { rate: f32::NAN, burst: -1.0, cost: f32::INFINITY });
+        let limit = Some(Limit { rate: f32::NAN, burst: -1.0, cost: f32::INFINITY, bucket: 200 });
         let wild = Admitted {
             limit,
+            over_limit: OverLimit::Demote(u32::MAX),
             priority: Some(u32::MAX),
             fairness_weight: Some(f32::NAN),
             ..Admitted::default()
         };
         let tame = wild.clamped();
-        assert_eq!(tame.limit, Some(Limit { rate: 0.0, burst: 0.0, cost: 1e12 }));
+        assert_eq!(tame.limit, Some(Limit { rate: 0.0, burst: 0.0, cost: 1e12, bucket: 3 }));
+        assert_eq!(tame.over_limit, OverLimit::Demote(i32::MAX as u32));
         assert_eq!((tame.priority, tame.fairness_weight), (Some(i32::MAX as u32), Some(0.001)));
+    }
+
+    #[test]
+    fn a_long_reason_is_cut() {
+        let wordy = Admitted { over_limit: OverLimit::RefuseWith("é".repeat(1000)), ..Admitted::default() };
+        assert_eq!(wordy.clamped().over_limit, OverLimit::RefuseWith("é".repeat(MAX_REASON_BYTES / 2)));
     }
 
     #[test]

@@ -62,6 +62,8 @@ pub(crate) struct OnDemand {
     names: Arc<Names>,
     slots: Option<u32>,
     activity_type: Option<Arc<str>>,
+    worker_age_ms: u64,
+    unix_seconds: u64,
 }
 
 impl Observation {
@@ -72,8 +74,24 @@ impl Observation {
             worker: Worker::default(),
             fleet: Fleet::default(),
             now: Duration::ZERO,
-            on_demand: Some(OnDemand { names: names.into(), slots, activity_type }),
+            on_demand: Some(OnDemand {
+                names: names.into(),
+                slots,
+                activity_type,
+                worker_age_ms: 0,
+                unix_seconds: 0,
+            }),
         }
+    }
+
+    /// Returns the observation with this [`worker_age`](Self::worker_age) and this [`time`](Self::time).
+    #[must_use]
+    pub fn with_times(mut self, worker_age: Duration, time: Duration) -> Self {
+        if let Some(parts) = &mut self.on_demand {
+            parts.worker_age_ms = worker_age.as_millis() as u64;
+            parts.unix_seconds = time.as_secs();
+        }
+        self
     }
 
     /// The fleet's names and the worker's identity. In the sandbox this is a call to the host.
@@ -102,6 +120,24 @@ impl Observation {
         }
         self.on_demand.as_ref()?.activity_type.clone()
     }
+
+    /// How long the host has known the worker. After a restart of the host, every worker is new.
+    pub fn worker_age(&self) -> Duration {
+        #[cfg(target_arch = "wasm32")]
+        if self.on_demand.is_none() {
+            return Duration::from_millis(crate::guest::dispatch::host::current_worker_age_ms());
+        }
+        Duration::from_millis(self.on_demand.as_ref().map_or(0, |parts| parts.worker_age_ms))
+    }
+
+    /// The host's time of day, in whole seconds since 1970 in UTC. It may be a second behind.
+    pub fn time(&self) -> Duration {
+        #[cfg(target_arch = "wasm32")]
+        if self.on_demand.is_none() {
+            return Duration::from_secs(crate::guest::dispatch::host::current_unix_seconds());
+        }
+        Duration::from_secs(self.on_demand.as_ref().map_or(0, |parts| parts.unix_seconds))
+    }
 }
 
 /// Why a policy is asked.
@@ -115,6 +151,8 @@ pub enum Event {
     Ended(EndedTask),
     /// This comes about once a second while the worker is held back or limited, and after any change of policy.
     Tick,
+    /// The host forgets the worker, and its fleet has others. Only the fleet's memory is kept of the answer.
+    Left,
 }
 
 /// A task as it is handed over. Both waits are 0 for an eager one, which came with no poll.
@@ -219,9 +257,10 @@ pub struct Decision {
     pub rank: f32,
     /// What each task after that one would add.
     pub rank_step: f32,
-    /// The most tasks in flight plus polls upstream, for this worker.
+    /// The most tasks in flight plus polls upstream, for this worker. See below for why 0 is not never.
     pub limit: Option<u32>,
-    /// The same for the whole fleet. An idle fleet gets one poll forwarded whatever the limits.
+    /// The same for the whole fleet. An idle fleet gets one poll forwarded whatever the limits: that of a worker
+    /// under its limit if there is one, and otherwise that with the lowest score.
     pub fleet_limit: Option<u32>,
     /// The fleet keeps this many polls upstream whatever the ranks, as far as the limits allow.
     pub floor: u32,

@@ -82,7 +82,7 @@ group.name: {{ quote .Values.group.name }}
 group.password_file: /etc/evenkeel/group/password
   {{- end }}
   {{- if .Values.group.caSecret }}
-group.ca_file: /etc/evenkeel/group-ca/ca.crt
+group.tls.ca: /etc/evenkeel/group-ca/ca.crt
   {{- end }}
 {{- end }}
 

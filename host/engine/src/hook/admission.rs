@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evenkeel_policy::admission::{
-    Admitted, Decision, Details, Kind, MAX_TEXT_BYTES, Observation, OwnPriority,
+    Admitted, Decision, Details, Kind, MAX_TEXT_BYTES, Observation, OverLimit, OwnPriority,
 };
 use evenkeel_policy::hook::AdmissionHook;
 use fastrand::Rng;
@@ -68,7 +68,7 @@ impl HookKind for Admission {
 
     fn disagreement(_: &Arc<Observation>, own: &Decision, other: &Decision) -> Option<&'static str> {
         let limit = |decision: &Decision| match decision {
-            Decision::Admit(admitted) => admitted.limit,
+            Decision::Admit(admitted) => admitted.limit.map(|limit| (limit, admitted.over_limit.clone())),
             _ => None,
         };
         match (own, other) {
@@ -142,9 +142,14 @@ impl HookKind for Admission {
 
 fn describe_terms(admitted: &Admitted) -> String {
     let mut parts = vec![format!("admit as {}", admitted.tenant)];
-    parts.extend(
-        admitted.limit.map(|limit| format!("{} a second with a burst of {}", limit.rate, limit.burst)),
-    );
+    if let Some(limit) = admitted.limit {
+        parts.push(format!("{} a second with a burst of {}", limit.rate, limit.burst));
+        parts.extend((limit.cost != 1.0).then(|| format!("cost {}", limit.cost)));
+        parts.extend((limit.bucket != 0).then(|| format!("bucket {}", limit.bucket)));
+        if let OverLimit::Demote(priority) = admitted.over_limit {
+            parts.push(format!("beyond that priority {priority}"));
+        }
+    }
     parts.extend(admitted.priority.map(|priority| format!("priority {priority}")));
     parts.extend(admitted.fairness_key.as_ref().map(|key| format!("key {key}")));
     parts.extend(admitted.fairness_weight.map(|weight| format!("weight {weight}")));

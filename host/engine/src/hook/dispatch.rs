@@ -77,10 +77,13 @@ impl HookKind for Dispatch {
     }
 
     fn disagreement(
-        _: &DispatchQuestion,
+        question: &DispatchQuestion,
         own: &DispatchAnswer,
         other: &DispatchAnswer,
     ) -> Option<&'static str> {
+        if question.seen.event == Event::Left {
+            return None;
+        }
         let own = own.decision.clamped();
         let other = other.decision.clamped();
         let room = |decision: Decision| {
@@ -172,13 +175,15 @@ impl HookKind for Dispatch {
         let names = question.seen.names();
         // The default policy answers nothing else, and would crowd out the decisions of the other hooks.
         let is_stock = answer.is_some_and(|answer| answer.decision == Decision::pass());
-        if is_stock || !filter.accepts(Some(&names.identity), &names.namespace) {
+        let has_no_effect = question.seen.event == Event::Left && answer.is_some();
+        if is_stock || has_no_effect || !filter.accepts(Some(&names.identity), &names.namespace) {
             return Vec::new();
         }
+        let answered = answer.map_or(FAULT.into(), |answer| Self::describe_answer(question, answer));
         vec![Finding {
             about: names.identity.clone(),
             observed: shown_figures(&question.seen),
-            answered: answer.map_or(FAULT.into(), |answer| Self::describe_answer(question, answer)),
+            answered: format!("{answered} ({})", describe_event(question.seen.event)),
         }]
     }
 }
@@ -190,6 +195,7 @@ fn describe_event(event: Event) -> &'static str {
         Event::Ended(task) if task.outcome.is_failure() => "as one fails",
         Event::Ended(_) => "as one ends",
         Event::Tick => "at a tick",
+        Event::Left => "as it leaves",
     }
 }
 
@@ -306,7 +312,9 @@ impl ShadowFleet {
         let answer = instance.decide::<Dispatch>(question.clone())?;
 
         self.memory.clone_from(&answer.memory.fleet);
-        self.last_decision = answer.decision;
+        if question.seen.event != Event::Left {
+            self.last_decision = answer.decision;
+        }
         worker.memory.clone_from(&answer.memory.worker);
         worker.limit = answer.decision.limit;
         worker.last_seen = now;
@@ -328,9 +336,12 @@ pub fn plausible_observation(rng: &mut Rng, call: u32) -> Observation {
     let has_task = matches!(event, Event::Started(_) | Event::Ended(_));
     let activity_type = has_task.then(|| ["charge", "ship"][rng.usize(..2)].into());
 
-    let mut seen = Observation::new(names, rng.bool().then(|| rng.u32(1..200)), activity_type);
+    let now = Duration::from_millis(400) * call;
+    let time = Duration::from_secs(1_800_000_000 + 3600 * u64::from(call));
+    let mut seen =
+        Observation::new(names, rng.bool().then(|| rng.u32(1..200)), activity_type).with_times(now, time);
     seen.event = event;
-    seen.now = Duration::from_millis(400) * call;
+    seen.now = now;
     seen.worker = Worker {
         in_flight: rng.u32(..8) + u32::from(matches!(event, Event::Started(_))),
         held_polls: rng.u32(..5) + u32::from(event == Event::Poll),
@@ -370,7 +381,8 @@ fn plausible_event(rng: &mut Rng, call: u32) -> Event {
             concurrency: 1.0 + 7.0 * rng.f32(),
             concurrency_at_start: rng.u32(1..=8),
         }),
-        _ => Event::Tick,
+        _ if call % 8 == 3 => Event::Tick,
+        _ => Event::Left,
     }
 }
 
@@ -380,7 +392,8 @@ fn largest_observation() -> Observation {
     let names = Names { namespace: long(), queue: long(), deployment: Some(long()), identity: long() };
     let duration = Duration::from_millis(u32::MAX.into());
 
-    let mut seen = Observation::new(names, Some(u32::MAX), Some(long().into()));
+    let mut seen = Observation::new(names, Some(u32::MAX), Some(long().into()))
+        .with_times(YEAR, Duration::from_secs(4_000_000_000));
     seen.event = Event::Ended(EndedTask {
         outcome: Outcome::Completed,
         duration,

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::admission::{Admitted, Decision, Observation};
-use evenkeel_policy::hook::Bucket;
+use evenkeel_policy::admission::{Admitted, Decision, Observation, OverLimit};
+use evenkeel_policy::hook::buckets::Buckets;
 
 use crate::{RefusalCounts, RefusalStatus, TenantRefusals};
 
@@ -29,21 +29,21 @@ pub(crate) struct Refusals {
     tenants: HashMap<String, RefusalCounts>,
     /// The tenants that a canary does not rule.
     other_tenants: HashSet<String>,
-    active_buckets: Buckets,
-    candidate_buckets: Buckets,
+    active_buckets: TenantBuckets,
+    candidate_buckets: TenantBuckets,
 }
 
-/// Each tenant's buckets for reads and for work.
 #[derive(Default)]
-struct Buckets(HashMap<String, [Bucket; 2]>);
+struct TenantBuckets(HashMap<String, Buckets>);
 
-impl Buckets {
+impl TenantBuckets {
     fn refuses(&mut self, now: Instant, seen: &Observation, decision: &Decision) -> bool {
         match decision {
             Decision::Refuse(_) => true,
-            Decision::Admit(Admitted { tenant, limit: Some(limit), .. }) => {
-                bounded_entry(&mut self.0, tenant)
-                    .is_some_and(|buckets| !buckets[usize::from(seen.kind.adds_work())].try_take(now, *limit))
+            Decision::Admit(Admitted { tenant, limit: Some(limit), over_limit, .. }) => {
+                let buckets = bounded_entry(&mut self.0, tenant);
+                let is_over = buckets.is_some_and(|buckets| !buckets.try_take(now, seen.kind, *limit));
+                is_over && !matches!(over_limit, OverLimit::Demote(_))
             }
             _ => false,
         }
@@ -119,6 +119,21 @@ mod tests {
     use evenkeel_policy::admission::{Details, Kind, Limit};
 
     use super::*;
+
+    #[test]
+    fn a_demoted_call_is_no_refusal() {
+        let now = Instant::now();
+        let seen = Observation::new(Kind::Start, "", "", Details::default());
+        let limit = Some(Limit::calls(1.0, 1.0));
+        let [active, candidate] = [OverLimit::Refuse, OverLimit::Demote(5)]
+            .map(|over_limit| Decision::Admit(Admitted { limit, over_limit, ..Admitted::default() }));
+
+        let mut refusals = Refusals::default();
+        for _ in 0..3 {
+            refusals.compare(now, &seen, &active, &candidate);
+        }
+        assert_eq!((refusals.total.by_active, refusals.total.by_candidate), (2, 0));
+    }
 
     #[test]
     fn the_tenants_are_bounded_and_the_totals_count_them_all() {

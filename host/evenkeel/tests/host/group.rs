@@ -267,7 +267,7 @@ async fn the_store_may_have_tls_and_a_password_and_several_groups() {
             format!("--set=group.password_file={}", path_of("password", format!("{password}\r\n")));
         rig.start(
             "a",
-            &[&format!("--set=group.name={group}"), &format!("--set=group.ca_file={cert}"), &password],
+            &[&format!("--set=group.name={group}"), &format!("--set=group.tls.ca={cert}"), &password],
         )
     };
     let [shop, also_shop, bank, stranger] =

@@ -12,8 +12,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::admission::{Admitted, Decision, Limit, Observation, Refused};
-use evenkeel_policy::hook::{AdmissionHook, Bucket};
+use evenkeel_policy::admission::{Admitted, Decision, Kind, Limit, Observation, Refused};
+use evenkeel_policy::hook::AdmissionHook;
+use evenkeel_policy::hook::buckets::{Bucket, bucket_index, over_limit};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -75,7 +76,7 @@ pub enum Verdict {
 pub struct Ticket {
     /// The terms that the policy gave.
     pub terms: Admitted,
-    adds_work: bool,
+    kind: Kind,
     request: Option<u64>,
     payment: Payment,
 }
@@ -131,16 +132,17 @@ impl Admitter {
             }
         };
 
-        let adds_work = seen.kind.adds_work();
+        let kind = seen.kind;
         let ids = (&terms.tenant, &seen.namespace, &seen.method, seen.id(), request_id);
         let request = (terms.limit.is_some() && !request_id.is_empty()).then(|| self.hasher.hash_one(ids));
         let payment = match caller {
             Caller::Known => Payment::Made,
             Caller::Unknown(caller) => {
-                Payment::Promised(self.hasher.hash_one((caller, &terms.tenant, adds_work)))
+                let bucket = terms.limit.map(|limit| bucket_index(kind, limit));
+                Payment::Promised(self.hasher.hash_one((caller, &terms.tenant, bucket)))
             }
         };
-        self.state.lock().admit(now, Ticket { terms, adds_work, request, payment })
+        self.state.lock().admit(now, Ticket { terms, kind, request, payment })
     }
 
     /// Charges a call that upstream has accepted, or gives back the cost of one that it has rejected.
@@ -211,15 +213,22 @@ impl State {
         if self.is_alone
             && let Some(tenant) = self.tenants.get(&ticket.terms.tenant)
         {
-            ticket.terms.limit = whole_limit.map(|limit| tenant.own_part(ticket.adds_work, limit));
+            ticket.terms.limit = whole_limit.map(|limit| tenant.own_part(ticket.kind, limit));
         }
         if let (Some(limit), Some(whole_limit)) = (ticket.terms.limit, whole_limit)
             && !self.has_room(now, &ticket, limit)
         {
-            let tenant = ticket.terms.tenant;
-            self.count_refusal(now, &tenant);
-            let reason = over_the_limit(&tenant, ticket.adds_work, whole_limit);
-            return Verdict::Refuse(Refused { tenant, reason, is_final: false });
+            match over_limit(ticket.kind, whole_limit, ticket.terms) {
+                Ok(demoted) => {
+                    // It has paid nothing, so its retry must not pass for one that has.
+                    ticket.request = None;
+                    ticket.terms = demoted;
+                }
+                Err(refused) => {
+                    self.count_refusal(now, &refused.tenant);
+                    return Verdict::Refuse(refused);
+                }
+            }
         }
 
         if let Payment::Promised(key) = ticket.payment {
@@ -238,7 +247,7 @@ impl State {
             _ => 0.0,
         };
         match self.tenants.get(&ticket.terms.tenant) {
-            Some(tenant) => tenant.has_room(now, ticket.adds_work, limit, promised),
+            Some(tenant) => tenant.has_room(now, ticket.kind, limit, promised),
             None => Bucket::default().has_room(now, limit, promised),
         }
     }
@@ -246,7 +255,7 @@ impl State {
     fn charge(&mut self, now: Instant, ticket: &Ticket) {
         self.admitted += 1;
         if let Some(tenant) = self.tenants.get_or_add(now, &ticket.terms.tenant) {
-            tenant.count_admission(now, ticket.adds_work, ticket.terms.limit);
+            tenant.count_admission(now, ticket.kind, ticket.terms.limit);
         }
         if let Some(request) = ticket.request {
             self.requests.put(request, now);
@@ -258,7 +267,7 @@ impl State {
             self.requests.pop(&request);
         }
         if let (Some(tenant), Some(limit)) = (self.tenants.get(&ticket.terms.tenant), ticket.terms.limit) {
-            tenant.refund(now, ticket.adds_work, limit);
+            tenant.refund(now, ticket.kind, limit);
         }
     }
 
@@ -278,13 +287,4 @@ impl State {
             tenant.count_refusal(now);
         }
     }
-}
-
-fn over_the_limit(tenant: &str, adds_work: bool, Limit { rate, burst, cost }: Limit) -> String {
-    let unit = match (cost == 1.0, adds_work) {
-        (false, _) => "tokens",
-        (true, true) => "calls",
-        (true, false) => "reads",
-    };
-    format!("tenant \"{tenant}\" is over its rate limit of {rate} {unit} a second, with a burst of {burst}")
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use evenkeel_policy::admission::Limit;
-use evenkeel_policy::hook::Bucket;
+use evenkeel_policy::admission::{Kind, Limit};
+use evenkeel_policy::hook::buckets::{Bucket, bucket_index};
 use serde::{Deserialize, Serialize};
 
 use crate::group::report::{Spending, Spent};
@@ -27,7 +27,7 @@ pub struct TenantSnapshot {
     pub calls_per_second: f64,
     /// The same of those that were refused.
     pub refused_per_second: f64,
-    /// The rate that it was last allowed for calls that add work.
+    /// The rate that it was last allowed for calls that add work, in its first bucket.
     pub rate: Option<f32>,
     /// The tasks with its name as their fairness key that went to a worker.
     pub tasks: u64,
@@ -107,8 +107,8 @@ impl Allowance {
 
 #[derive(Default)]
 pub(super) struct Tenant {
-    work: Allowance,
-    reads: Allowance,
+    /// These are in the order of [`bucket_index`], and end at the last that has been used.
+    allowances: Vec<Allowance>,
     /// Whether it has been admitted since the group was last told of it.
     pub(super) is_unreported: bool,
     /// The counts. The rates are filled in for a snapshot.
@@ -131,48 +131,54 @@ impl Tenant {
         &self.totals.tenant
     }
 
-    fn allowance(&mut self, adds_work: bool) -> &mut Allowance {
-        if adds_work { &mut self.work } else { &mut self.reads }
+    fn allowance(&mut self, kind: Kind, limit: Limit) -> &mut Allowance {
+        self.allowance_at(bucket_index(kind, limit))
+    }
+
+    fn allowance_at(&mut self, index: usize) -> &mut Allowance {
+        if index >= self.allowances.len() {
+            self.allowances.reserve_exact(index + 1 - self.allowances.len());
+            self.allowances.resize_with(index + 1, Allowance::default);
+        }
+        &mut self.allowances[index]
     }
 
     /// Returns the part of a limit that this member last had, for the time in which it cannot hear the others.
-    pub(super) fn own_part(&mut self, adds_work: bool, limit: Limit) -> Limit {
-        let share = (1.0 - self.allowance(adds_work).share_of_others).max(LEAST_SHARE);
+    pub(super) fn own_part(&mut self, kind: Kind, limit: Limit) -> Limit {
+        let share = (1.0 - self.allowance(kind, limit).share_of_others).max(LEAST_SHARE);
         Limit { rate: limit.rate * share as f32, ..limit }
     }
 
-    pub(super) fn has_room(&mut self, now: Instant, adds_work: bool, limit: Limit, promised: f64) -> bool {
-        self.allowance(adds_work).bucket.has_room(now, limit, promised)
+    pub(super) fn has_room(&mut self, now: Instant, kind: Kind, limit: Limit, promised: f64) -> bool {
+        self.allowance(kind, limit).bucket.has_room(now, limit, promised)
     }
 
     pub(super) fn take_spending(&mut self, now: Instant) -> Spending {
         self.is_unreported = false;
-        Spending {
-            tenant: self.name().into(),
-            work: self.work.take_unreported(now),
-            reads: self.reads.take_unreported(now),
-        }
+        let buckets = self.allowances.iter_mut().map(|allowance| allowance.take_unreported(now)).collect();
+        Spending { tenant: self.name().into(), buckets }
     }
 
     pub(super) fn charge_for_other(&mut self, now: Instant, spending: &Spending) {
-        self.work.charge_for_other(now, spending.work);
-        self.reads.charge_for_other(now, spending.reads);
+        for (index, &spent) in spending.buckets.iter().enumerate() {
+            self.allowance_at(index).charge_for_other(now, spent);
+        }
     }
 
-    pub(super) fn count_admission(&mut self, now: Instant, adds_work: bool, limit: Option<Limit>) {
+    pub(super) fn count_admission(&mut self, now: Instant, kind: Kind, limit: Option<Limit>) {
         self.count_call(now);
         self.is_unreported = true;
-        if adds_work {
+        if kind.adds_work() && limit.is_none_or(|limit| limit.bucket == 0) {
             self.totals.rate = limit.map(|limit| limit.rate);
         }
         if let Some(limit) = limit {
-            self.allowance(adds_work).charge(now, limit.rate, limit.cost);
+            self.allowance(kind, limit).charge(now, limit.rate, limit.cost);
         }
     }
 
-    pub(super) fn refund(&mut self, now: Instant, adds_work: bool, limit: Limit) {
+    pub(super) fn refund(&mut self, now: Instant, kind: Kind, limit: Limit) {
         self.is_unreported = true;
-        self.allowance(adds_work).charge(now, limit.rate, -limit.cost);
+        self.allowance(kind, limit).charge(now, limit.rate, -limit.cost);
     }
 
     pub(super) fn count_refusal(&mut self, now: Instant) {
@@ -195,7 +201,7 @@ impl Tenant {
 
     /// Whether its buckets are full, so that forgetting it would give it nothing.
     pub(super) fn is_rested(&self, now: Instant) -> bool {
-        self.work.bucket.spent(now) == 0.0 && self.reads.bucket.spent(now) == 0.0
+        self.allowances.iter().all(|allowance| allowance.bucket.spent(now) == 0.0)
     }
 
     pub(super) fn calls(&self) -> u64 {

@@ -11,8 +11,9 @@ use evenkeel_runtime::shrink_if_sparse;
 use parking_lot::Mutex;
 
 use super::fleet::Fleet;
+use super::time_of_day::TimeOfDay;
 use super::worker::{WorkerId, WorkerState};
-use super::{Caller, DrainStatus, TaskKey};
+use super::{Caller, DrainStatus};
 use crate::group::lease::Standing;
 use crate::register::MAX_POOLS_PER_WORKER;
 use crate::{FleetConfig, FleetId, MAX_NAME_BYTES, Poll, Worker};
@@ -29,6 +30,12 @@ const OTHER_TASKS_END_WITHIN: Duration = Duration::from_secs(2);
 pub(super) struct Seat {
     pub(super) fleet: Arc<Mutex<Fleet>>,
     pub(super) worker: WorkerId,
+}
+
+/// A worker that has been taken out of its fleet.
+pub(super) struct Departure {
+    pub(super) fleet: Arc<Mutex<Fleet>>,
+    pub(super) worker: WorkerState,
 }
 
 struct Membership {
@@ -50,6 +57,7 @@ pub(super) struct Directory {
     unconfirmed_seats: usize,
     /// A new fleet's first lease depends on this.
     pub(super) standing: Standing,
+    pub(super) time_of_day: TimeOfDay,
 }
 
 impl Directory {
@@ -114,7 +122,7 @@ impl Directory {
         let names = Names { namespace, queue, deployment: poll.deployment.clone(), identity };
         let fleet = self.fleets.entry(fleet_id).or_insert_with_key(|id| {
             let hook = hook.map(|hook| hook.for_fleet(&names).unwrap_or_else(|| hook.clone()));
-            Arc::new(Mutex::new(Fleet::new(now, id.clone(), hook, self.standing)))
+            Arc::new(Mutex::new(Fleet::new(now, id.clone(), hook, self.standing, self.time_of_day.clone())))
         });
         let worker = fleet.lock().insert(WorkerState::new(now, names, instance_key, is_drained));
 
@@ -150,9 +158,9 @@ impl Directory {
         self.fleets()
     }
 
-    /// Forgets the workers that have gone, and returns the keys of the tasks that they leave unanswered.
-    pub(super) fn forget_departed(&mut self, now: Instant, forget_after: Duration) -> Vec<TaskKey> {
-        let mut abandoned = Vec::new();
+    /// Forgets the workers that have gone, and returns them.
+    pub(super) fn forget_departed(&mut self, now: Instant, forget_after: Duration) -> Vec<Departure> {
+        let mut departures = Vec::new();
         let mut unconfirmed_seats = 0;
         self.workers.retain(|_, memberships| {
             memberships.retain(|Membership { seat, last_found, .. }| {
@@ -162,7 +170,8 @@ impl Directory {
                 if stays {
                     unconfirmed_seats += usize::from(!worker.is_confirmed);
                 } else {
-                    abandoned.extend(fleet.remove(now, seat.worker));
+                    let removed = fleet.remove(seat.worker);
+                    departures.extend(removed.map(|worker| Departure { fleet: seat.fleet.clone(), worker }));
                 }
                 stays
             });
@@ -175,7 +184,7 @@ impl Directory {
         shrink_if_sparse(&mut self.workers);
         shrink_if_sparse(&mut self.by_identity);
         shrink_if_sparse(&mut self.fleets);
-        abandoned
+        departures
     }
 
     pub(super) fn is_drained(&self, identity: &str) -> bool {

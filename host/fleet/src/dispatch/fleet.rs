@@ -12,6 +12,7 @@ use evenkeel_policy::hook::{DispatchHook, DispatchMemory, DispatchQuestion, Memo
 use rustc_hash::FxBuildHasher;
 
 use super::order::{Candidate, Footprint, Order};
+use super::time_of_day::TimeOfDay;
 use super::worker::{Ticket, WorkerId, WorkerState};
 use super::{Caller, FleetLoad, LoadedFleet, LoadedWorker, PollEnd, Task, TaskKey, Turn};
 use crate::group::lease::Standing;
@@ -32,6 +33,7 @@ pub(super) enum Passage {
 pub(super) struct Fleet {
     id: FleetId,
     created: Instant,
+    time_of_day: TimeOfDay,
     /// A fleet with no hook holds only the polls of drained workers.
     hook: Option<Arc<dyn DispatchHook>>,
     /// The keys are our own, so no caller can make them collide.
@@ -56,10 +58,12 @@ impl Fleet {
         id: FleetId,
         hook: Option<Arc<dyn DispatchHook>>,
         standing: Standing,
+        time_of_day: TimeOfDay,
     ) -> Self {
         Self {
             id,
             created: now,
+            time_of_day,
             hook,
             workers: HashMap::default(),
             last_number: 0,
@@ -81,12 +85,28 @@ impl Fleet {
         id
     }
 
-    /// Takes a worker out, and returns the keys of the tasks that it leaves unanswered.
-    pub(super) fn remove(&mut self, now: Instant, id: WorkerId) -> Vec<TaskKey> {
-        let Some(mut worker) = self.workers.remove(&id) else { return Vec::new() };
+    /// Takes a worker out. The policy has yet to [hear of that](Self::tell_of_departure).
+    pub(super) fn remove(&mut self, id: WorkerId) -> Option<WorkerState> {
+        let worker = self.workers.remove(&id)?;
         self.order.replace(worker.footprint(id), Footprint::default());
         self.forward_due_polls();
-        worker.abandon_tasks(now)
+        Some(worker)
+    }
+
+    /// Lets the policy correct the fleet's memory for a worker that has been taken out.
+    pub(super) fn tell_of_departure(&mut self, now: Instant, mut worker: WorkerState) {
+        // An empty fleet is forgotten with its memory.
+        let Some(hook) = self.hook.clone().filter(|_| !self.is_empty()) else { return };
+        let mut ask = |epoch| {
+            if epoch != self.epoch {
+                self.reset_memory(epoch);
+                worker.memory = Vec::new();
+            }
+            self.question(now, &worker, Event::Left, None)
+        };
+        if let Some(answer) = hook.decide(now, &mut ask).filter(|answer| answer.memory.fits()) {
+            self.memory = answer.memory.fleet;
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -241,13 +261,18 @@ impl Fleet {
     }
 
     /// Asks the policy about a worker, and enforces its answer.
-    fn decide(&mut self, now: Instant, id: WorkerId, event: Event, activity_type: Option<Arc<str>>) {
+    fn decide(&mut self, now: Instant, id: WorkerId, event: Event, mut activity_type: Option<Arc<str>>) {
         if !self.workers.contains_key(&id) {
             return;
         }
 
         let hook = self.hook.clone();
-        let mut ask = |epoch| self.question(now, id, event, activity_type.clone(), epoch);
+        let mut ask = |epoch| {
+            if epoch != self.epoch {
+                self.reset_memory(epoch);
+            }
+            self.question(now, &self.workers[&id], event, activity_type.take())
+        };
         let answer = hook.and_then(|hook| hook.decide(now, &mut ask));
 
         self.rule = answer.as_ref().map(|answer| answer.decision.clamped());
@@ -263,23 +288,18 @@ impl Fleet {
         self.forward_due_polls();
     }
 
-    /// Builds what the policy sees, for the version whose memory has this epoch.
+    /// Builds what the policy sees.
     fn question(
-        &mut self,
+        &self,
         now: Instant,
-        id: WorkerId,
+        worker: &WorkerState,
         event: Event,
         activity_type: Option<Arc<str>>,
-        epoch: MemoryEpoch,
     ) -> DispatchQuestion {
-        if epoch != self.epoch {
-            self.reset_memory(epoch);
-        }
-
-        let worker = &self.workers[&id];
         let rule = self.rule.unwrap_or_default();
         let elsewhere = self.sharing.elsewhere;
-        let mut seen = Observation::new(worker.names.clone(), worker.slots, activity_type);
+        let mut seen = Observation::new(worker.names.clone(), worker.slots, activity_type)
+            .with_times(now.saturating_duration_since(worker.first_seen), self.time_of_day.get());
         seen.event = event;
         seen.worker = worker.observe();
         seen.fleet = dispatch::Fleet {

@@ -12,12 +12,13 @@ mod order;
 mod poll;
 mod sharing;
 mod tasks;
+mod time_of_day;
 mod worker;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use evenkeel_policy::dispatch::Outcome;
 use evenkeel_policy::hook::DispatchHook;
@@ -28,7 +29,7 @@ use crate::group::Keys;
 use crate::group::lease::Standing;
 use crate::group::report::TaskNews;
 use crate::{FleetConfig, Heartbeat, Poll, Worker};
-use directory::{Directory, Seat};
+use directory::{Departure, Directory, Seat};
 use fleet::Passage;
 pub use load::{DrainStatus, FleetLoad, Load};
 pub(crate) use load::{LoadedFleet, LoadedWorker};
@@ -166,13 +167,21 @@ impl Dispatcher {
         while let Some(ended) = self.change_table(|table| table.remove_expired(now)) {
             ended.seat.fleet.lock().end_task(now, ended.seat.worker, ended.key, Outcome::TimedOut);
         }
-        let abandoned = self.directory.lock().forget_departed(now, self.config.forget_after);
-        self.forget_tasks(abandoned);
+        let departures = self.directory.lock().forget_departed(now, self.config.forget_after);
+        for Departure { fleet, mut worker } in departures {
+            self.forget_tasks(worker.abandon_tasks(now));
+            fleet.lock().tell_of_departure(now, worker);
+        }
         if matches!(self.directory.lock().standing, Standing::Away { .. }) {
             self.write_off_crossed_tasks(now);
         }
         self.tasks.lock().shrink();
         self.reconsider(now);
+    }
+
+    /// Sets the time of day that policies see. Call it at the start, and about once a second.
+    pub fn set_time_of_day(&self, since_1970: Duration) {
+        self.directory.lock().time_of_day.set(since_1970);
     }
 
     /// Asks the policy again about each worker that is held back or limited. Call it after a swap or a pause.

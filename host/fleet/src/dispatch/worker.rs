@@ -71,6 +71,7 @@ pub(super) struct WorkerState {
     recent_failures: u32,
     /// How many completed tasks the mean in the record has seen, here or elsewhere.
     timed_tasks: u64,
+    pub(super) first_seen: Instant,
     last_seen: Instant,
     /// Whether its last sign of life was a poll that was cut off.
     is_cut_off: bool,
@@ -121,6 +122,7 @@ impl WorkerState {
             record: Load::default(),
             recent_failures: 0,
             timed_tasks: 0,
+            first_seen: now,
             last_seen: now,
             is_cut_off: false,
         }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use evenkeel_policy::dispatch::{Event, MAX_RANK, Outcome};
+use evenkeel_policy::hook::buckets::TENANT_BUCKETS;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_MEMBERS;
@@ -118,11 +119,11 @@ pub(crate) struct TaskNews {
 }
 
 /// What one tenant has been charged since the last report that named it.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Spending {
     pub(crate) tenant: String,
-    pub(crate) work: Spent,
-    pub(crate) reads: Spent,
+    /// Its buckets in their order, up to the last that it has used.
+    pub(crate) buckets: Vec<Spent>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -195,7 +196,7 @@ impl Sample {
             Event::Ended(task) => {
                 is_usual(task.duration) && (1.0..=MAX_COUNT as f32).contains(&task.concurrency)
             }
-            Event::Poll | Event::Tick => false,
+            Event::Poll | Event::Tick | Event::Left => false,
         };
         is_event_sound && self.identity.len().max(self.activity_type.len()) <= MAX_TEXT_BYTES
     }
@@ -203,8 +204,11 @@ impl Sample {
 
 impl Spending {
     fn is_sound(&self) -> bool {
-        let is_sound = |spent: Spent| spent.tokens.is_finite() && spent.rate.is_finite() && spent.rate >= 0.0;
-        self.tenant.len() <= MAX_TEXT_BYTES && is_sound(self.work) && is_sound(self.reads)
+        let is_sound =
+            |spent: &Spent| spent.tokens.is_finite() && spent.rate.is_finite() && spent.rate >= 0.0;
+        self.tenant.len() <= MAX_TEXT_BYTES
+            && self.buckets.len() <= TENANT_BUCKETS
+            && self.buckets.iter().all(is_sound)
     }
 }
 

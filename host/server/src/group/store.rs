@@ -106,8 +106,11 @@ impl Store {
             "rediss" | "valkeys" => Some(&config.tls),
             _ => return Err(bad_url()),
         };
-        if tls.is_none() && config.tls.ca.is_some() {
-            return Err(ConfigError("the group has a CA and no TLS; begin its URL with rediss://".into()));
+        let UpstreamTls { ca, identity, server_name, .. } = &config.tls;
+        if tls.is_none() && (ca.is_some() || identity.is_some() || server_name.is_some()) {
+            return Err(ConfigError(
+                "the group has TLS settings and no TLS; begin its URL with rediss://".into(),
+            ));
         }
 
         // TLS is the target's business, so the library is told of none.

@@ -171,6 +171,7 @@ impl<'a> Run<'a> {
                 run.schedule_for(index, drains.0, WorkerEvent::Drain);
             }
         }
+        run.fleets.dispatcher().set_time_of_day(model.starts_at);
         run.schedule(SAMPLE_EVERY, Event::Sample);
         run
     }
@@ -200,6 +201,7 @@ impl<'a> Run<'a> {
     }
 
     fn sample(&mut self) {
+        self.fleets.dispatcher().set_time_of_day(self.model.starts_at + self.elapsed());
         self.fleets.tick(self.now);
         let backlog = self.queue.tick(self.now);
         let loads = self.members.iter().map(|member| member.is_running.then(|| member.machine.running()));

@@ -18,7 +18,7 @@ use crate::Figure;
 pub(crate) use activities::{Activity, ActivityQueue, ActivityWorker};
 pub(crate) use load::{Arrival, Load};
 pub(crate) use tenants::{Applier, Relay, SharedWorkers, Tenant};
-use values::{Checked, Limit, Span, require};
+use values::{Checked, Limit, Moment, Span, require};
 pub(crate) use workers::{Queue, Sdk, Worker};
 
 const MAX_MEMBERS: usize = 2000;
@@ -105,6 +105,8 @@ pub enum Subject {
 /// Tenants that start work on one queue.
 #[derive(Clone, Debug)]
 pub(crate) struct AdmissionModel {
+    /// The time of day at the start, since 1970.
+    pub(crate) starts_at: Duration,
     pub(crate) workers: SharedWorkers,
     pub(crate) tenants: Vec<Tenant>,
 }
@@ -112,6 +114,8 @@ pub(crate) struct AdmissionModel {
 /// Workers that run the activities of one task queue.
 #[derive(Clone, Debug)]
 pub(crate) struct DispatchModel {
+    /// The time of day at the start, since 1970.
+    pub(crate) starts_at: Duration,
     pub(crate) queue: ActivityQueue,
     pub(crate) activities: Vec<Activity>,
     pub(crate) workers: Vec<ActivityWorker>,
@@ -165,6 +169,8 @@ struct DispatchFile {
     description: String,
     duration: Span,
     #[serde(default)]
+    starts_at: Moment,
+    #[serde(default)]
     queue: ActivityQueue,
     activity: Vec<Checked<Activity>>,
     #[serde(default)]
@@ -182,6 +188,8 @@ struct AdmissionFile {
     #[serde(default)]
     description: String,
     duration: Span,
+    #[serde(default)]
+    starts_at: Moment,
     #[serde(default)]
     workers: SharedWorkers,
     tenant: Vec<Checked<Tenant>>,
@@ -281,6 +289,7 @@ impl DispatchFile {
         )?;
 
         let model = Model::Dispatch(DispatchModel {
+            starts_at: self.starts_at.0,
             queue: self.queue,
             activities: self.activity.into_iter().map(|Checked(activity)| activity).collect(),
             workers: self.worker.iter().flat_map(|Checked(group)| group.members()).collect(),
@@ -295,6 +304,7 @@ impl AdmissionFile {
         check_size(0, 0, &self.tenant)?;
         require(!self.tenant.is_empty(), "the scenario has no tenants; add a [[tenant]] with a `rate`")?;
         let model = Model::Admission(AdmissionModel {
+            starts_at: self.starts_at.0,
             workers: self.workers,
             tenants: expand(&self.tenant, "tenants")?,
         });
@@ -373,6 +383,10 @@ impl File {
         require(self.guard.is_none(), "[guard] is for workers; remove it")?;
 
         let tenants = expand(&self.namespace, "namespaces")?;
+        require(
+            tenants.iter().all(|tenant| tenant.size_bytes.is_none()),
+            "`size_bytes` is for a [[tenant]]; remove it from the namespaces",
+        )?;
         let relay = self.relay.as_ref().map(|Checked(relay)| relay.clone());
         Ok(StreamModel { applier: self.applier.clone().unwrap_or_default(), relay, tenants })
     }

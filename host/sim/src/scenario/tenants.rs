@@ -68,6 +68,8 @@ pub(crate) struct Tenant {
     rate: Amount,
     load: Vec<Checked<Load>>,
     pub(crate) task_time: Option<Span>,
+    /// The size of a tenant's requests.
+    pub(crate) size_bytes: Option<Count>,
     /// Whether a policy should isolate the namespace.
     pub(crate) floods: bool,
 }
@@ -80,6 +82,7 @@ impl Default for Tenant {
             rate: Amount(0.0),
             load: Vec::new(),
             task_time: None,
+            size_bytes: None,
             floods: false,
         }
     }

@@ -1,6 +1,6 @@
 //! Values that check themselves as they are read.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use humantime_serde::re::humantime;
 use serde::de::Error;
@@ -34,6 +34,24 @@ impl TryFrom<toml::Value> for Span {
         span.filter(|span| *span <= LONGEST)
             .map(Self)
             .ok_or("expected a duration of up to a day, such as \"30s\" or \"50ms\"")
+    }
+}
+
+/// A moment in UTC, as the time since 1970.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Moment(pub(super) Duration);
+
+impl TryFrom<toml::Value> for Moment {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map(str::to_owned).or(value.as_datetime().map(ToString::to_string));
+        let moment = text.and_then(|text| humantime::parse_rfc3339_weak(&text).ok());
+        moment
+            .and_then(|moment| moment.duration_since(UNIX_EPOCH).ok())
+            .map(Self)
+            .ok_or("expected a date and a time in UTC, such as \"2027-01-04T09:00:00Z\"")
     }
 }
 

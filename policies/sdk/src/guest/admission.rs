@@ -7,7 +7,9 @@ pub(crate) use bindings::evenkeel::admission::host;
 use bindings::exports::evenkeel::admission::admission as wit;
 
 use super::Component;
-use crate::admission::{Admitted, Decision, Kind, Limit, Observation, OwnPriority, Policy, Refused};
+use crate::admission::{
+    Admitted, Decision, Kind, Limit, Observation, OverLimit, OwnPriority, Policy, Refused,
+};
 use crate::hook::Native;
 
 pub mod bindings {
@@ -32,15 +34,23 @@ impl<E: Export> wit::Guest for Component<E> {
     fn decide(seen: wit::Observation) -> wit::Decision {
         match super::decide(E::configured(), |policy, _| policy.decide(&observation(seen))) {
             Decision::Pass => wit::Decision::Pass,
-            Decision::Admit(Admitted { tenant, limit, priority, fairness_key, fairness_weight }) => {
-                let limit = limit.map(|Limit { rate, burst, cost }| wit::Limit { rate, burst, cost });
-                wit::Decision::Admit(wit::Admitted { tenant, limit, priority, fairness_key, fairness_weight })
-            }
+            Decision::Admit(admitted) => wit::Decision::Admit(terms(admitted)),
             Decision::Refuse(Refused { tenant, reason, is_final }) => {
                 wit::Decision::Refuse(wit::Refused { tenant, reason, is_final })
             }
         }
     }
+}
+
+fn terms(admitted: Admitted) -> wit::Admitted {
+    let Admitted { tenant, limit, over_limit, priority, fairness_key, fairness_weight } = admitted;
+    let limit = limit.map(|Limit { rate, burst, cost, bucket }| wit::Limit { rate, burst, cost, bucket });
+    let over_limit = match over_limit {
+        OverLimit::Refuse => wit::OverLimit::Refuse,
+        OverLimit::RefuseWith(reason) => wit::OverLimit::RefuseWith(reason),
+        OverLimit::Demote(priority) => wit::OverLimit::Demote(priority),
+    };
+    wit::Admitted { tenant, limit, over_limit, priority, fairness_key, fairness_weight }
 }
 
 fn observation(

@@ -82,6 +82,7 @@ fn event(event: wit::Event) -> Event {
             concurrency_at_start: task.concurrency_at_start,
         }),
         wit::Event::Tick => Event::Tick,
+        wit::Event::Left => Event::Left,
     }
 }
 

@@ -5,6 +5,8 @@
 //! does so for a Rust type.
 
 mod admission;
+#[doc(hidden)]
+pub mod buckets;
 mod dispatch;
 mod pointers;
 mod poller;
@@ -12,7 +14,7 @@ mod throttle;
 
 use std::time::Duration;
 
-pub use admission::{AdmissionHook, Bucket};
+pub use admission::AdmissionHook;
 pub use dispatch::{DispatchAnswer, DispatchHook, DispatchMemory, DispatchQuestion};
 pub use poller::{PollerAnswer, PollerHook, PollerMemory, PollerQuestion, Words};
 pub use throttle::{ThrottleAnswer, ThrottleHook, ThrottleMemory, ThrottleQuestion};

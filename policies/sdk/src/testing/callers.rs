@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::admission::{Admitted, Decision, Details, Kind, Observation, Policy};
-use crate::hook::{Bucket, Native};
+use crate::hook::Native;
+use crate::hook::buckets::{Buckets, over_limit};
 
 /// Puts a recorded question to an admission policy, as a test from `evenkeel replay --export` does. Both are JSON.
 pub fn replay_admission<P: Policy>(settings: &str, question: &str) -> Result<Decision, String> {
@@ -65,6 +66,20 @@ impl TestCall {
         self
     }
 
+    /// Returns the call with this type of workflow or activity.
+    #[must_use]
+    pub fn with_type(mut self, type_name: &str) -> Self {
+        self.details.type_name = type_name.into();
+        self
+    }
+
+    /// Returns the call with a request of this size.
+    #[must_use]
+    pub fn with_size(mut self, bytes: u32) -> Self {
+        self.size_bytes = bytes;
+        self
+    }
+
     /// Returns the call with one more header.
     #[must_use]
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
@@ -76,12 +91,12 @@ impl TestCall {
 /// Clients under an admission policy, with the buckets that a host would keep.
 #[derive(Debug)]
 pub struct TestCallers<P> {
-    /// The time of day, counted from 1970. Only the test moves it.
+    /// The time of day, counted from 1970 in UTC. Only the test moves it.
     pub now: Duration,
     policy: P,
     origin: Instant,
-    /// Each tenant's buckets, by whether the calls add work.
-    buckets: HashMap<(String, bool), Bucket>,
+    /// Each tenant's buckets.
+    buckets: HashMap<String, Buckets>,
 }
 
 impl<P: Policy> TestCallers<P> {
@@ -99,15 +114,21 @@ impl<P: Policy> TestCallers<P> {
         self.policy.decide(&seen).clamped()
     }
 
+    /// Makes a call, and returns what becomes of it. One that is over its limit is refused or demoted.
+    pub fn call(&mut self, call: &TestCall) -> Decision {
+        match self.decide(call) {
+            Decision::Admit(terms @ Admitted { limit: Some(limit), .. }) => {
+                let buckets = self.buckets.entry(terms.tenant.clone()).or_default();
+                let has_room = buckets.try_take(self.origin + self.now, call.kind, limit);
+                let outcome = if has_room { Ok(terms) } else { over_limit(call.kind, limit, terms) };
+                outcome.map_or_else(Decision::Refuse, Decision::Admit)
+            }
+            decision => decision,
+        }
+    }
+
     /// Makes a call this many times at once, and returns how many go on.
     pub fn offer(&mut self, call: &TestCall, count: usize) -> usize {
-        match self.decide(call) {
-            Decision::Refuse(_) => 0,
-            Decision::Admit(Admitted { tenant, limit: Some(limit), .. }) => {
-                let bucket = self.buckets.entry((tenant, call.kind.adds_work())).or_default();
-                (0..count).filter(|_| bucket.try_take(self.origin + self.now, limit)).count()
-            }
-            _ => count,
-        }
+        (0..count).filter(|_| !matches!(self.call(call), Decision::Refuse(_))).count()
     }
 }

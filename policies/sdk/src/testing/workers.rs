@@ -22,7 +22,7 @@ pub fn replay_dispatch<P: Policy>(settings: &str, question: &str) -> Result<Disp
 pub struct TestWorkers<P> {
     /// The workers, which a test may change, add and remove.
     pub workers: Vec<TestWorker>,
-    /// The time of the next decision. Only the test moves it.
+    /// The time of the next decision, which is also the time of day from 1970 in UTC. Only the test moves it.
     pub now: Duration,
     /// The type of the tasks that start and end.
     pub activity_type: String,
@@ -38,6 +38,8 @@ pub struct TestWorker {
     pub names: Names,
     /// What [`Observation::slots`] returns.
     pub slots: Option<u32>,
+    /// When it joined, for [`Observation::worker_age`].
+    pub joined: Duration,
     /// What the policy sees of the worker. Its `mean_task_time` is that of the last completed task.
     pub load: Worker,
     memory: Vec<u8>,
@@ -52,7 +54,8 @@ impl TestWorker {
             deployment: None,
             identity: identity.into(),
         };
-        Self { names, slots: None, load: Worker { held_polls: 1, ..Worker::default() }, memory: Vec::new() }
+        let load = Worker { held_polls: 1, ..Worker::default() };
+        Self { names, slots: None, joined: Duration::ZERO, load, memory: Vec::new() }
     }
 }
 
@@ -82,8 +85,19 @@ impl<P: Policy> TestWorkers<P> {
 
     /// Hands a worker a task that has not had to wait.
     pub fn start(&mut self, worker: usize) -> Decision {
+        self.start_after(worker, Duration::ZERO)
+    }
+
+    /// Hands a worker a task that has waited this long in the queue.
+    pub fn start_after(&mut self, worker: usize, task_wait: Duration) -> Decision {
         self.workers[worker].load.in_flight += 1;
-        self.ask(worker, Event::Started(StartedTask::default()))
+        self.ask(worker, Event::Started(StartedTask { task_wait, poll_wait: Duration::ZERO }))
+    }
+
+    /// Takes a worker out and tells the policy. The later workers move up by one index.
+    pub fn leave(&mut self, worker: usize) {
+        let worker = self.workers.remove(worker);
+        self.memory = self.answer(&worker, Event::Left).memory.fleet;
     }
 
     /// Ends one of a worker's tasks, which ran for `duration` beside all that the worker has now.
@@ -107,20 +121,8 @@ impl<P: Policy> TestWorkers<P> {
 
     /// Asks about any event, and leaves the worker's counts as they are.
     pub fn ask(&mut self, worker: usize, event: Event) -> Decision {
-        let fleet = self.fleet();
+        let answer = self.answer(&self.workers[worker], event);
         let worker = &mut self.workers[worker];
-        let has_task = matches!(event, Event::Started(_) | Event::Ended(_));
-        let activity_type = has_task.then(|| Arc::from(self.activity_type.as_str()));
-        let seen = Observation {
-            event,
-            worker: worker.load,
-            fleet,
-            now: self.now,
-            ..Observation::new(worker.names.clone(), worker.slots, activity_type)
-        };
-
-        let memory = DispatchMemory { fleet: self.memory.clone(), worker: worker.memory.clone() };
-        let answer = call_dispatch(&self.policy, &DispatchQuestion { seen, memory }, &mut false);
         worker.load.limit = answer.decision.limit;
         worker.memory = answer.memory.worker;
         self.memory = answer.memory.fleet;
@@ -136,6 +138,18 @@ impl<P: Policy> TestWorkers<P> {
     /// The memory that the policy has left for the worker at this index.
     pub fn worker_memory(&self, worker: usize) -> P::WorkerMemory {
         read_bytes(Some(&self.workers[worker].memory), &mut false)
+    }
+
+    fn answer(&self, worker: &TestWorker, event: Event) -> DispatchAnswer {
+        let has_task = matches!(event, Event::Started(_) | Event::Ended(_));
+        let activity_type = has_task.then(|| Arc::from(self.activity_type.as_str()));
+        let on_demand = Observation::new(worker.names.clone(), worker.slots, activity_type)
+            .with_times(self.now.saturating_sub(worker.joined), self.now);
+        let seen =
+            Observation { event, worker: worker.load, fleet: self.fleet(), now: self.now, ..on_demand };
+
+        let memory = DispatchMemory { fleet: self.memory.clone(), worker: worker.memory.clone() };
+        call_dispatch(&self.policy, &DispatchQuestion { seen, memory }, &mut false)
     }
 
     fn fleet(&self) -> Fleet {

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use evenkeel_policy::admission::{Admitted, Decision, Kind, Limit, Observation, OwnPriority, Refused};
+use evenkeel_policy::admission::{
+    Admitted, Decision, Kind, Limit, Observation, OverLimit, OwnPriority, Refused,
+};
 use wasmtime::component::{HasSelf, Instance, InstancePre, Linker};
 use wasmtime::{Store, format_err};
 
@@ -92,14 +94,22 @@ fn lower_observation(seen: &Observation) -> wit::Observation {
 fn lift_decision(decision: wit::Decision) -> Decision {
     match decision {
         wit::Decision::Pass => Decision::Pass,
-        wit::Decision::Admit(wit::Admitted { tenant, limit, priority, fairness_key, fairness_weight }) => {
-            let limit = limit.map(|wit::Limit { rate, burst, cost }| Limit { rate, burst, cost });
-            Decision::Admit(Admitted { tenant, limit, priority, fairness_key, fairness_weight })
-        }
+        wit::Decision::Admit(admitted) => Decision::Admit(lift_terms(admitted)),
         wit::Decision::Refuse(wit::Refused { tenant, reason, is_final }) => {
             Decision::Refuse(Refused { tenant, reason, is_final })
         }
     }
+}
+
+fn lift_terms(admitted: wit::Admitted) -> Admitted {
+    let wit::Admitted { tenant, limit, over_limit, priority, fairness_key, fairness_weight } = admitted;
+    let limit = limit.map(|wit::Limit { rate, burst, cost, bucket }| Limit { rate, burst, cost, bucket });
+    let over_limit = match over_limit {
+        wit::OverLimit::Refuse => OverLimit::Refuse,
+        wit::OverLimit::RefuseWith(reason) => OverLimit::RefuseWith(reason),
+        wit::OverLimit::Demote(priority) => OverLimit::Demote(priority),
+    };
+    Admitted { tenant, limit, over_limit, priority, fairness_key, fairness_weight }
 }
 
 impl host::Host for HostState {

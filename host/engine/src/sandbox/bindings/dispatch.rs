@@ -118,6 +118,7 @@ fn lower_event(event: Event) -> wit::Event {
             concurrency_at_start: task.concurrency_at_start,
         }),
         Event::Tick => wit::Event::Tick,
+        Event::Left => wit::Event::Left,
     }
 }
 
@@ -141,6 +142,14 @@ impl host::Host for HostState {
 
     fn current_activity_type(&mut self) -> wasmtime::Result<Option<String>> {
         Ok(current_worker(self)?.activity_type().map(|name| name.to_string()))
+    }
+
+    fn current_worker_age_ms(&mut self) -> wasmtime::Result<u64> {
+        Ok(current_worker(self)?.worker_age().as_millis() as u64)
+    }
+
+    fn current_unix_seconds(&mut self) -> wasmtime::Result<u64> {
+        Ok(current_worker(self)?.time().as_secs())
     }
 
     fn log(&mut self, message: String) -> wasmtime::Result<()> {

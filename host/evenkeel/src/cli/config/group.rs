@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use evenkeel::GroupConfig;
 use serde::Deserialize;
 
+use super::sections::UpstreamTls;
 use crate::support::data_dir;
 
 #[derive(Debug, Default, Deserialize)]
@@ -15,7 +16,7 @@ pub(crate) struct Group {
     name: Option<String>,
     member: Option<String>,
     password_file: Option<PathBuf>,
-    ca_file: Option<PathBuf>,
+    tls: Option<UpstreamTls>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -31,7 +32,13 @@ impl Group {
         let member = self.member.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into());
         let mut config = GroupConfig::new(url, member);
         config.name = self.name.unwrap_or(config.name);
-        config.tls.ca = self.ca_file;
+        if let Some(tls) = self.tls {
+            ensure!(
+                tls.enabled.is_none(),
+                "`group.tls.enabled` has no effect; begin `group.url` with rediss:// for TLS, or redis:// for none"
+            );
+            config.tls = tls.resolve("group.tls")?.unwrap_or_default();
+        }
         if let Some(path) = self.password_file {
             let missing = || format!("{} holds no password; check `group.password_file`", path.display());
             config.password = Some(data_dir::stored_token(&path)?.with_context(missing)?);

@@ -194,7 +194,9 @@ mod tests {
         assert!(check(&["--group=redis://a:1"]).unwrap().contains("only a gateway"));
         let of_member = |flag| check(&["--upstream=a:1", "--group=redis://a:1", flag]);
         assert_eq!(of_member("--set=group.name=shop"), None);
-        assert!(of_member("--set=group.ca_file=a").unwrap().contains("rediss://"));
+        assert!(of_member("--set=group.tls.ca=a").unwrap().contains("rediss://"));
+        assert!(of_member("--set=group.tls.server_name=a").unwrap().contains("rediss://"));
+        assert!(of_member("--set=group.tls.enabled=true").unwrap().contains("rediss://"));
         assert!(of_member("--set=group.password_file=none").unwrap().contains("holds no password"));
         let bad_url = check(&["--upstream=a:1", "--group=http://:secret@a:1"]).unwrap();
         assert!(bad_url.contains("redis://HOST:PORT") && !bad_url.contains("secret"));

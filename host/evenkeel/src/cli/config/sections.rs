@@ -150,7 +150,7 @@ pub(crate) struct Gateway {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct UpstreamTls {
     /// Any key of the section turns TLS on. This one is for when no other is needed.
-    enabled: Option<bool>,
+    pub(super) enabled: Option<bool>,
     ca: Option<PathBuf>,
     cert: Option<PathBuf>,
     key: Option<PathBuf>,

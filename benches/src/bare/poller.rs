@@ -1,24 +1,23 @@
-//! `fair-share` called straight through wasmtime, with fuel and nothing else of the engine's.
+//! A bare call of `fair-share`.
 
 use bindings::evenkeel::policy::{host, types};
 use bindings::exports::evenkeel::policy::poller as wit;
-use evenkeel_engine::{Budgets, Builtin, Hook};
+use evenkeel_engine::{Builtin, Hook};
 use evenkeel_policy::hook::{PollerAnswer, PollerMemory, PollerQuestion, millis};
 use evenkeel_policy::poller::{Details, Fleet, Observation, Pool, Verdict};
-use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Config, Store};
+use wasmtime::component::{HasSelf, Linker};
 
+use super::Sandbox;
 use crate::{Decision, Traffic};
 
 mod bindings {
     wasmtime::component::bindgen!({ path: "../wit", world: "poller-policy" });
 }
 
-/// One instance, in an engine that is set up as Evenkeel's is.
-pub struct Bare {
-    store: Store<Imports>,
+/// One instance of `fair-share`.
+pub struct BarePoller {
+    sandbox: Sandbox<Imports>,
     policy: bindings::PollerPolicy,
-    fuel: u64,
 }
 
 struct Imports {
@@ -54,23 +53,18 @@ impl host::Host for Imports {
     fn memory_discarded(&mut self) {}
 }
 
-impl Bare {
+impl BarePoller {
     /// Starts an instance with the default settings.
     pub fn start() -> wasmtime::Result<Self> {
-        let wasmtime = wasmtime::Engine::new(
-            Config::new().consume_fuel(true).cranelift_nan_canonicalization(true).concurrency_support(false),
-        )?;
-        let mut linker = Linker::new(&wasmtime);
-        let mut store = Store::new(&wasmtime, Imports { details: Details::default() });
+        let imports = Imports { details: Details::default() };
+        let mut sandbox = Sandbox::new(Builtin::FairShare, Hook::Poller, imports)?;
+        let Sandbox { component, store, .. } = &mut sandbox;
+        let mut linker = Linker::new(store.engine());
         bindings::PollerPolicy::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| imports)?;
 
-        let fuel = Budgets::default_for(Hook::Poller).fuel;
-        store.set_fuel(fuel)?;
-
-        let component = Component::new(&wasmtime, Builtin::FairShare.component())?;
-        let policy = bindings::PollerPolicy::instantiate(&mut store, &component, &linker)?;
-        policy.evenkeel_policy_poller().call_configure(&mut store, "{}")?.map_err(wasmtime::Error::msg)?;
-        Ok(Self { store, policy, fuel })
+        let policy = bindings::PollerPolicy::instantiate(&mut *store, component, &linker)?;
+        policy.evenkeel_policy_poller().call_configure(store, "{}")?.map_err(wasmtime::Error::msg)?;
+        Ok(Self { sandbox, policy })
     }
 
     /// Puts every question to the instance and checks its answers, as [`Traffic::ask`] does for a hook.
@@ -82,7 +76,8 @@ impl Bare {
 
     fn decide(&mut self, question: &PollerQuestion) -> wasmtime::Result<PollerAnswer> {
         let PollerQuestion { seen, memory } = question;
-        self.store.data_mut().details = seen.details();
+        let store = self.sandbox.refuel()?;
+        store.data_mut().details = seen.details();
         let Observation { proposed, pool, fleet, now, .. } = *seen;
         let Pool { reported_target, sent_since_report, weight } = pool;
         let Fleet { size, total_weight, total_target } = fleet;
@@ -94,9 +89,8 @@ impl Bare {
         };
         let memory = wit::Memory { fleet: memory.fleet.into(), pool: memory.pool.into() };
 
-        self.store.set_fuel(self.fuel)?;
         let wit::Answer { verdict, weight, memory } =
-            self.policy.evenkeel_policy_poller().call_decide(&mut self.store, seen, memory)?;
+            self.policy.evenkeel_policy_poller().call_decide(store, seen, memory)?;
 
         let verdict = match verdict {
             wit::Verdict::Forward => Verdict::Forward,
