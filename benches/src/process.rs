@@ -6,6 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 const NEEDS_LINUX: &str = "this benchmark needs Linux";
+const THREADS: &str = "threads";
+const OPEN_FILES: &str = "file descriptors";
 
 /// An allocator that counts the live heap. It does not see SQLite's cache, which is in C.
 pub type Heap = cap::Cap<std::alloc::System>;
@@ -31,10 +33,24 @@ impl Footprint {
             Gauge { name: "resident KiB", value: resident_bytes() >> 10 },
             Gauge { name: "live heap KiB", value: heap.allocated() >> 10 },
             Gauge { name: "mappings", value: mappings() },
-            Gauge { name: "threads", value: entries("/proc/self/task") },
-            Gauge { name: "file descriptors", value: entries("/proc/self/fd") },
+            Gauge { name: THREADS, value: entries("/proc/self/task") },
+            Gauge { name: OPEN_FILES, value: entries("/proc/self/fd") },
         ];
         Self { gauges }
+    }
+
+    /// How many threads the process had.
+    pub fn threads(self) -> usize {
+        self.value_of(THREADS)
+    }
+
+    /// How many files and sockets it had open.
+    pub fn open_files(self) -> usize {
+        self.value_of(OPEN_FILES)
+    }
+
+    fn value_of(self, name: &str) -> usize {
+        self.gauges.iter().find(|gauge| gauge.name == name).expect("it is one of the gauges").value
     }
 
     /// Prints each figure beside the earlier one, and returns those that have grown by more than 5 %.

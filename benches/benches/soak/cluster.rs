@@ -1,4 +1,4 @@
-//! A durable server that also sends replication, a gateway in front of it, and a receiver.
+//! A durable server that also sends replication, a group of gateways in front of it, a relay, and two receivers.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,86 +6,120 @@ use std::time::Duration;
 use evenkeel::engine::DirectoryStore;
 use evenkeel::fleet::FleetConfig;
 use evenkeel::matcher::store::SqliteStore;
-use evenkeel::replication::sender::{self, SqliteLog};
-use evenkeel::{ActivityConfig, GatewayConfig, Host, ListenerOptions, matcher, replication};
-use evenkeel_test_guests::TRIGGER;
+use evenkeel::replication::sender::{self, Remote, SqliteLog};
+use evenkeel::{ActivityConfig, Builder, Host, ListenerOptions, RelayConfig, matcher, replication};
 
+use crate::group::Group;
 use crate::tenants::Checklist;
 
+pub(crate) const ANY_PORT: &str = "127.0.0.1:0";
 const RECONNECT_EVERY: Duration = Duration::from_secs(15);
-const ANY_PORT: &str = "127.0.0.1:0";
+const DIRECT_CLUSTER_ID: u32 = 2;
+const RELAYED_CLUSTER_ID: u32 = 3;
 
 pub(crate) struct Cluster {
     pub(crate) server: Host,
-    pub(crate) gateway: Host,
-    pub(crate) receiver: Host,
     pub(crate) log: SqliteLog,
-    pub(crate) applier: Checklist,
+    pub(crate) group: Group,
+    pub(crate) relay: Host,
+    /// This receiver reads the log through the relay.
+    pub(crate) relayed: Target,
+    /// This one reads it from the server, as a sender opens no isolated lane to a relay.
+    pub(crate) direct: Target,
+}
+
+/// A receiver, and the tasks that it has yet to apply.
+pub(crate) struct Target {
+    pub(crate) host: Host,
+    pub(crate) checklist: Checklist,
 }
 
 impl Cluster {
     pub(crate) async fn start(directory: &Path) -> Self {
-        let mut listener = ListenerOptions::default();
-        let mut activities = ActivityConfig::default();
-        let mut fleets = FleetConfig::default();
-        listener.max_connection_age = Some(RECONNECT_EVERY);
-        activities.path = Some(directory.join("activities.db"));
-        fleets.forget_after = matcher::testing::config().idle_timeout;
-
-        let builder = |name| {
-            let policies = DirectoryStore::open(directory.join(name)).unwrap();
-            Host::builder().policy_store(policies).matcher(matcher::testing::config()).fleets(fleets.clone())
-        };
-
         let log = SqliteLog::open(directory.join("task-log.db"), 1).await.unwrap();
-        let applier = Checklist::default();
-        // The buffer is a cache, which stays full. This one fills during the warm-up.
-        let mut sending = sender::Config::default();
-        sending.buffer_bytes = 2 << 20;
-        let server = builder("server")
-            .matcher_store(SqliteStore::open(directory.join("matcher.db")).unwrap())
-            .activities(activities)
-            .sender(sending, log.clone())
-            .listener_options(listener.clone());
-        let server = server.listen(ANY_PORT).start().await.unwrap();
+        let server = start_server(directory, log.clone()).await;
+        let server_address = server.listen_address().unwrap().to_string();
+        let group = Group::start(directory, &server_address).await;
 
-        let address = server.listen_address().unwrap().to_string();
-        let mut receiving = replication::Config::default();
-        // At this cap, the faulty throttle policies misbehave.
-        receiving.max_lanes = TRIGGER.into();
-        receiving.max_lifetime = Some(RECONNECT_EVERY);
-        receiving.high_concurrency = 8;
-
-        let gateway = builder("gateway")
-            .gateway(GatewayConfig::new([&address]))
-            .listener_options(listener)
-            .listen(ANY_PORT);
-        let receiver = builder("receiver").replicate_from(address, receiving, applier.clone());
-        Self {
-            server,
-            gateway: gateway.start().await.unwrap(),
-            receiver: receiver.start().await.unwrap(),
-            log,
-            applier,
-        }
+        let relay = host_in(&directory.join("relay")).relay(RelayConfig::new(&server_address));
+        let relay = relay.listen(ANY_PORT).start().await.unwrap();
+        let relayed = Target::start(&directory.join("relayed"), RELAYED_CLUSTER_ID, &relay).await;
+        let direct = Target::start(&directory.join("direct"), DIRECT_CLUSTER_ID, &server).await;
+        Self { server, log, group, relay, relayed, direct }
     }
 
-    pub(crate) fn hosts(&self) -> [&Host; 3] {
-        [&self.server, &self.gateway, &self.receiver]
+    pub(crate) fn targets(&self) -> [&Target; 2] {
+        [&self.relayed, &self.direct]
     }
 
-    /// Waits until the stream has reconnected, and is well clear of its next reconnect.
-    pub(crate) async fn await_fresh_stream(&self) {
-        let status = || self.receiver.receiver().unwrap().status().remove(0);
-        let disconnects = status().disconnects;
-        while status().disconnects == disconnects || !status().connected {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+    /// The hosts that are no members of the group.
+    pub(crate) fn lone_hosts(&self) -> [&Host; 4] {
+        [&self.server, &self.relay, &self.relayed.host, &self.direct.host]
+    }
+
+    /// The hosts that live through the whole run.
+    pub(crate) fn lasting_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.lone_hosts().into_iter().chain([self.group.survivor()])
+    }
+
+    /// Calls `visit` with each host that is running.
+    pub(crate) fn for_each_host(&self, mut visit: impl FnMut(&Host)) {
+        for host in self.lone_hosts() {
+            visit(host);
         }
-        tokio::time::sleep(RECONNECT_EVERY / 5).await;
+        for member in self.group.running() {
+            visit(&member);
+        }
     }
 
     pub(crate) async fn shutdown(self) {
-        tokio::join!(self.gateway.shutdown(), self.receiver.shutdown());
+        tokio::join!(self.group.shutdown(), self.relayed.host.shutdown(), self.direct.host.shutdown());
+        self.relay.shutdown().await;
         self.server.shutdown().await;
     }
+}
+
+impl Target {
+    async fn start(directory: &Path, cluster_id: u32, source: &Host) -> Self {
+        let mut receiving = replication::Config::default();
+        receiving.cluster_id = cluster_id;
+        receiving.max_lifetime = Some(RECONNECT_EVERY);
+        receiving.high_concurrency = 8;
+
+        let address = source.listen_address().unwrap().to_string();
+        let checklist = Checklist::default();
+        let host = host_in(directory).replicate_from(address, receiving, checklist.clone());
+        Self { host: host.start().await.unwrap(), checklist }
+    }
+}
+
+async fn start_server(directory: &Path, log: SqliteLog) -> Host {
+    let mut activities = ActivityConfig::default();
+    activities.path = Some(directory.join("activities.db"));
+
+    let mut sending = sender::Config::default();
+    sending.receivers = vec![Remote::new(DIRECT_CLUSTER_ID, 1), Remote::new(RELAYED_CLUSTER_ID, 1)];
+    // The buffer is a cache, which stays full. This one fills during the warm-up.
+    sending.buffer_bytes = 1 << 20;
+
+    let server = host_in(&directory.join("server"))
+        .matcher_store(SqliteStore::open(directory.join("matcher.db")).unwrap())
+        .activities(activities)
+        .sender(sending, log)
+        .listener_options(short_connections());
+    server.listen(ANY_PORT).start().await.unwrap()
+}
+
+/// Begins a host that has this data directory, and soon forgets idle queues and workers.
+pub(crate) fn host_in(directory: &Path) -> Builder {
+    let policies = DirectoryStore::open(directory.join("policies")).unwrap();
+    let mut fleets = FleetConfig::default();
+    fleets.forget_after = matcher::testing::config().idle_timeout;
+    Host::builder().policy_store(policies).matcher(matcher::testing::config()).fleets(fleets)
+}
+
+pub(crate) fn short_connections() -> ListenerOptions {
+    let mut listener = ListenerOptions::default();
+    listener.max_connection_age = Some(RECONNECT_EVERY);
+    listener
 }

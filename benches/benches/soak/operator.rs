@@ -1,92 +1,165 @@
-//! A change every second: good and faulty policies, shadows, rollbacks, pauses and backlog migrations.
+//! A change every second: sound and faulty policies, shadows, rollbacks, pauses, drains and backlog migrations.
+//!
+//! With the store away, a change holds at its member and does not fail. So no error is put down to that.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use evenkeel::Host;
-use evenkeel::engine::{Action, Builtin, Change, Error, Hook, Origin, Pauser, Scope, Stage, Upload};
-use evenkeel_test_guests::{Guest, misdeed};
+use evenkeel::engine::{Action, Change, Error, Hook, Origin, Pauser, Scope, Stage};
+use evenkeel_testbed::http;
 use fastrand::Rng;
-use tokio::task::block_in_place;
+use serde_json::json;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, interval};
 
 use crate::cluster::Cluster;
+use crate::group::{ADMIN_TOKEN, Group};
+use crate::policies;
+use crate::workers::{DRAINABLE, identity_of};
 
 const CHANGE_EVERY: Duration = Duration::from_secs(1);
-/// This many uploads are more than the history and the rollback chain hold.
-const TO_FILL_HISTORY: usize = 200;
+
+/// The operator goes round these, so that a short run has them all. The group comes late, so that the limits of
+/// [`set_limits`] meet the first flood.
+const ROUND: [Subject; 12] = [
+    Subject::Server,
+    Subject::Relay,
+    Subject::DirectReceiver,
+    Subject::RelayedReceiver,
+    Subject::Backlog,
+    Subject::Drain,
+    Subject::Group(Hook::Dispatch),
+    Subject::Group(Hook::Admission),
+    Subject::Group(Hook::Poller),
+    Subject::Drain,
+    Subject::Group(Hook::Dispatch),
+    Subject::Group(Hook::Admission),
+];
+
+#[derive(Clone, Copy)]
+enum Subject {
+    /// Only the server's poller policy changes, so that the group's limits and rates are the only ones.
+    Server,
+    Relay,
+    DirectReceiver,
+    RelayedReceiver,
+    Backlog,
+    Drain,
+    Group(Hook),
+}
 
 #[derive(Default)]
-pub(crate) struct Tally {
-    pub(crate) changes: usize,
+pub(crate) struct Changes {
+    pub(crate) of_policies: usize,
+    pub(crate) drains_and_resumes: usize,
     /// How many versions the hosts have withdrawn.
-    pub(crate) withdrawn: usize,
+    pub(crate) withdrawals: usize,
 }
 
-pub(crate) async fn keep_changing(cluster: &Cluster, mut rng: Rng, until: Instant) -> Tally {
+/// Puts a limit on tasks and a rate on tenants, so that polls are held and starts refused whatever the seed.
+pub(crate) async fn set_limits(group: &Group) {
+    group.survivor().upload(policies::least_loaded(policies::FLEET_LIMIT)).await.unwrap();
+    group.survivor().upload(policies::fair_tenants(policies::TENANT_RATE)).await.unwrap();
+    group.await_agreement().await;
+}
+
+pub(crate) async fn keep_changing(cluster: &Cluster, mut rng: Rng, until: Instant) -> Changes {
+    let began = SystemTime::now();
     let mut pace = interval(CHANGE_EVERY);
-    let mut tally = Tally::default();
-    let mut looked = SystemTime::now();
-    while pace.tick().await < until {
-        let host = cluster.hosts()[rng.usize(..3)];
-        let hook = if host.receiver().is_some() { Hook::Throttle } else { Hook::Poller };
-        match change(host, hook, &mut rng).await {
-            Ok(()) => tally.changes += 1,
-            Err(Error::NothingToRollBack(_) | Error::Conflict(_)) => {}
-            Err(error) => panic!("{error}"),
+    let mut changes = Changes::default();
+    let mut withdrawal_times = BTreeSet::new();
+    for subject in ROUND.into_iter().cycle() {
+        if pace.tick().await >= until {
+            break;
         }
+        change(cluster, subject, &mut rng, &mut changes).await;
 
-        let since = std::mem::replace(&mut looked, SystemTime::now());
-        let history = cluster.hosts().into_iter().flat_map(|host| host.engine().history());
-        tally.withdrawn += history
-            .filter(|entry| {
-                (since..looked).contains(&entry.at) && matches!(entry.change, Change::Withdrawn { .. })
-            })
-            .count();
+        let history = cluster.lasting_hosts().flat_map(|host| host.engine().history());
+        let withdrawals = history.filter(|entry| matches!(entry.change, Change::Withdrawn { .. }));
+        withdrawal_times.extend(withdrawals.map(|entry| entry.at).filter(|at| *at >= began));
     }
-    tally
+    Changes { withdrawals: withdrawal_times.len(), ..changes }
 }
 
-async fn change(host: &Host, hook: Hook, rng: &mut Rng) -> Result<(), Error> {
-    let act = |action| block_in_place(|| host.engine().act(action, &Origin::default()).map(drop));
-    let upload = match rng.u8(..10) {
-        0..=2 => Upload::new(Builtin::default_for(hook).component()),
-        3 => Upload::new(Builtin::PassThrough.component()).hook(hook),
-        4 | 5 => Upload::new(misbehaving(hook, rng).build()),
-        6 => Upload::new(misbehaving(hook, rng).build()).stage(Stage::Shadow),
-        7 => return act(Action::RollBack(hook, Scope::default())),
-        8 => {
-            act(Action::Pause(Pauser::Operator))?;
-            return act(Action::Resume(Pauser::Operator));
+async fn change(cluster: &Cluster, subject: Subject, rng: &mut Rng, changes: &mut Changes) {
+    let member = rng.choice(cluster.group.running()).expect("the survivor is running");
+    let (host, hook): (&Host, Hook) = match subject {
+        Subject::Server => (&cluster.server, Hook::Poller),
+        Subject::Relay => (&cluster.relay, Hook::Throttle),
+        Subject::DirectReceiver => (&cluster.direct.host, Hook::Throttle),
+        Subject::RelayedReceiver => (&cluster.relayed.host, Hook::Throttle),
+        Subject::Group(hook) => (&*member, hook),
+        Subject::Backlog => {
+            cluster.server.matcher().set_fairness(rng.bool());
+            return;
         }
-        _ => {
-            host.matcher().set_fairness(rng.bool());
-            return Ok(());
+        Subject::Drain => {
+            set_drained(&member, rng.usize(..DRAINABLE), rng.bool()).await;
+            changes.drains_and_resumes += 1;
+            return;
         }
     };
-    host.upload(upload).await.map(drop)
+    let has_changed = change_policy(host, hook, rng).await;
+    changes.of_policies += usize::from(has_changed);
 }
 
-/// Makes a policy that faults or talks nonsense, but not in its trial.
-/// No trial call has a fleet from 10 s to an hour old.
-fn misbehaving(hook: Hook, rng: &mut Rng) -> Guest {
-    let name = rng.u64(..).to_string();
-    let wat =
-        [misdeed::PANIC, misdeed::LOOP, misdeed::RECURSE, misdeed::HOARD, misdeed::CHATTER][rng.usize(..5)];
-    match (hook == Hook::Poller, rng.u8(..4)) {
-        (true, 0) => Guest::poller(&name).replacing(-1),
-        (true, _) => Guest::poller(&name).always(&format!(
-            "(if (i64.lt_u (i64.sub (local.get $now_ms) (i64.const 10000)) (i64.const 3600000)) (then {wat}))"
-        )),
-        (false, 0) => Guest::throttle(&name).listing_everybody(),
-        (false, _) => Guest::throttle(&name).when_triggered(wat),
+/// Returns whether anything has changed.
+async fn change_policy(host: &Host, hook: Hook, rng: &mut Rng) -> bool {
+    // A change at another member can overrule a resume, and the pause would then spare the policies for long.
+    resume(host).await;
+
+    let upload = match rng.u8(..10) {
+        0..=2 => policies::sound(hook, rng),
+        3 => policies::pass_through(hook),
+        4 | 5 => policies::faulty(hook, rng),
+        6 => policies::faulty(hook, rng).stage(Stage::Shadow),
+        7 => policies::sound(hook, rng).stage(Stage::Shadow),
+        8 => return roll_back(host, hook).await,
+        _ => {
+            act(host, Action::Pause(Pauser::Operator)).await.unwrap();
+            resume(host).await;
+            return true;
+        }
+    };
+    host.upload(upload).await.unwrap();
+    true
+}
+
+/// Returns whether it has rolled back. A withdrawal that comes first is a conflict.
+async fn roll_back(host: &Host, hook: Hook) -> bool {
+    match act(host, Action::RollBack(hook, Scope::default())).await {
+        Ok(()) => true,
+        Err(Error::NothingToRollBack(_) | Error::Conflict(_)) => false,
+        Err(error) => panic!("{error}"),
     }
 }
 
-/// Uploads the defaults, so that two footprints are taken with the same policies and equally long histories.
-pub(crate) async fn restore_defaults(cluster: &Cluster) {
-    for host in cluster.hosts() {
-        for hook in Hook::ALL.iter().cycle().take(TO_FILL_HISTORY) {
-            host.upload(Upload::new(Builtin::default_for(*hook).component())).await.unwrap();
+/// Lifts any pause. It is a conflict if the member makes an overruled pause again at the same time.
+pub(crate) async fn resume(host: &Host) {
+    while !host.engine().status().paused_by.is_empty() {
+        match act(host, Action::Resume(Pauser::Operator)).await {
+            Ok(()) | Err(Error::Conflict(_)) => {}
+            Err(error) => panic!("{error}"),
         }
     }
+}
+
+pub(crate) async fn act(host: &Host, action: Action) -> Result<(), Error> {
+    let engine = host.engine().clone();
+    spawn_blocking(move || engine.act(action, &Origin::default()).map(drop)).await.unwrap()
+}
+
+/// Drains or resumes the workers in one place. Only the admin API tells the group of that.
+pub(crate) async fn set_drained(member: &Host, place: usize, is_drained: bool) {
+    let route = if is_drained { "drain" } else { "resume" };
+    let url = format!("http://{}/v1/workers/{route}", member.admin_address().unwrap());
+    let body = json!({ "identity": identity_of(place) }).to_string();
+    let post = move || {
+        let request = http().post(url).header("authorization", format!("Bearer {ADMIN_TOKEN}"));
+        let mut response = request.content_type("application/json").send(body).unwrap();
+        let answer = response.body_mut().read_to_string().unwrap();
+        assert!(response.status().is_success(), "a {route} has failed: {answer}");
+    };
+    spawn_blocking(post).await.unwrap();
 }

@@ -12,10 +12,13 @@ use tokio::time::{Instant, interval, sleep};
 
 use crate::cluster::Cluster;
 
-const APPEND_EVERY: Duration = Duration::from_millis(100);
-const QUIET_NAMESPACES: usize = 20;
-const FLOOD_EVERY: usize = 300;
-const FLOOD_TASKS: usize = 15_000;
+const APPEND_EVERY: Duration = Duration::from_millis(200);
+const NAMESPACES: usize = 22;
+const NOISY_NAMESPACES: usize = 2;
+const FLOOD_EVERY: usize = 150;
+const FLOOD_TASKS: usize = 5000;
+/// Appends wait at this backlog, so that a slow stream is not taken for one that loses tasks.
+const MAX_UNAPPLIED: usize = 10_000;
 
 /// The workflow ids that have been appended and not yet applied.
 #[derive(Clone, Default)]
@@ -34,10 +37,19 @@ impl Applier for Checklist {
 }
 
 impl Checklist {
-    pub(crate) async fn drained(&self) {
-        while !self.0.lock().is_empty() {
-            sleep(APPEND_EVERY).await;
-        }
+    fn len(&self) -> usize {
+        self.0.lock().len()
+    }
+}
+
+/// How many tasks the slower receiver has yet to apply.
+fn unapplied(cluster: &Cluster) -> usize {
+    cluster.relayed.checklist.len().max(cluster.direct.checklist.len())
+}
+
+pub(crate) async fn await_applied(cluster: &Cluster) {
+    while unapplied(cluster) > 0 {
+        sleep(APPEND_EVERY).await;
     }
 }
 
@@ -49,16 +61,26 @@ pub(crate) async fn keep_appending(cluster: &Cluster, until: Instant) -> usize {
         if pace.tick().await >= until {
             break;
         }
+        if unapplied(cluster) > MAX_UNAPPLIED {
+            continue;
+        }
 
-        let quiet = (0..QUIET_NAMESPACES).map(|number| format!("quiet-{number}"));
-        let flood_size = if round % FLOOD_EVERY == 10 { FLOOD_TASKS } else { 0 };
-        let flood = std::iter::repeat_n(format!("noisy-{}", round / FLOOD_EVERY % 2), flood_size);
+        // Every namespace has a task in each round, so that the relay has the same series after a phase of any length.
+        let steady = (0..NAMESPACES).map(namespace_of);
+        let flood_size = if round % FLOOD_EVERY == 5 { FLOOD_TASKS } else { 0 };
+        let flood = std::iter::repeat_n(namespace_of(round / FLOOD_EVERY % NOISY_NAMESPACES), flood_size);
         let task =
             |namespace| Task::new(0, namespace, fastrand::u128(..).to_string(), "run").carrying(vec![0; 100]);
-        let tasks: Vec<_> = quiet.chain(flood).map(task).collect();
+        let tasks: Vec<_> = steady.chain(flood).map(task).collect();
 
-        cluster.applier.0.lock().extend(tasks.iter().map(|task| task.workflow_id.clone()));
+        for target in cluster.targets() {
+            target.checklist.0.lock().extend(tasks.iter().map(|task| task.workflow_id.clone()));
+        }
         appended += cluster.log.append(tasks).await.unwrap().len();
     }
     appended
+}
+
+fn namespace_of(number: usize) -> String {
+    format!("namespace-{number}")
 }
