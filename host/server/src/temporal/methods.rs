@@ -100,9 +100,14 @@ impl From<prost::DecodeError> for DecodeError {
 
 impl WorkerRequest {
     pub(crate) fn decode(method: Method, message: Bytes) -> Result<Self, DecodeError> {
-        let field_count = Fields(&message).take(MAX_REQUEST_FIELDS + 1).count();
-        if field_count > MAX_REQUEST_FIELDS {
-            return Err(DecodeError::TooManyFields);
+        // `Fields` stops at a group, which prost would skip, so what cannot be counted is not decoded.
+        let mut field_count = 0;
+        for field in Fields(&message) {
+            field.map_err(|_| DecodeError::Malformed)?;
+            field_count += 1;
+            if field_count > MAX_REQUEST_FIELDS {
+                return Err(DecodeError::TooManyFields);
+            }
         }
 
         let memory_bytes = message.len() + field_count * size_of::<WorkerHeartbeat>();
@@ -137,5 +142,23 @@ impl WorkerRequest {
             }
         }
         Ok(decoded)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_does_not_hide_heartbeats_from_the_cap() {
+        let empty_group = b"\x7b\x7c";
+        let decode = |start: &[u8], heartbeats: usize| {
+            let mut message = start.to_vec();
+            message.extend(b"\x1a\x00".repeat(heartbeats));
+            WorkerRequest::decode(Method::Heartbeat, message.into())
+        };
+        assert!(decode(&[], MAX_REQUEST_FIELDS).is_ok());
+        assert!(matches!(decode(&[], MAX_REQUEST_FIELDS + 1), Err(DecodeError::TooManyFields)));
+        assert!(matches!(decode(&empty_group[..], MAX_REQUEST_FIELDS + 1), Err(DecodeError::Malformed)));
     }
 }
