@@ -111,12 +111,7 @@ impl Drains {
 
     /// Replaces the drains at revision `replacing` with a group's, and those changes of this host that they lack.
     pub(crate) fn adopt(&self, mut shared: StoredDrains, replacing: u64) -> io::Result<()> {
-        let is_sound = shared.format == FORMAT
-            && shared.revision < MAX_REVISION
-            && shared.changes.len() <= MAX_REMEMBERED_CHANGES
-            && shared.identities.len() <= MAX_DRAINS
-            && shared.identities.iter().all(|identity| is_identity(identity));
-        if !is_sound {
+        if !shared.is_sound() {
             return Err(io::Error::other("they are damaged, or of a later release"));
         }
 
@@ -149,13 +144,22 @@ impl Drains {
 }
 
 impl StoredDrains {
+    fn is_sound(&self) -> bool {
+        self.format == FORMAT
+            && self.revision < MAX_REVISION
+            && self.changes.len() <= MAX_REMEMBERED_CHANGES
+            && self.identities.len() <= MAX_DRAINS
+            && self.identities.iter().all(|identity| is_identity(identity))
+    }
+
     fn apply(&mut self, change: &OwnChange) {
         if !change.is_drained {
             self.identities.remove(&change.identity);
         } else if self.identities.len() < MAX_DRAINS {
             self.identities.insert(change.identity.clone());
         }
-        self.revision += 1;
+        // The count stops at its bound, so that what is saved can always be read again.
+        self.revision = (self.revision + 1).min(MAX_REVISION - 1);
         remember(&mut self.changes, change.id);
     }
 }
@@ -186,10 +190,14 @@ fn read(path: &Path) -> Result<StoredDrains, ConfigError> {
         read => read.map_err(|error| refusal(error.to_string()))?,
     };
 
-    let stored: StoredDrains = serde_json::from_slice(&bytes)
-        .map_err(|error| refusal(format!("{error}; repair the file, or delete it to end every drain")))?;
+    let damaged =
+        |problem: &str| refusal(format!("{problem}; repair the file, or delete it to end every drain"));
+    let stored: StoredDrains = serde_json::from_slice(&bytes).map_err(|error| damaged(&error.to_string()))?;
     if stored.format > FORMAT {
         return Err(refusal(format!("it has format {}; upgrade Evenkeel", stored.format)));
+    }
+    if !stored.is_sound() {
+        return Err(damaged("an identity is empty or too long, or a number or a list is out of range"));
     }
     Ok(stored)
 }
@@ -221,5 +229,12 @@ mod tests {
         for (text, remedy) in [("{", "delete it"), (r#"{"format": 2}"#, "upgrade")] {
             assert!(open(text.into()).err().unwrap().to_string().contains(remedy));
         }
+
+        let at_revision = |revision: u64| format!(r#"{{"format": 1, "revision": {revision}}}"#);
+        for text in [at_revision(u64::MAX), r#"{"format": 1, "identities": [""]}"#.into()] {
+            assert!(open(text).err().unwrap().to_string().contains("delete it"));
+        }
+        assert!(open(at_revision(MAX_REVISION - 1)).unwrap().set("worker", true).unwrap());
+        assert!(read(&path).is_ok());
     }
 }
