@@ -48,7 +48,9 @@ pub(crate) fn followed(task: &ActivityTask) -> Option<Task<'_>> {
 
 /// Temporal writes "no timeout" as 0.
 fn timeout(timeout: Option<prost_types::Duration>) -> Option<Duration> {
-    Duration::try_from(timeout?).ok().filter(|timeout| !timeout.is_zero())
+    // prost negates a negative one for its error, which overflows at the lowest.
+    let timeout = timeout.filter(|timeout| timeout.seconds >= 0)?;
+    Duration::try_from(timeout).ok().filter(|timeout| !timeout.is_zero())
 }
 
 fn elapsed(from: Option<prost_types::Timestamp>, to: Option<prost_types::Timestamp>) -> Option<Duration> {
@@ -140,5 +142,12 @@ mod tests {
             [timeout(10, 60), timeout(50, 60), timeout(10, 0), timeout(0, 0)],
             [Some(10), Some(30), Some(10), None]
         );
+    }
+
+    #[test]
+    fn a_negative_timeout_is_none() {
+        for seconds in [-1, i64::MIN] {
+            assert_eq!(timeout(Some(prost_types::Duration { seconds, nanos: 0 })), None);
+        }
     }
 }
