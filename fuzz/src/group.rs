@@ -1,25 +1,35 @@
-//! What a member reads from its group's store: a report, a state of the policies, or a view.
+//! What a member reads from its group's store: a report, a stamp, the policies, the drains, or a view.
+//! The drains are also read from their file.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use evenkeel::engine::SharedState;
-use evenkeel::fleet::dispatch::{Caller, PollEnd};
-use evenkeel::fleet::group::{About, Heard, Member, merge_fleets, merge_tenants};
+use evenkeel::fleet::admission::TenantSnapshot;
+use evenkeel::fleet::dispatch::{Caller, DrainStatus, PollEnd};
+use evenkeel::fleet::group::{About, Heard, Member, Stamp, merge_drains, merge_fleets, merge_tenants};
 use evenkeel::fleet::{FleetConfig, FleetSnapshot, Fleets, Poll, Worker};
 use evenkeel_least_loaded::LeastLoaded;
 use evenkeel_pass_through::PassThrough;
 use evenkeel_policy::hook::Native;
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::drains::{Drains, StoredDrains};
+use crate::workers::new_fleets;
+
+static FILE: LazyLock<TempPath> = LazyLock::new(|| NamedTempFile::new().unwrap().into_temp_path());
 
 /// Nothing panics, and no report makes a member's own one unsound.
 pub fn check(input: &[u8]) {
     if let Ok(state) = SharedState::decode(input) {
         assert!(SharedState::decode(&state.encode().unwrap()).is_ok());
     }
-    if let Ok(fleets) = serde_json::from_slice::<Vec<FleetSnapshot>>(input) {
-        merge_fleets([fleets.clone(), fleets].concat());
+    if let Ok(stamp) = String::from_utf8_lossy(input).parse::<Stamp>() {
+        assert_eq!(stamp.to_string().parse::<Stamp>(), Ok(stamp));
     }
-    merge_tenants(serde_json::from_slice::<Vec<_>>(input).unwrap_or_default());
+    check_views(input);
+    check_drains(input);
 
     // The input changes a real report, as no fuzzer would guess the hash of a fleet.
     let start = Instant::now();
@@ -34,6 +44,50 @@ pub fn check(input: &[u8]) {
         let own = member.report(now, About::default());
         assert_eq!(member.hear(now, &own), Ok(Heard::Own));
     }
+}
+
+/// Two members that show the same view have each fleet, tenant and drain once between them.
+fn check_views(input: &[u8]) {
+    if let Ok(fleets) = serde_json::from_slice::<Vec<FleetSnapshot>>(input) {
+        let ids = BTreeSet::from_iter(fleets.iter().map(|fleet| fleet.id.clone()));
+        let merged = merge_fleets([fleets.clone(), fleets].concat());
+        assert!(merged.into_iter().map(|fleet| fleet.id).eq(ids));
+    }
+
+    if let Ok(tenants) = serde_json::from_slice::<Vec<TenantSnapshot>>(input) {
+        let names = BTreeSet::from_iter(tenants.iter().map(|tenant| tenant.tenant.clone()));
+        assert_eq!(merge_tenants([tenants.clone(), tenants].concat()).len(), names.len());
+    }
+
+    if let Ok(drains) = serde_json::from_slice::<Vec<DrainStatus>>(input) {
+        let mut merged = drains.clone();
+        merge_drains(&mut merged, &drains);
+        for (sum, own) in merged.iter().zip(&drains) {
+            assert!(sum.in_flight >= own.in_flight);
+            assert!(own.done || !sum.done, "a drain is done only once every member says so");
+        }
+    }
+}
+
+/// The file and the store accept the same drains. Each can be ended, and a change leaves them acceptable.
+fn check_drains(input: &[u8]) {
+    let Ok(stored) = serde_json::from_slice::<StoredDrains>(input) else { return };
+    std::fs::write(&*FILE, input).unwrap();
+    let from_file = Drains::open(Some(FILE.to_path_buf()), Arc::new(new_fleets()));
+
+    // Drains with no file are changed, as a save would wait for the disk.
+    let in_memory = || Drains::open(None, Arc::new(new_fleets())).unwrap();
+    let from_store = in_memory();
+    assert_eq!(from_store.adopt(stored, 0).is_ok(), from_file.is_ok());
+    let Ok(from_file) = from_file else { return };
+    assert_eq!(from_store.statuses(), from_file.statuses());
+
+    for drain in from_store.statuses() {
+        assert!(from_store.set(&drain.identity, false).unwrap());
+    }
+    assert!(from_store.statuses().is_empty());
+    assert!(from_store.set("worker", true).unwrap());
+    in_memory().adopt(from_store.stored(), 0).unwrap();
 }
 
 fn busy_member(now: Instant, id: u64) -> Member {

@@ -7,7 +7,9 @@ pub mod gateway;
 pub mod group;
 pub mod recording;
 pub mod replication;
+pub mod requests;
 pub mod scenario;
+pub mod workers;
 
 #[path = "../../host/evenkeel/src/cli/args/mod.rs"]
 mod args;
@@ -15,6 +17,9 @@ mod args;
 mod config;
 #[path = "../../host/evenkeel/src/cli/distribution/mod.rs"]
 mod distribution;
+#[allow(unreachable_pub, reason = "its own crate exports it")]
+#[path = "../../host/server/src/drains.rs"]
+mod drains;
 #[path = "../../host/evenkeel/src/cli/hooks.rs"]
 mod hooks;
 #[path = "../../host/evenkeel/src/cli/support/mod.rs"]
@@ -23,6 +28,10 @@ mod support;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct CheckFailed(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct ConfigError(String);
 
 #[path = "../../host/evenkeel/src/cli/distribution/follow"]
 mod followed {
@@ -41,9 +50,16 @@ mod output {
 
 #[path = "../../host/server/src/temporal"]
 mod temporal {
+    pub(crate) mod admission;
+    pub(crate) mod catalog;
     pub(crate) mod client_calls;
+    pub(crate) mod eager;
     pub(crate) mod fields;
+    pub(crate) mod methods;
     pub(crate) mod scaling;
+    pub(crate) mod subject;
+    pub(crate) mod tasks;
+    pub(crate) mod workers;
 
     pub(crate) const ACTIVITY: scaling::TaskLayout = scaling::TaskLayout::ACTIVITY;
 }

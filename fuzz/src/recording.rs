@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use evenkeel::engine::recording::{self, Entry};
-use evenkeel::engine::{Builtin, Options, PerHook, Policy, Sandboxed, Upload};
+use evenkeel::engine::{Builtin, Exchange, Options, PerHook, Policy, Sandboxed, Upload};
 
 const HEADER: &[u8] = b"evenkeel recording\n\x01";
 
@@ -25,8 +25,16 @@ pub fn check(input: &[u8]) {
             let policy = &POLICIES[recorded.hook()];
             let (again, _) = policy.ask_again(&recorded, "pass-through");
             assert!(!recorded.situation().is_empty() && !recorded.answer().is_empty());
-            assert_eq!(recorded.disagreement(&recorded), None);
+            if !is_out_of_range(&recorded) {
+                assert_eq!(recorded.disagreement(&recorded), None);
+            }
             recorded.disagreement(&again);
         }
     }
+}
+
+/// A host records an admission only once it is clamped. Any other may have a NaN, which does not equal itself.
+fn is_out_of_range(recorded: &Exchange) -> bool {
+    let Exchange::Admission(_, Some(decision)) = recorded else { return false };
+    *decision != decision.clone().clamped()
 }

@@ -1,17 +1,24 @@
-//! Replication frames through the codec, and into the state machine at each end.
+//! Replication frames through the codec, through a relay, and into the state machine at each end.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use evenkeel::policy::hook::MemoryEpoch;
-use evenkeel::replication::logic::{Cursors, Intake, Next, Outflow};
+use evenkeel::replication::logic::{Cursors, Intake, Next, Outflow, Outgoing};
 use evenkeel::replication::sender::{Page, ReceiverId};
 use evenkeel::replication::{Batch, Task};
 use evenkeel_runtime::Clock;
-use evenkeel_server::replication::codec::{RawFrame, decode_ack, decode_batch, encode_ack, encode_batch};
-use evenkeel_wire::admin::AckFrame;
+use evenkeel_server::replication::codec::{
+    RawFrame, decode_ack, decode_batch, encode_ack, encode_batch, encode_relayed,
+};
+use evenkeel_wire::admin::{AckFrame, TaskHeader};
 use prost::Message;
 
+use crate::temporal::fields::Fields;
+
+const TASK_ID_FIELD: u32 = 2;
+/// The id that a relay gives each task. It takes several bytes, so that the edit moves what follows it.
+const RELAYED_ID: i64 = 1 << 40;
 const LOG_END: i64 = 100;
 const BETWEEN_FRAMES: Duration = Duration::from_secs(1);
 
@@ -20,6 +27,29 @@ pub fn check(input: &[u8]) {
     let frames = || input.split(|&byte| byte == b'~').chain([input]);
     receive(frames().filter_map(|frame| RawFrame::decode(frame).ok()?.into_batch().ok()));
     send(frames().filter_map(|frame| AckFrame::decode(frame).ok()));
+    for batch in frames().filter_map(|frame| RawFrame::decode(frame).ok()?.into_relayed_batch().ok()) {
+        batch.tasks.into_iter().for_each(relay);
+    }
+}
+
+/// The target gets the source's task with a new id, and with every other field as it was.
+fn relay(task: Task) {
+    let original = task.payload.clone();
+    let message = Outgoing { priority: task.priority, id: RELAYED_ID, task: Some(Arc::new(task)) };
+    let frame = encode_relayed(&message, SystemTime::UNIX_EPOCH).encode_to_vec();
+
+    let batch = RawFrame::decode(&frame[..]).unwrap().into_relayed_batch().unwrap();
+    assert_eq!(batch.watermark.id, RELAYED_ID + 1);
+    assert_eq!(batch.tasks.len(), 1);
+    let relayed = &batch.tasks[0].payload;
+    assert_eq!(fields_but_id(relayed), fields_but_id(&original));
+
+    let expected = TaskHeader { source_task_id: RELAYED_ID, ..TaskHeader::decode(original).unwrap() };
+    assert_eq!(TaskHeader::decode(relayed.clone()).unwrap(), expected);
+}
+
+fn fields_but_id(task: &[u8]) -> Vec<&[u8]> {
+    Fields(task).flatten().filter(|field| field.number != TASK_ID_FIELD).map(|field| field.raw).collect()
 }
 
 fn receive(batches: impl Iterator<Item = Batch>) {

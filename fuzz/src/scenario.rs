@@ -24,7 +24,7 @@ fn has_large_number(text: &[u8]) -> bool {
     let is_in_number = |byte: &u8| byte.is_ascii_digit() || *byte == b'_';
     text.windows(3).any(|bytes| {
         let has_three_digits = bytes.iter().all(is_in_number);
-        let has_exponent_or_base = is_in_number(&bytes[0]) && b"eExo".contains(&bytes[1]);
+        let has_exponent_or_base = bytes[0].is_ascii_digit() && b"eExo".contains(&bytes[1]);
         has_three_digits || has_exponent_or_base
     })
 }
