@@ -89,6 +89,8 @@ async fn grpc_health_follows_readiness(builder: Builder) {
     assert_answers_like_temporal(&peer).await;
     let garbage = peer.call("/grpc.health.v1.Health/Check", &[], frame(false, &[0xff]));
     assert_ne!(garbage.reply().await.status(), 0);
+    let too_large = ask(&peer, "Check", &"x".repeat(4 << 10)).reply().await.status();
+    assert!(![0, NOT_FOUND].contains(&too_large), "a request of over 4 KiB is not read");
 
     let mut watch = ask(&peer, "Watch", "").response.await.unwrap().into_body();
     assert_eq!(watch.data().await.unwrap().unwrap(), frame(false, SERVING));

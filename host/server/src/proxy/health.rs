@@ -29,6 +29,8 @@ pub(super) async fn answer(
 ) -> Result<Status, Failure> {
     body.gather(MAX_MESSAGE_BYTES, REQUEST_PATIENCE).await.map_err(|_| Failure::Cancelled)?;
     let request = body.message(headers, MAX_MESSAGE_BYTES).read().ok();
+    // A message that came in one piece has been read whatever its size.
+    let request = request.filter(|request| request.message.len() <= MAX_MESSAGE_BYTES);
     let Some(question) = request.and_then(|request| Question::decode(request.message).ok()) else {
         return Ok(Status::invalid_argument("this is not a request of grpc.health.v1"));
     };
