@@ -237,4 +237,48 @@ mod tests {
         assert!(open(at_revision(MAX_REVISION - 1)).unwrap().set("worker", true).unwrap());
         assert!(read(&path).is_ok());
     }
+
+    fn fleets() -> Arc<Fleets> {
+        let hook = Engine::in_memory().unwrap().poller_hook();
+        Arc::new(Fleets::new(hook, FleetConfig::default()))
+    }
+
+    #[test]
+    fn drains_past_a_bound_are_taken_neither_from_a_group_nor_from_a_file() {
+        let fleets = fleets();
+        let drains = Drains::open(None, fleets.clone()).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("drains.json");
+
+        let identities = (0..=MAX_DRAINS).map(|number| number.to_string()).collect();
+        for past_a_bound in [
+            StoredDrains { identities, ..Default::default() },
+            StoredDrains {
+                identities: BTreeSet::from(["x".repeat(MAX_NAME_BYTES + 1)]),
+                ..Default::default()
+            },
+            StoredDrains { changes: VecDeque::from([0; MAX_REMEMBERED_CHANGES + 1]), ..Default::default() },
+            StoredDrains { revision: MAX_REVISION, ..Default::default() },
+        ] {
+            std::fs::write(&path, serde_json::to_vec(&past_a_bound).unwrap()).unwrap();
+            let refusal = Drains::open(Some(path.clone()), fleets.clone()).err().unwrap();
+            assert!(refusal.to_string().contains("repair the file"), "{refusal}");
+            assert!(drains.adopt(past_a_bound, 0).is_err());
+        }
+        assert!(drains.statuses().is_empty());
+    }
+
+    #[test]
+    fn only_the_newest_changes_are_made_again_when_a_group_overrules_them() {
+        let fleets = fleets();
+        let drains = Drains::open(None, fleets.clone()).unwrap();
+        for number in 0..=MAX_REMEMBERED_CHANGES {
+            drains.set(&number.to_string(), true).unwrap();
+        }
+        assert_eq!(drains.stored().changes.len(), MAX_REMEMBERED_CHANGES);
+
+        drains.adopt(StoredDrains::default(), drains.revision()).unwrap();
+        assert_eq!(drains.statuses().len(), MAX_REMEMBERED_CHANGES);
+        assert!(!fleets.dispatcher().is_drained("0"));
+    }
 }
