@@ -6,6 +6,8 @@
 pub(crate) mod lease;
 mod merge;
 pub(crate) mod report;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash, RandomState};

@@ -236,3 +236,108 @@ impl FromStr for Stamp {
         Ok(Self { revision: revision.parse()?, digest: u64::from_str_radix(digest, 16)? })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_policy::dispatch::StartedTask;
+
+    use super::*;
+
+    /// Asserts that a report is read when `fill` is given the bound, and is damaged when it is given one more.
+    #[track_caller]
+    fn assert_bound(bound: usize, fill: impl Fn(&mut Report, usize)) {
+        let problem_at = |size: usize| {
+            let mut report = Report::default();
+            fill(&mut report, size);
+            Report::decode(&report.encode()).err()
+        };
+        assert_eq!(problem_at(bound), None);
+        assert_eq!(problem_at(bound + 1), Some(BadReport::Damaged));
+    }
+
+    fn sample() -> Sample {
+        let event = Event::Started(StartedTask::default());
+        Sample { fleet: 0, worker: 0, identity: String::new(), activity_type: String::new(), event }
+    }
+
+    fn spending(tenant: String) -> Spending {
+        Spending { tenant, ..Default::default() }
+    }
+
+    fn fleet_with_a_worker() -> FleetReport {
+        let worker = WorkerReport { worker: 0, stake: Stake::default(), in_flight: 0, upstream_polls: 0 };
+        FleetReport {
+            fleet: 0,
+            stake: Stake::default(),
+            in_flight: 0,
+            held_polls: 0,
+            lasting_polls: 0,
+            lowest_rank: None,
+            least_in_flight: None,
+            workers: vec![worker],
+        }
+    }
+
+    #[test]
+    fn a_report_with_too_many_bytes_is_damaged() {
+        let mut bytes = Report::default().encode();
+        // The byte of the format does not count.
+        bytes.resize(1 + MAX_REPORT_BYTES, 0);
+        assert_eq!(Report::decode(&bytes).err(), None);
+        bytes.push(0);
+        assert_eq!(Report::decode(&bytes).err(), Some(BadReport::Damaged));
+    }
+
+    #[test]
+    fn a_report_with_too_long_a_list_is_damaged() {
+        assert_bound(MAX_NEWS, |report, length| {
+            report.news = vec![TaskNews { task: 0, outcome: None }; length]
+        });
+        assert_bound(MAX_SAMPLES, |report, length| report.samples.resize_with(length, sample));
+        assert_bound(MAX_SPENDING, |report, length| {
+            report.spending.resize_with(length, || spending("team".into()));
+        });
+    }
+
+    #[test]
+    fn a_report_with_too_long_a_text_is_damaged() {
+        let places: [fn(&mut Report, String); 6] = [
+            |report, text| report.about.name = text,
+            |report, text| report.about.version = text,
+            |report, text| report.about.problem = Some(text),
+            |report, identity| report.samples.push(Sample { identity, ..sample() }),
+            |report, activity_type| report.samples.push(Sample { activity_type, ..sample() }),
+            |report, tenant| report.spending.push(spending(tenant)),
+        ];
+        for put in places {
+            assert_bound(MAX_TEXT_BYTES, |report, length| put(report, "x".repeat(length)));
+        }
+    }
+
+    #[test]
+    fn a_report_with_too_high_a_count_is_damaged() {
+        let places: [fn(&mut FleetReport, u32); 6] = [
+            |fleet, count| fleet.in_flight = count,
+            |fleet, count| fleet.held_polls = count,
+            |fleet, count| fleet.lasting_polls = count,
+            |fleet, count| fleet.stake.wanted = count,
+            |fleet, count| fleet.workers[0].in_flight = count,
+            |fleet, count| fleet.workers[0].stake.wanted = count,
+        ];
+        for put in places {
+            assert_bound(MAX_COUNT as usize, |report, count| {
+                let mut fleet = fleet_with_a_worker();
+                put(&mut fleet, count as u32);
+                report.fleets.push(fleet);
+            });
+        }
+    }
+
+    #[test]
+    fn a_members_own_long_problem_is_cut_between_characters() {
+        let about = About { problem: Some("€".repeat(MAX_TEXT_BYTES)), ..About::default() };
+        let report = Report { about: about.shortened(), ..Report::default() };
+        let heard = Report::decode(&report.encode()).unwrap();
+        assert_eq!(heard.about.problem, Some("€".repeat(MAX_TEXT_BYTES / "€".len())));
+    }
+}

@@ -9,7 +9,7 @@ use evenkeel_engine::{Digest, Engine, MAX_COMPONENT_BYTES, SharedState};
 use evenkeel_fleet::group::Stamp;
 use evenkeel_runtime::now;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncCommands, AsyncConnectionConfig, RedisError};
 use sha2::{Digest as _, Sha256};
 use tokio::time::sleep;
@@ -246,7 +246,7 @@ impl<R: Record> Shared<R> {
 
 /// Reads one field, unless it is too large.
 async fn fetch(
-    store: &mut MultiplexedConnection,
+    store: &mut (impl ConnectionLike + Send + Sync),
     key: &str,
     field: &str,
     max_bytes: usize,
@@ -319,5 +319,62 @@ impl Record for Drains {
 
     fn adopt(&self, bytes: &[u8], _: &[Vec<u8>], replacing: u64) -> Result<(), Problem> {
         Ok(self.adopt(serde_json::from_slice(bytes)?, replacing)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use redis::{Cmd, Pipeline, RedisFuture, Value};
+
+    use super::*;
+
+    /// Gives its replies in order, whatever it is asked.
+    struct ScriptedStore {
+        replies: VecDeque<Value>,
+    }
+
+    impl ScriptedStore {
+        /// A store that says that a field has one length, and then sends a value of another.
+        fn with_field(said_bytes: usize, sent_bytes: usize) -> Self {
+            let replies = [Value::Int(said_bytes as i64), Value::BulkString(vec![0; sent_bytes])];
+            Self { replies: replies.into() }
+        }
+    }
+
+    impl ConnectionLike for ScriptedStore {
+        fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
+            let reply = self.replies.pop_front().unwrap();
+            Box::pin(async move { Ok(reply) })
+        }
+
+        fn req_packed_commands<'a>(
+            &'a mut self,
+            _: &'a Pipeline,
+            _: usize,
+            _: usize,
+        ) -> RedisFuture<'a, Vec<Value>> {
+            unreachable!("a fetch sends no pipeline")
+        }
+
+        fn get_db(&self) -> i64 {
+            0
+        }
+    }
+
+    #[tokio::test]
+    async fn a_field_past_its_bound_is_not_fetched() {
+        const BOUND: usize = 100;
+        let mut fitting = ScriptedStore::with_field(BOUND, BOUND);
+        assert!(fetch(&mut fitting, "key", DOCUMENT, BOUND).await.is_ok());
+
+        let mut large = ScriptedStore::with_field(BOUND + 1, BOUND + 1);
+        assert!(matches!(fetch(&mut large, "key", DOCUMENT, BOUND).await, Err(Failure::Copy(_))));
+        assert_eq!(large.replies.len(), 1, "the value is never asked for");
+
+        // Another member may write between the two commands.
+        let mut grown = ScriptedStore::with_field(BOUND, BOUND + 1);
+        assert!(matches!(fetch(&mut grown, "key", DOCUMENT, BOUND).await, Err(Failure::Copy(_))));
     }
 }

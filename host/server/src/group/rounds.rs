@@ -88,3 +88,18 @@ fn pass_on(mut push: PushInfo, reports: &mpsc::Sender<Vec<u8>>) -> Result<(), Aw
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_with_no_room_to_wait_ends_the_connection() {
+        let (sender, _unread) = mpsc::channel(MAX_UNREAD_REPORTS);
+        let report = || PushInfo { kind: PushKind::Message, data: vec![Value::BulkString(vec![1])] };
+        for _ in 0..MAX_UNREAD_REPORTS {
+            pass_on(report(), &sender).unwrap();
+        }
+        assert!(matches!(pass_on(report(), &sender), Err(Away::Closed)));
+    }
+}

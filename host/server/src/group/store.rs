@@ -176,3 +176,20 @@ impl Store {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_of_a_group_or_a_member_is_refused() {
+        let check = |group_bytes: usize, member_bytes: usize| {
+            let mut config = GroupConfig::new("redis://localhost", "m".repeat(member_bytes));
+            config.name = "g".repeat(group_bytes);
+            config.check().map_err(|error| error.to_string())
+        };
+        assert_eq!(check(MAX_NAME_BYTES, MAX_NAME_BYTES), Ok(()));
+        assert!(check(MAX_NAME_BYTES + 1, 1).unwrap_err().contains("`group.name`"));
+        assert!(check(1, MAX_NAME_BYTES + 1).unwrap_err().contains("`group.member`"));
+    }
+}

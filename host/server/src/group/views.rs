@@ -115,3 +115,47 @@ fn view_of(fleets: &Fleets) -> std::io::Result<[Part; 3]> {
         Part { name: DRAINS, json: serde_json::to_vec(&fleets.dispatcher().drains(now()))? },
     ])
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Instant;
+
+    use evenkeel_engine::Engine;
+    use evenkeel_fleet::FleetConfig;
+    use evenkeel_fleet::admission::Caller;
+    use evenkeel_policy::admission::{Admitted, Decision, Details, Kind, Observation};
+    use evenkeel_policy::hook::AdmissionHook;
+
+    use super::*;
+
+    struct TenantByNamespace;
+
+    impl AdmissionHook for TenantByNamespace {
+        fn decide(&self, _: Instant, seen: &Arc<Observation>) -> Option<Decision> {
+            Some(Decision::Admit(Admitted { tenant: seen.namespace.clone(), ..Admitted::default() }))
+        }
+    }
+
+    #[test]
+    fn a_view_leaves_out_the_least_busy_tenants() {
+        let poller_hook = Engine::in_memory().unwrap().poller_hook();
+        let fleets =
+            Fleets::new(poller_hook, FleetConfig::default()).with_admission_hook(Arc::new(TenantByNamespace));
+        let called_at = now();
+        let call = |tenant: &str| {
+            let seen = Arc::new(Observation::new(Kind::Start, "Start", tenant, Details::default()));
+            fleets.admitter().ask(called_at, &seen, b"", Caller::Known);
+        };
+        call("a quiet one");
+        for number in 0..2 * MAX_TENANTS_IN_VIEW {
+            call(&format!("busy {}", number % MAX_TENANTS_IN_VIEW));
+        }
+
+        let view = view_of(&fleets).unwrap();
+        let part = view.iter().find(|part| part.name == TENANTS).unwrap();
+        let tenants: Vec<TenantSnapshot> = serde_json::from_slice(&part.json).unwrap();
+        assert_eq!(tenants.len(), MAX_TENANTS_IN_VIEW);
+        assert!(tenants.iter().all(|tenant| tenant.calls == 2));
+    }
+}
