@@ -135,6 +135,13 @@ impl TargetEnd {
         self.acks.send_data(frame(false, &message), false).unwrap();
     }
 
+    /// Sends only the prefix of a message of this length.
+    pub fn announce_message(&mut self, length: u32) {
+        let mut prefix = vec![0];
+        prefix.extend(length.to_be_bytes());
+        self.acks.send_data(prefix.into(), false).unwrap();
+    }
+
     /// Acks a single-stack stream up to this watermark.
     pub fn ack(&mut self, watermark: i64) {
         self.send(Ack { inclusive_low_watermark: watermark, ..Ack::default() });

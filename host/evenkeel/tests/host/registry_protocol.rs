@@ -184,6 +184,15 @@ fn a_bearer_token_is_fetched_with_whatever_docker_has_stored() {
 }
 
 #[test]
+fn a_registry_that_redirects_for_ever_fails_the_pull() {
+    let registry = Mock::start(|_| with_header(307, "location: /again"));
+    let files = tempfile::tempdir().unwrap();
+    let output = inspect(&registry, &files, &json!({})).output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && error.contains("it redirects more than 10 times"), "{error}");
+}
+
+#[test]
 fn a_redirect_gets_the_credentials_only_at_the_same_origin() {
     let component = Guest::poller("own").build();
     let blob = component.clone();

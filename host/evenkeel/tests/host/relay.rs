@@ -207,3 +207,11 @@ async fn the_default_policy_lets_a_quiet_namespace_pass_and_the_status_says_so()
     assert!(shown.contains("noisy") && shown.contains("last: throttled"), "{shown}");
     assert!(server.metrics().contains(r#"evenkeel_relay_throttled{namespace_id="n","#));
 }
+
+#[tokio::test]
+async fn a_message_from_the_target_that_is_too_large_ends_its_connection() {
+    let mut rig = Rig::start(|_| ()).await;
+    let (_source, mut target) = rig.open(&[]).await;
+    target.announce_message((1 << 20) + 1);
+    assert_eq!(target.end().await, "a message is over 1048576 bytes");
+}

@@ -307,3 +307,19 @@ impl<S: Source> SourceReader<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_that_does_not_read_has_one_keepalive_waiting_for_each_priority() {
+        let outbox = Outbox::default();
+        for id in 0..10 {
+            let priority = if id % 2 == 0 { crate::Priority::High } else { crate::Priority::Low };
+            outbox.push(Outgoing { priority: Some(priority), id, task: None });
+        }
+        let waiting = Vec::from_iter(outbox.contents.lock().messages.iter().map(|message| message.id));
+        assert_eq!(waiting, [0, 1]);
+    }
+}

@@ -432,4 +432,11 @@ mod tests {
             assert!(name.ends_with(ending), "{name} is no {ending}");
         }
     }
+
+    #[test]
+    fn a_long_text_is_cut_for_the_policy_even_if_it_is_not_utf_8() {
+        assert_eq!(shown(&[b'x'; MAX_TEXT_BYTES + 1]), "x".repeat(MAX_TEXT_BYTES));
+        // Each of these bytes is replaced with a character of three.
+        assert_eq!(shown(&[0xff; MAX_TEXT_BYTES]), "\u{fffd}".repeat(MAX_TEXT_BYTES / 3));
+    }
 }

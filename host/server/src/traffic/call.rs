@@ -201,3 +201,13 @@ impl Call {
 fn shortened(name: &str) -> String {
     name.chars().take(MAX_LOGGED_CHARS).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_is_cut_for_the_log() {
+        assert_eq!(shortened(&"é".repeat(MAX_LOGGED_CHARS + 1)), "é".repeat(MAX_LOGGED_CHARS));
+    }
+}

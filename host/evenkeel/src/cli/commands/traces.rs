@@ -62,8 +62,7 @@ fn record(tracer: &SdkTracer, call: &TracedCall<'_>) {
         KeyValue::new("rpc.grpc.status_code", call.code as i64),
         KeyValue::new("evenkeel.held_ms", call.held.as_secs_f64() * 1000.0),
     ]);
-    let namespace =
-        call.namespace.map(|name| name[..name.floor_char_boundary(MAX_NAMESPACE_BYTES)].to_owned());
+    let namespace = call.namespace.map(shortened);
     span.set_attributes(namespace.map(|name| KeyValue::new("temporal.namespace", name)));
     span.set_attributes(call.decision.map(|decision| KeyValue::new("evenkeel.decision", decision)));
     span.set_attributes(call.upstream.map(|address| KeyValue::new("evenkeel.upstream", address.to_string())));
@@ -80,6 +79,10 @@ fn record(tracer: &SdkTracer, call: &TracedCall<'_>) {
     ) {
         span.set_status(Status::error(call.code.description()));
     }
+}
+
+fn shortened(namespace: &str) -> String {
+    namespace[..namespace.floor_char_boundary(MAX_NAMESPACE_BYTES)].to_owned()
 }
 
 struct Headers<'a>(&'a TraceContext);
@@ -106,5 +109,15 @@ impl HttpClient for Collector {
         })?;
         let (head, mut body) = response.into_parts();
         Ok(Response::from_parts(head, body.read_to_vec()?.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_namespace_is_cut_between_characters() {
+        assert_eq!(shortened(&"€".repeat(MAX_NAMESPACE_BYTES)), "€".repeat(MAX_NAMESPACE_BYTES / "€".len()));
     }
 }

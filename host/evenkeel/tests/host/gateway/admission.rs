@@ -156,3 +156,37 @@ async fn the_embedded_server_takes_tenants_in_turns_and_ranks_them() {
     );
     assert!(succeed(&mut server.command(&["tenants", "--by=refusals", "--limit=1"])).contains("And 1 more"));
 }
+
+#[tokio::test]
+async fn a_start_with_no_room_for_an_edit_is_charged_and_one_too_large_to_read_is_not() {
+    const MAX_REQUEST_BYTES: usize = 4 << 20;
+    let mut rig = with_fair_tenants("rate = 0.001").await;
+    let start_with =
+        |input_bytes: usize| frame(false, &[start("default", ""), field(5, vec![7; input_bytes])].concat());
+
+    let nearly_full = start_with(MAX_REQUEST_BYTES - 500);
+    assert!(rig.offer(START, &[], nearly_full.clone(), "0").await.unwrap() == nearly_full);
+    assert!(!rig.admits(&[], "", "0").await, "the tenant's one token is spent");
+
+    let unread_before = rig.metric("gateway_unread_messages_total", &["too_large"]);
+    let too_large = start_with(MAX_REQUEST_BYTES);
+    assert!(rig.offer(START, &[], too_large.clone(), "0").await.unwrap() == too_large);
+    assert!(rig.metric("gateway_unread_messages_total", &["too_large"]) > unread_before);
+}
+
+#[tokio::test]
+async fn the_list_of_tenants_is_bounded() {
+    let server = start_server(&[]);
+    // A refused start has a tenant, and costs no write.
+    let settings = "tenant_from = 'header:x-team'\nrules = [{ tenant = '*', refuse = 'closed' }]";
+    let settings = write(&server.data, "tenants.toml", settings);
+    succeed(server.command(&["policy", "upload", "builtin:fair-tenants", "--settings"]).arg(settings));
+
+    let mut client = connect_client(&server.listen).await;
+    for team in 0..1001 {
+        let mut request = tonic::IntoRequest::into_request(start_request("order"));
+        request.metadata_mut().insert("x-team", format!("team-{team}").parse().unwrap());
+        assert!(client.start_activity_execution(request).await.is_err());
+    }
+    assert_eq!(server.json(&["tenants", "--limit=2000"]).as_array().unwrap().len(), 1000);
+}

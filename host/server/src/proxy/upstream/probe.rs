@@ -137,3 +137,25 @@ fn says_not_serving(body: &Bytes, headers: &HeaderMap) -> bool {
     let Ok(unframed) = framing::unframe(body, headers, MAX_MESSAGE_BYTES) else { return false };
     Answer::decode(unframed.message).is_ok_and(|answer| answer.status() == Serving::No)
 }
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_testbed::Stub;
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_that_is_too_long_fails_a_probe() {
+        let mut stub = Stub::start().await;
+        stub.hand_over_probes();
+        let targets = Target::parse_all(std::slice::from_ref(&stub.address), None).unwrap();
+        let socket = TcpStream::connect(&stub.address).await.unwrap();
+        let (sender, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+
+        let answer = async { stub.next().await.answer(&[], Bytes::from(vec![0; MAX_MESSAGE_BYTES + 1])) };
+        let (outcome, ()) = tokio::join!(exchange(&targets[0], sender), answer);
+        assert_eq!(outcome.err().unwrap().to_string(), "its answer is too long");
+    }
+}
