@@ -203,6 +203,14 @@ impl Outbox {
         }
     }
 
+    /// Whether an ack is of messages that have been taken out. Any other would free the buffer while they pile up here.
+    fn has_handed_over(&self, ack: &Ack) -> bool {
+        let of_tiers = ack.tiers.iter().flat_map(|tiers| [tiers.high.watermark.id, tiers.low.watermark.id]);
+        let highest = of_tiers.fold(ack.overall.id, i64::max);
+        let contents = self.contents.lock();
+        contents.end.is_none() && contents.messages.front().is_none_or(|waiting| highest <= waiting.id)
+    }
+
     fn end(&self, cause: String) {
         *self.contents.lock() = OutboxContents { messages: VecDeque::new(), end: Some(cause) };
         self.changed.notify_one();
@@ -230,7 +238,13 @@ impl TargetConnection {
 
     /// Takes an ack of the target.
     pub fn ack(&self, ack: &Ack) {
-        self.if_current(|state, now| state.exchange.handle_ack(now, self.stream, ack));
+        self.if_current(|state, now| {
+            if self.outbox.has_handed_over(ack) {
+                state.exchange.handle_ack(now, self.stream, ack);
+            } else {
+                self.outbox.end("the target acked a task that it has not read".into());
+            }
+        });
         self.relay.room_made.notify_waiters();
     }
 
@@ -321,5 +335,22 @@ mod tests {
         }
         let waiting = Vec::from_iter(outbox.contents.lock().messages.iter().map(|message| message.id));
         assert_eq!(waiting, [0, 1]);
+    }
+
+    #[test]
+    fn an_ack_may_not_pass_a_message_that_still_waits() {
+        let outbox = Outbox::default();
+        outbox.push(Outgoing { priority: None, id: 7, task: None });
+        let ack_below = |id| {
+            let mut ack = Ack::default();
+            ack.overall.id = id;
+            ack
+        };
+        assert!(outbox.has_handed_over(&ack_below(7)));
+        assert!(!outbox.has_handed_over(&ack_below(8)));
+
+        // The messages that were dropped have not been read either.
+        outbox.end("a reason".into());
+        assert!(!outbox.has_handed_over(&ack_below(8)));
     }
 }
