@@ -39,6 +39,10 @@ impl host::Host for Imports {
         None
     }
 
+    fn current_drained(&mut self) -> bool {
+        false
+    }
+
     fn current_worker_age_ms(&mut self) -> u64 {
         unreachable!("`least-loaded` reads no age")
     }

@@ -1,4 +1,4 @@
-//! A WebAssembly policy engine for Temporal-style servers.
+//! A WebAssembly policy engine and gateway for Temporal.
 //!
 //! A [`Host`] holds a task [matcher], a [fleet] view and, if asked, a [replication] sender and receiver. It hands
 //! its decisions to Wasm policies that the [engine] swaps while they run: whose calls are admitted, which worker gets
@@ -27,7 +27,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `server` | the Temporal frontend, the gateway, replication over gRPC, the admin API and the dashboard |
+//! | `server` | the Temporal frontend, the gateway and its groups, the relay, replication over gRPC, the admin API and the dashboard |
 //! | `sqlite` | the SQLite stores of the matcher and of replication |
 //! | `cli` (default) | the `evenkeel` binary. Embedders turn it off with `default-features = false` |
 //! | `traces` (default) | the binary's OpenTelemetry traces |

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use evenkeel_fair_tenants::FairTenants;
 use evenkeel_fleet::admission::{Admitter, Caller, Reception, Ticket, Verdict};
+use evenkeel_metrics::Report;
 use evenkeel_policy::admission::{Admitted, Decision, Details, Kind, Limit, Observation, OverLimit};
 use evenkeel_policy::hook::{AdmissionHook, Native};
 
@@ -143,4 +144,57 @@ fn a_demoted_call_takes_no_tokens_and_its_retry_is_demoted_too() {
     rig.now += Duration::from_secs(1);
     assert_eq!(priority(&rig, "c"), Some(2));
     assert_eq!(rig.admitter.snapshot(rig.now)[0].refused, 0);
+    assert_eq!(rig.admitter.metric("evenkeel_tenant_demotions_total", &["team"]), Some(2.0));
+}
+
+#[test]
+fn a_retry_is_charged_once_too_many_requests_have_come_after_it() {
+    let rig = Rig::new(r#"{"rate": 0.001}"#);
+    assert!(rig.start("team", "first", Caller::Known).is_ok());
+    for number in 1..100_000 {
+        assert!(rig.start(&number.to_string(), "other", Caller::Known).is_ok());
+    }
+    assert!(rig.start("team", "first", Caller::Known).is_ok());
+
+    assert!(rig.start("one more", "other", Caller::Known).is_ok());
+    assert!(rig.start("team", "first", Caller::Known).is_err());
+}
+
+#[test]
+fn a_retry_is_charged_after_five_minutes() {
+    let mut rig = Rig::new(r#"{"rate": 0.001}"#);
+    assert!(rig.start("team", "first", Caller::Known).is_ok());
+    rig.now += Duration::from_secs(299);
+    assert!(rig.start("team", "first", Caller::Known).is_ok());
+    rig.now += Duration::from_secs(1);
+    assert!(rig.start("team", "first", Caller::Known).is_err());
+}
+
+#[test]
+fn a_tenant_with_no_room_has_no_limit_and_is_counted() {
+    let rig = Rig::new(r#"{"rate": 0.001}"#);
+    for number in 0..10_000 {
+        assert_eq!(rig.burst(&number.to_string(), 2, Caller::Known).len(), 1);
+    }
+    assert_eq!(rig.burst("one more", 3, Caller::Known).len(), 3);
+    assert_eq!(rig.admitter.metric("evenkeel_admission_overflows_total", &[]), Some(3.0));
+}
+
+#[test]
+fn only_the_busiest_tenants_have_series() {
+    let rig = Rig::new(r#"{"rate": 5}"#);
+    rig.burst("a quiet one", 1, Caller::Known);
+    for number in 0..200 {
+        rig.burst(&format!("busy {number}"), 2, Caller::Known);
+    }
+    assert_eq!(rig.admitter.metric("evenkeel_tenant_calls_total", &[]), Some(400.0));
+    assert_eq!(rig.admitter.metric("evenkeel_tenant_calls_total", &["a quiet one"]), None);
+}
+
+#[test]
+fn a_long_reason_for_a_refusal_is_cut() {
+    let long = "x".repeat(501);
+    let rig = Rig::new(&format!(r#"{{"rules": [{{"tenant": "team", "refuse": "{long}"}}]}}"#));
+    let reason = rig.start("team", "", Caller::Known).err().unwrap();
+    assert_eq!(reason, format!(r#"tenant "team" is refused: {}"#, &long[..500]));
 }

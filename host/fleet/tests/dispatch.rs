@@ -359,3 +359,33 @@ fn the_policy_can_ask_for_the_age_of_a_worker_and_the_time_of_day() {
         assert_eq!((seen.worker_age().as_secs(), seen.time()), (age, Duration::from_secs(9)));
     }
 }
+
+#[test]
+fn an_idle_fleet_waits_a_moment_for_a_worker_with_room_before_it_passes_a_limit() {
+    let mut fixture = Fixture::new(|seen| {
+        Some(Decision::pass().with_limit((seen.names().identity == "reserve").then_some(0)))
+    });
+    let first = fixture.poll("one slot");
+    let mut reserve = fixture.poll("reserve");
+    fixture.start(first, task("first"));
+    fixture.complete("first");
+    assert!(!fixture.is_forwarded(&mut reserve));
+
+    fixture.start(fixture.poll("one slot"), task("second"));
+    fixture.complete("second");
+    assert!(!fixture.is_forwarded(&mut reserve));
+
+    fixture.wait(1);
+    assert!(fixture.is_forwarded(&mut reserve));
+}
+
+#[test]
+fn the_policy_is_told_as_a_drain_begins_and_ends() {
+    let fixture = Fixture::new(|_| Some(Decision::pass()));
+    let _open = fixture.poll("worker");
+    for is_drained in [true, false] {
+        fixture.dispatcher().set_drained(fixture.now, "worker", is_drained);
+        let seen = fixture.hook.asked.lock().pop().unwrap().seen;
+        assert_eq!((seen.event, seen.is_drained()), (Event::Tick, is_drained));
+    }
+}

@@ -59,7 +59,8 @@
  * @typedef {{buffer_bytes: number, max_buffer_bytes: number, is_full: boolean, finished: number, low: Backlog,
  *   namespaces: (Backlog & {id: string, name: string | null, throttled: boolean})[], streams: RelayedStream[]}} Relay
  * @typedef {{receiving: Receiving[], sending: Sending[], dead_letters: number | null, relay?: Relay | null}} Replication
- * @typedef {{tenant: string, calls: number, refused: number, calls_per_second: number, refused_per_second: number,
+ * @typedef {{tenant: string, calls: number, refused: number, demoted: number,
+ *   calls_per_second: number, refused_per_second: number,
  *   rate: number | null, wait_ms: number | null}} Tenant
  * @typedef {{namespace: string, method: string, long_poll: boolean, calls: number, failures: Record<string, number>,
  *   latency: {buckets: number[]}}} MethodTraffic

@@ -7,7 +7,7 @@ import * as words from "./words.js";
 /** @import { Snapshot, Tenant } from "./api.js" */
 
 const TENANTS_PER_PAGE = 10;
-const HEADINGS = ["Tenant", "Calls/s", "Refused/s", "Limit/s", "Task wait", "Calls", "Refused"];
+const HEADINGS = ["Tenant", "Calls/s", "Refused/s", "Limit/s", "Task wait", "Calls", "Refused", "Demoted"];
 
 /** @param {Snapshot} snapshot */
 export function drawTenants({ tenants }) {
@@ -24,7 +24,7 @@ export function drawTenants({ tenants }) {
 }
 
 /** @param {Tenant} tenant */
-function row({ tenant, calls, refused, calls_per_second, refused_per_second, rate, wait_ms }) {
+function row({ tenant, calls, refused, demoted, calls_per_second, refused_per_second, rate, wait_ms }) {
   const refusals = words.rate(refused_per_second);
   return [
     tenant,
@@ -34,5 +34,6 @@ function row({ tenant, calls, refused, calls_per_second, refused_per_second, rat
     words.duration(wait_ms),
     words.number(calls),
     words.number(refused),
+    words.number(demoted),
   ];
 }

@@ -1,4 +1,4 @@
-//! Evenkeel on the network: the Temporal frontend, the gateway, replication and the admin API.
+//! Evenkeel on the network: the Temporal frontend, the gateway and its groups, the relay, replication and the admin API.
 //!
 //! Embedders reach it through `evenkeel::Host`. Only what `evenkeel` re-exports is kept compatible.
 

@@ -29,10 +29,10 @@ impl Policy for FairTenants {
         let tenant = self.settings.tenant_from.tenant_of(seen);
         let rule = self.settings.rules.iter().find(|rule| rule.tenant.matches(&tenant));
 
-        if let Some(reason) = rule.and_then(|rule| rule.refuse.clone())
+        if let Some(Rule { refuse: Some(reason), is_final, .. }) = rule
             && seen.kind.adds_work()
         {
-            return Decision::Refuse(Refused { tenant, reason, is_final: false });
+            return Decision::Refuse(Refused { tenant, reason: reason.clone(), is_final: *is_final });
         }
 
         let mut admitted = Admitted { tenant, limit: self.limit(seen.kind, rule), ..Admitted::default() };

@@ -38,6 +38,9 @@ pub(crate) struct Rule {
     pub(crate) unlimited: bool,
     /// The message with which the tenant's new work is refused.
     pub(crate) refuse: Option<String>,
+    /// Whether SDKs give up at once on that refusal.
+    #[serde(default, rename = "final")]
+    pub(crate) is_final: bool,
 }
 
 /// The keys for one kind of call.
@@ -89,6 +92,8 @@ impl Rule {
             Err("`priority` must be at least 1, which is the most urgent".into())
         } else if self.refuse.as_ref().is_some_and(|message| message.trim().is_empty()) {
             Err("`refuse` must be the message for the caller".into())
+        } else if self.is_final && self.refuse.is_none() {
+            Err("`final` needs a message in `refuse`".into())
         } else if self.unlimited && self.rate.or(self.read_rate).is_some() {
             Err("`unlimited` cannot go with a rate; remove one".into())
         } else {

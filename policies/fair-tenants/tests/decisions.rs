@@ -90,9 +90,20 @@ fn bad_settings_are_refused_with_their_cause() {
         (r#"{"read_burst": 5}"#, "needs a `read_rate`"),
         (r#"{"rules": [{"tenant": "a", "weight": 0}]}"#, "rule for `a`: `weight`"),
         (r#"{"rules": [{"weight": 2}]}"#, "tenant"),
+        (r#"{"rules": [{"tenant": "a", "final": true}]}"#, "`refuse`"),
         (&too_many, "200"),
     ] {
         let error = TestCallers::<FairTenants>::new(settings).unwrap_err();
         assert!(error.contains(expected), "{settings}: {error}");
+    }
+}
+
+#[test]
+fn a_refusal_is_final_only_if_its_rule_says_so() {
+    let rules =
+        r#"{"rules": [{"tenant": "a", "refuse": "no"}, {"tenant": "b", "refuse": "no", "final": true}]}"#;
+    for (tenant, expected) in [("a", false), ("b", true)] {
+        let decision = callers(rules).decide(&TestCall::start(tenant));
+        assert!(matches!(decision, Decision::Refuse(refused) if refused.is_final == expected), "{tenant}");
     }
 }

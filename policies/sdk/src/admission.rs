@@ -268,7 +268,7 @@ pub enum OverLimit {
     /// It ends with RESOURCE_EXHAUSTED, which SDKs try again, and is told the limit.
     #[default]
     Refuse,
-    /// The same, but it is told this. It is cut to 500 bytes.
+    /// The same, but it is told this, after its tenant's name. It is cut to 500 bytes.
     RefuseWith(String),
     /// It goes on and takes no tokens. A start gets this priority in place of the other.
     Demote(u32),
@@ -279,7 +279,7 @@ pub enum OverLimit {
 pub struct Refused {
     /// Whose call it is.
     pub tenant: String,
-    /// The caller is told this. It is cut to 500 bytes.
+    /// The caller is told this, after its tenant's name. It is cut to 500 bytes.
     pub reason: String,
     /// SDKs give up at once on a final refusal, which is FAILED_PRECONDITION. Any other is RESOURCE_EXHAUSTED, which
     /// they try again.

@@ -62,6 +62,7 @@ pub(crate) struct OnDemand {
     names: Arc<Names>,
     slots: Option<u32>,
     activity_type: Option<Arc<str>>,
+    is_drained: bool,
     worker_age_ms: u64,
     unix_seconds: u64,
 }
@@ -78,18 +79,34 @@ impl Observation {
                 names: names.into(),
                 slots,
                 activity_type,
+                is_drained: false,
                 worker_age_ms: 0,
                 unix_seconds: 0,
             }),
         }
     }
 
-    /// Returns the observation with this [`worker_age`](Self::worker_age) and this [`time`](Self::time).
+    /// Returns the observation with this answer to [`is_drained`](Self::is_drained).
     #[must_use]
-    pub fn with_times(mut self, worker_age: Duration, time: Duration) -> Self {
+    pub fn with_drained(self, is_drained: bool) -> Self {
+        self.with_part(|parts| parts.is_drained = is_drained)
+    }
+
+    /// Returns the observation with this [`worker_age`](Self::worker_age).
+    #[must_use]
+    pub fn with_worker_age(self, age: Duration) -> Self {
+        self.with_part(|parts| parts.worker_age_ms = age.as_millis() as u64)
+    }
+
+    /// Returns the observation with this [`time`](Self::time).
+    #[must_use]
+    pub fn with_time(self, since_1970: Duration) -> Self {
+        self.with_part(|parts| parts.unix_seconds = since_1970.as_secs())
+    }
+
+    fn with_part(mut self, set: impl FnOnce(&mut OnDemand)) -> Self {
         if let Some(parts) = &mut self.on_demand {
-            parts.worker_age_ms = worker_age.as_millis() as u64;
-            parts.unix_seconds = time.as_secs();
+            set(parts);
         }
         self
     }
@@ -121,6 +138,15 @@ impl Observation {
         self.on_demand.as_ref()?.activity_type.clone()
     }
 
+    /// Whether an operator has drained the worker. It then gets no task, whatever the decision.
+    pub fn is_drained(&self) -> bool {
+        #[cfg(target_arch = "wasm32")]
+        if self.on_demand.is_none() {
+            return crate::guest::dispatch::host::current_drained();
+        }
+        self.on_demand.as_ref().is_some_and(|parts| parts.is_drained)
+    }
+
     /// How long the host has known the worker. After a restart of the host, every worker is new.
     pub fn worker_age(&self) -> Duration {
         #[cfg(target_arch = "wasm32")]
@@ -149,9 +175,11 @@ pub enum Event {
     Started(StartedTask),
     /// One of the worker's tasks is over.
     Ended(EndedTask),
-    /// This comes about once a second while the worker is held back or limited, and after any change of policy.
+    /// This comes as a drain begins or ends, and whenever else the host chooses. A worker that is held back or limited,
+    /// and not drained, has one about once a second and after any change of policy.
     Tick,
-    /// The host forgets the worker, and its fleet has others. Only the fleet's memory is kept of the answer.
+    /// The host forgets the worker, some seconds after it has stopped or minutes after it fell silent, and its fleet
+    /// has others. Only the fleet's memory is kept of the answer.
     Left,
 }
 
@@ -257,10 +285,10 @@ pub struct Decision {
     pub rank: f32,
     /// What each task after that one would add.
     pub rank_step: f32,
-    /// The most tasks in flight plus polls upstream, for this worker. See below for why 0 is not never.
+    /// The most tasks in flight plus polls upstream, for this worker. Even 0 gives way to an idle fleet.
     pub limit: Option<u32>,
-    /// The same for the whole fleet. An idle fleet gets one poll forwarded whatever the limits: that of a worker
-    /// under its limit if there is one, and otherwise that with the lowest score.
+    /// The same for the whole fleet. A fleet with no task and no poll upstream gets one poll forwarded whatever the
+    /// limits. Before it passes a worker's limit, the host may wait briefly for another worker's poll.
     pub fleet_limit: Option<u32>,
     /// The fleet keeps this many polls upstream whatever the ranks, as far as the limits allow.
     pub floor: u32,

@@ -338,8 +338,10 @@ pub fn plausible_observation(rng: &mut Rng, call: u32) -> Observation {
 
     let now = Duration::from_millis(400) * call;
     let time = Duration::from_secs(1_800_000_000 + 3600 * u64::from(call));
-    let mut seen =
-        Observation::new(names, rng.bool().then(|| rng.u32(1..200)), activity_type).with_times(now, time);
+    let mut seen = Observation::new(names, rng.bool().then(|| rng.u32(1..200)), activity_type)
+        .with_drained(call % 7 == 6)
+        .with_worker_age(now)
+        .with_time(time);
     seen.event = event;
     seen.now = now;
     seen.worker = Worker {
@@ -393,7 +395,8 @@ fn largest_observation() -> Observation {
     let duration = Duration::from_millis(u32::MAX.into());
 
     let mut seen = Observation::new(names, Some(u32::MAX), Some(long().into()))
-        .with_times(YEAR, Duration::from_secs(4_000_000_000));
+        .with_worker_age(YEAR)
+        .with_time(Duration::from_secs(4_000_000_000));
     seen.event = Event::Ended(EndedTask {
         outcome: Outcome::Completed,
         duration,

@@ -15,7 +15,7 @@ use crate::{BindingScope, Digest, Hook, Vitals};
 pub enum Stage {
     /// It sees what the active version sees, with its own memory and weights, and changes nothing.
     Shadow,
-    /// It rules about this percentage of whole fleets or streams. A larger one adds to the same selection.
+    /// It rules about this percentage of whole fleets, streams or tenants. A larger one adds to the same selection.
     Canary(f64),
 }
 
@@ -30,7 +30,7 @@ impl fmt::Display for Stage {
 
 /// A candidate that goes past one of these is withdrawn.
 ///
-/// All but the faults apply to each fleet or stream of a canary, over ten seconds, and only where the figure
+/// All but the faults and the refusals apply to each fleet or stream of a canary, over ten seconds, and only where the figure
 /// is also worse than it was before the canary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -92,7 +92,6 @@ pub enum Action {
     /// Lifts this pauser's pause.
     Resume(Pauser),
     /// Ends a binding of this hook, with all of its versions.
-    #[doc(hidden)]
     UnbindFrom(Hook, BindingScope),
     /// Makes the hook's candidate the active version of this scope, which must lie within the candidate's own.
     /// The default scope stands for the candidate's own.

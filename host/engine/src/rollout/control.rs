@@ -244,7 +244,7 @@ impl Control {
                 format!("{percent} % selects no {subject}; the least that selects one is {enough} %")
             }
             None => format!(
-                "there is no {subject} for a {hook} canary to rule; wait for one, or name the other hook"
+                "there is no {subject} for a {hook} canary to rule; wait for one, or name another hook"
             ),
         };
         Err(Refusal::EmptyCanary(problem))

@@ -68,6 +68,7 @@ pub enum Change {
     /// A pause was lifted.
     Resumed,
     /// A component that had been withdrawn or rolled back was allowed again.
+    #[non_exhaustive]
     Unbarred {
         /// The component, or `None` for all of the hook's.
         digest: Option<Digest>,

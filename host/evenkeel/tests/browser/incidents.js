@@ -294,7 +294,8 @@ incident("a group with a member out of step, a refused tenant and a full relay",
 
   /** @type {(name: string, calls: number, refused: number) => object} */
   const tenant = (name, calls, refused) => ({
-    tenant: name, calls: calls * 60, refused: refused * 60, calls_per_second: calls, refused_per_second: refused, rate: 5, wait_ms: 40,
+    tenant: name, calls: calls * 60, refused: refused * 60, demoted: 0,
+    calls_per_second: calls, refused_per_second: refused, rate: 5, wait_ms: 40,
   });
   host.reads.tenants = [tenant(MARKUP, 20, 15), tenant("billing", 1, 0)];
 

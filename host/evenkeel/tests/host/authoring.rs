@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Instant;
 
-use evenkeel::engine::{Digest, Hook};
+use evenkeel::engine::{Digest, Engine, Hook, Settings, Upload, trial};
+use evenkeel::policy::hook::{AdmissionHook, DispatchHook, DispatchMemory, DispatchQuestion, Native};
 use evenkeel_testbed::{Server, assert_fails, repository, succeed};
 
 use crate::support::{BINARY, evenkeel, eventually, keep_busy, start_server, write};
@@ -194,4 +197,50 @@ async fn the_commands_of_the_tutorial_work() {
     let mut shell = with_shared_target(evenkeel_testbed::evenkeel("bash".as_ref()), folder.path());
     shell.env("PATH", path).env("EVENKEEL_ADMIN", &server.admin).env("EVENKEEL_DATA_DIR", server.data.path());
     succeed(shell.args(["-euxo", "pipefail", "-c", &script]));
+}
+
+/// Between them, these two use the events, host functions and answers that no built-in does.
+#[test]
+#[ignore = "needs Rust's Wasm target"]
+fn the_dispatch_and_admission_examples_answer_in_the_sandbox_as_they_do_natively() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = Engine::in_memory().unwrap();
+    let settings = [
+        ("spill-over", r#"{"reserve": "0@*", "ease_in_seconds": 20}"#),
+        ("office-hours", r#"{"batch": "shop", "large_bytes": 50000}"#),
+    ];
+    for (name, settings) in settings {
+        let _turn = SHARED_TARGET.blocking_lock();
+        let component = folder.path().join(format!("{name}.wasm"));
+        let mut build = with_shared_target(evenkeel(), &repository().join("examples").join(name));
+        succeed(build.args(["policy", "build", "-o"]).arg(&component));
+        let upload = Upload::new(fs::read(component).unwrap());
+        engine.upload(upload.settings(settings.parse::<Settings>().unwrap())).unwrap();
+    }
+
+    let now = Instant::now();
+    let spill_over = Native::<spill_over::SpillOver>::dispatch(settings[0].1).unwrap();
+    let office_hours = Native::<office_hours::OfficeHours>::admission(settings[1].1).unwrap();
+    for call in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(call.into());
+        let seen = trial::dispatch_observation(&mut rng, call);
+        let mut ask = |_| DispatchQuestion { seen: seen.clone(), memory: DispatchMemory::default() };
+        assert_eq!(
+            engine.dispatch_hook().decide(now, &mut ask),
+            spill_over.decide(now, &mut ask),
+            "seed {call}"
+        );
+
+        let seen = Arc::new(trial::admission_observation(&mut rng, call));
+        assert_eq!(
+            engine.admission_hook().decide(now, &seen),
+            office_hours.decide(now, &seen),
+            "seed {call}"
+        );
+    }
+
+    let scenario = repository().join("examples/office-hours/scenario.toml");
+    let mut simulate = evenkeel();
+    simulate.current_dir(&folder).arg("simulate").arg(scenario);
+    succeed(simulate.args(["--seeds=1", "--policy=office-hours.wasm"]));
 }

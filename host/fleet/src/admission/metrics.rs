@@ -19,6 +19,11 @@ static TENANT_CALLS: Metric =
     Metric::counter("evenkeel_tenant_calls_total", "A tenant's calls, admitted or not.", BY_TENANT);
 static TENANT_REFUSALS: Metric =
     Metric::counter("evenkeel_tenant_refusals_total", "A tenant's calls that were refused.", BY_TENANT);
+static TENANT_DEMOTIONS: Metric = Metric::counter(
+    "evenkeel_tenant_demotions_total",
+    "A tenant's calls that were over its limit, and went on at a lower priority.",
+    BY_TENANT,
+);
 static TENANT_TASKS: Metric =
     Metric::counter("evenkeel_tenant_tasks_total", "A tenant's tasks that went to a worker.", BY_TENANT);
 static TENANT_WAIT: Metric =
@@ -40,6 +45,7 @@ impl Report for Admitter {
             let labels = [tenant.tenant.as_str()];
             sink.sample(&TENANT_CALLS, &labels, tenant.calls as f64);
             sink.sample(&TENANT_REFUSALS, &labels, tenant.refused as f64);
+            sink.sample(&TENANT_DEMOTIONS, &labels, tenant.demoted as f64);
             sink.sample(&TENANT_TASKS, &labels, tenant.tasks as f64);
             sink.sample(&TENANT_WAIT, &labels, tenant.wait_seconds);
         }

@@ -77,6 +77,7 @@ pub struct Ticket {
     /// The terms that the policy gave.
     pub terms: Admitted,
     kind: Kind,
+    is_demoted: bool,
     request: Option<u64>,
     payment: Payment,
 }
@@ -142,7 +143,7 @@ impl Admitter {
                 Payment::Promised(self.hasher.hash_one((caller, &terms.tenant, bucket)))
             }
         };
-        self.state.lock().admit(now, Ticket { terms, kind, request, payment })
+        self.state.lock().admit(now, Ticket { terms, kind, is_demoted: false, request, payment })
     }
 
     /// Charges a call that upstream has accepted, or gives back the cost of one that it has rejected.
@@ -223,6 +224,7 @@ impl State {
                     // It has paid nothing, so its retry must not pass for one that has.
                     ticket.request = None;
                     ticket.terms = demoted;
+                    ticket.is_demoted = true;
                 }
                 Err(refused) => {
                     self.count_refusal(now, &refused.tenant);
@@ -256,6 +258,9 @@ impl State {
         self.admitted += 1;
         if let Some(tenant) = self.tenants.get_or_add(now, &ticket.terms.tenant) {
             tenant.count_admission(now, ticket.kind, ticket.terms.limit);
+            if ticket.is_demoted {
+                tenant.count_demotion();
+            }
         }
         if let Some(request) = ticket.request {
             self.requests.put(request, now);

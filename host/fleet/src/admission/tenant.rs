@@ -23,6 +23,9 @@ pub struct TenantSnapshot {
     pub calls: u64,
     /// Those that were refused.
     pub refused: u64,
+    /// Those that were over its limit, and went on at a lower priority.
+    #[serde(default)]
+    pub demoted: u64,
     /// The rate of its calls over about the last ten seconds.
     pub calls_per_second: f64,
     /// The same of those that were refused.
@@ -185,6 +188,10 @@ impl Tenant {
         self.count_call(now);
         self.totals.refused += 1;
         self.recent_refusals.add(now, 1.0);
+    }
+
+    pub(super) fn count_demotion(&mut self) {
+        self.totals.demoted += 1;
     }
 
     fn count_call(&mut self, now: Instant) {

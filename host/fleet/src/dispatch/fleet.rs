@@ -22,6 +22,8 @@ use sharing::Sharing;
 /// After upstream has refused an unknown caller, the polls of unknown callers take no turns for this long. Otherwise a
 /// stranger could take them all.
 const DISTRUST_FOR: Duration = Duration::from_secs(10);
+/// A worker with one slot or one poller has no poll open just after an answer, and sends its next within this time.
+const NEXT_POLL_WITHIN: Duration = Duration::from_millis(500);
 
 /// How a poll gets upstream, unless its worker is drained.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +50,8 @@ pub(super) struct Fleet {
     /// The memory epoch of the policy version that wrote the memory.
     epoch: MemoryEpoch,
     distrusts_until: Option<Instant>,
+    /// Until the first decision after this, an idle fleet waits for a worker with room, and passes no worker's limit.
+    expects_poll_until: Option<Instant>,
     guard_overrides: u64,
     sharing: Sharing,
 }
@@ -72,6 +76,7 @@ impl Fleet {
             memory: Vec::new(),
             epoch: MemoryEpoch::default(),
             distrusts_until: None,
+            expects_poll_until: None,
             guard_overrides: 0,
             sharing: Sharing::new(standing),
         }
@@ -186,6 +191,9 @@ impl Fleet {
             self.distrusts_until = Some(now + DISTRUST_FOR);
         }
         self.update(id, |worker| worker.end_poll(now, ticket, how));
+        if how == PollEnd::Empty {
+            self.expect_poll_of(now, id);
+        }
         self.forward_due_polls();
     }
 
@@ -221,8 +229,18 @@ impl Fleet {
 
     pub(super) fn end_task(&mut self, now: Instant, id: WorkerId, key: TaskKey, outcome: Outcome) {
         if let Some(finished) = self.update(id, |worker| worker.end_task(now, key, outcome)).flatten() {
+            if outcome != Outcome::TimedOut {
+                self.expect_poll_of(now, id);
+            }
             self.keep_sample(id, Event::Ended(finished.task), &finished.activity_type);
             self.decide(now, id, Event::Ended(finished.task), Some(finished.activity_type));
+        }
+    }
+
+    /// Notes that a worker has just had an answer. If it has room for a task, its next poll is worth a short wait.
+    fn expect_poll_of(&mut self, now: Instant, id: WorkerId) {
+        if self.worker(id).is_some_and(|worker| worker.room() > 0 && !worker.is_drained && !worker.has_left) {
+            self.expects_poll_until = Some(now + NEXT_POLL_WITHIN);
         }
     }
 
@@ -266,6 +284,7 @@ impl Fleet {
             return;
         }
 
+        self.expects_poll_until.take_if(|until| now >= *until);
         let hook = self.hook.clone();
         let mut ask = |epoch| {
             if epoch != self.epoch {
@@ -299,7 +318,9 @@ impl Fleet {
         let rule = self.rule.unwrap_or_default();
         let elsewhere = self.sharing.elsewhere;
         let mut seen = Observation::new(worker.names.clone(), worker.slots, activity_type)
-            .with_times(now.saturating_duration_since(worker.first_seen), self.time_of_day.get());
+            .with_drained(worker.is_drained)
+            .with_worker_age(now.saturating_duration_since(worker.first_seen))
+            .with_time(self.time_of_day.get());
         seen.event = event;
         seen.worker = worker.observe();
         seen.fleet = dispatch::Fleet {

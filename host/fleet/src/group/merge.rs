@@ -110,7 +110,7 @@ fn add_tenant(sum: &mut TenantSnapshot, other: TenantSnapshot) {
     sum.calls_per_second += other.calls_per_second;
     sum.refused_per_second += other.refused_per_second;
     sum.wait_seconds += other.wait_seconds;
-    add_counts!(sum, other, calls, refused, tasks);
+    add_counts!(sum, other, calls, refused, demoted, tasks);
 }
 
 fn combine<T>(one: Option<T>, other: Option<T>, both: impl FnMut(T, T) -> T) -> Option<T> {

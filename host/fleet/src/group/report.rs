@@ -239,7 +239,7 @@ impl FromStr for Stamp {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel_policy::dispatch::StartedTask;
+    use evenkeel_policy::dispatch::{EndedTask, StartedTask};
 
     use super::*;
 
@@ -278,6 +278,63 @@ mod tests {
         }
     }
 
+    /// Members of two releases meet during a rolling upgrade, so these bytes must always read the same.
+    #[test]
+    fn a_report_of_release_0_2_is_read_and_written_as_it_was() {
+        let stake = Stake { wanted: 1, claim: 2, limit: Some(3) };
+        let about = About {
+            name: "a".into(),
+            version: "v".into(),
+            policies: Stamp { revision: 4, digest: 5 },
+            drains: Stamp { revision: 6, digest: 7 },
+            problem: Some("p".into()),
+        };
+        let fleet = FleetReport {
+            fleet: 8,
+            stake,
+            in_flight: 9,
+            held_polls: 10,
+            lasting_polls: 11,
+            lowest_rank: Some(2.0),
+            least_in_flight: Some(12),
+            workers: vec![WorkerReport { worker: 13, stake, in_flight: 14, upstream_polls: 15 }],
+        };
+        let pool = PoolReport { worker: 17, target: 18, weight_in_thousandths: 19 };
+        let second = Duration::from_secs(1);
+        let started = Event::Started(StartedTask { task_wait: second, poll_wait: 2 * second });
+        let ended = Event::Ended(EndedTask {
+            outcome: Outcome::Failed,
+            duration: 3 * second,
+            concurrency: 2.0,
+            concurrency_at_start: 4,
+        });
+        let sample =
+            |event| Sample { fleet: 20, worker: 21, identity: "i".into(), activity_type: "t".into(), event };
+        let report = Report {
+            member: 99,
+            about,
+            fleets: vec![fleet],
+            pools: vec![FleetPools { fleet: 16, pools: vec![pool] }],
+            samples: vec![sample(started), sample(ended)],
+            news: vec![TaskNews { task: 22, outcome: Some(Outcome::TimedOut) }],
+            spending: vec![Spending { tenant: "s".into(), buckets: vec![Spent { tokens: 2.0, rate: 8.0 }] }],
+        };
+
+        let released = [
+            &[1, 99][..],
+            &[1, b'a', 1, b'v', 4, 5, 6, 7, 1, 1, b'p'],
+            &[1, 8, 1, 2, 1, 3, 9, 10, 11, 1, 0, 0, 0, 64, 1, 12, 1, 13, 1, 2, 1, 3, 14, 15],
+            &[1, 16, 1, 17, 18, 19],
+            &[2, 20, 21, 1, b'i', 1, b't', 1, 1, 0, 2, 0],
+            &[20, 21, 1, b'i', 1, b't', 2, 1, 3, 0, 0, 0, 0, 64, 4],
+            &[1, 22, 1, 3],
+            &[1, 1, b's', 1, 0, 0, 0, 64, 0, 0, 0, 65],
+        ]
+        .concat();
+        assert_eq!(report.encode(), released);
+        assert_eq!(Report::decode(&released).unwrap().encode(), released);
+    }
+
     #[test]
     fn a_report_with_too_many_bytes_is_damaged() {
         let mut bytes = Report::default().encode();
@@ -296,6 +353,9 @@ mod tests {
         assert_bound(MAX_SAMPLES, |report, length| report.samples.resize_with(length, sample));
         assert_bound(MAX_SPENDING, |report, length| {
             report.spending.resize_with(length, || spending("team".into()));
+        });
+        assert_bound(TENANT_BUCKETS, |report, length| {
+            report.spending.push(Spending { buckets: vec![Spent::default(); length], ..Default::default() });
         });
     }
 

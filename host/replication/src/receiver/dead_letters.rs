@@ -102,6 +102,7 @@ impl Receiver {
     }
 
     /// The number of dead letters, as last counted. It is `None` with no store, and before the first count.
+    #[doc(hidden)]
     pub fn dead_letter_count(&self) -> Option<u64> {
         *self.letter_count.lock()
     }

@@ -19,6 +19,7 @@ use std::time::Duration;
 use evenkeel_policy::Pattern;
 
 use crate::NamespaceNames;
+#[doc(hidden)]
 pub use status::{Backlog, NamespaceStatus, RelayStatus, RelayedStream};
 
 const MIN_BUFFER_BYTES: usize = 1 << 20;

@@ -72,6 +72,7 @@ impl Journal {
     }
 
     /// Returns how many entries that do not decode have been met. They stay in the file, and no read has them.
+    #[doc(hidden)]
     pub fn damaged_entries(&self) -> u64 {
         self.damaged.count()
     }

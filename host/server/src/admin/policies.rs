@@ -84,7 +84,7 @@ pub struct ChangeRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CanaryRequest {
-    /// The share of the fleets or streams that the candidate is to rule.
+    /// The share of the fleets, streams or tenants that the candidate is to rule.
     pub percent: f64,
     /// By default, the candidate keeps its guards.
     pub guards: Option<Guards>,

@@ -47,6 +47,7 @@ pub struct DispatchMemory {
 
 impl DispatchMemory {
     /// Whether both parts are within [`MEMORY_BYTES`].
+    #[doc(hidden)]
     pub fn fits(&self) -> bool {
         self.fleet.len() <= MEMORY_BYTES && self.worker.len() <= MEMORY_BYTES
     }

@@ -38,6 +38,8 @@ pub struct TestWorker {
     pub names: Names,
     /// What [`Observation::slots`] returns.
     pub slots: Option<u32>,
+    /// What [`Observation::is_drained`] returns.
+    pub is_drained: bool,
     /// When it joined, for [`Observation::worker_age`].
     pub joined: Duration,
     /// What the policy sees of the worker. Its `mean_task_time` is that of the last completed task.
@@ -55,7 +57,7 @@ impl TestWorker {
             identity: identity.into(),
         };
         let load = Worker { held_polls: 1, ..Worker::default() };
-        Self { names, slots: None, joined: Duration::ZERO, load, memory: Vec::new() }
+        Self { names, slots: None, is_drained: false, joined: Duration::ZERO, load, memory: Vec::new() }
     }
 }
 
@@ -144,7 +146,9 @@ impl<P: Policy> TestWorkers<P> {
         let has_task = matches!(event, Event::Started(_) | Event::Ended(_));
         let activity_type = has_task.then(|| Arc::from(self.activity_type.as_str()));
         let on_demand = Observation::new(worker.names.clone(), worker.slots, activity_type)
-            .with_times(self.now.saturating_sub(worker.joined), self.now);
+            .with_drained(worker.is_drained)
+            .with_worker_age(self.now.saturating_sub(worker.joined))
+            .with_time(self.now);
         let seen =
             Observation { event, worker: worker.load, fleet: self.fleet(), now: self.now, ..on_demand };
 

@@ -53,14 +53,19 @@ impl Bindings for Dispatch {
     fn decide(
         exports: &Exports,
         store: &mut Store<HostState>,
-        question: DispatchQuestion,
+        mut question: DispatchQuestion,
     ) -> wasmtime::Result<DispatchAnswer> {
         let seen = lower_observation(&question.seen);
-        let DispatchMemory { fleet, worker } = question.memory.clone();
+        // No host function reads the memory, so the call borrows it from the question, which saves a copy.
+        let DispatchMemory { fleet, worker } = std::mem::take(&mut question.memory);
+        let lent = wit::Memory { fleet, worker };
         store.data_mut().questions.dispatch = Some(question);
-        let answer =
-            lift_answer(functions(exports).call_decide(store, seen, &wit::Memory { fleet, worker })?);
+        let answer = functions(exports).call_decide(&mut *store, seen, &lent);
+        if let Some(question) = &mut store.data_mut().questions.dispatch {
+            question.memory = DispatchMemory { fleet: lent.fleet, worker: lent.worker };
+        }
 
+        let answer = lift_answer(answer?);
         if !answer.memory.fits() {
             return Err(Fault::Contract(format!(
                 "it kept over {MEMORY_BYTES} bytes for a fleet or a worker"
@@ -142,6 +147,10 @@ impl host::Host for HostState {
 
     fn current_activity_type(&mut self) -> wasmtime::Result<Option<String>> {
         Ok(current_worker(self)?.activity_type().map(|name| name.to_string()))
+    }
+
+    fn current_drained(&mut self) -> wasmtime::Result<bool> {
+        Ok(current_worker(self)?.is_drained())
     }
 
     fn current_worker_age_ms(&mut self) -> wasmtime::Result<u64> {

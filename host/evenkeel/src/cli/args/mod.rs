@@ -14,7 +14,7 @@ pub(crate) use policy::{
 
 pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7280";
 
-/// A WebAssembly policy engine for Temporal-style servers.
+/// A WebAssembly policy engine and gateway for Temporal.
 ///
 /// Exit status: 0 success, 1 the policy or the check failed, 2 the command could not run.
 #[derive(Parser)]
@@ -29,7 +29,7 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Watch hot-swapped policies level skewed workers and isolate a flood
+    /// Watch hot-swapped policies avoid a slow worker, level skewed ones and isolate a flood
     Demo(Demo),
     /// Serve Temporal workers, by itself or as a gateway to a cluster, or relay replication
     Serve(Serve),
@@ -52,7 +52,7 @@ pub(crate) enum Command {
     /// Look at the embedded matcher of a running host, or switch its fairness
     #[command(subcommand)]
     Matcher(Matcher),
-    /// Look at the replication streams of a running host
+    /// Look at the replication streams of a running host or relay
     #[command(subcommand)]
     Replication(Replication),
     /// List, retry or purge the replication tasks that a running host has set aside
@@ -139,7 +139,7 @@ pub(crate) struct Serve {
     /// Where policies, tasks, the journal and the token are kept [default: evenkeel in the user's data directory]
     #[arg(long, value_name = "DIR", env = "EVENKEEL_DATA_DIR")]
     pub(crate) data_dir: Option<PathBuf>,
-    /// Where workers connect, or the target of a relay [default: 127.0.0.1:7233]
+    /// Where workers and clients connect, or the target of a relay [default: 127.0.0.1:7233]
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) listen: Option<String>,
     /// Where health, metrics and the admin API are served [default: 127.0.0.1:7280]
@@ -148,7 +148,7 @@ pub(crate) struct Serve {
     /// Be a gateway to this Temporal frontend; may be repeated, or a list with commas
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     pub(crate) upstream: Vec<String>,
-    /// Show the fleets, and ask no policy about them
+    /// Show the fleets, and ask no policy about them or about clients' calls
     #[arg(long)]
     pub(crate) observe: bool,
     /// Receive replication streams from this Temporal frontend

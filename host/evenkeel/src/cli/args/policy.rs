@@ -98,7 +98,7 @@ pub(crate) enum Policy {
     },
     /// Turn a shadow into a canary, or change a canary's share. It keeps its settings, and its guards unless any is given
     Canary {
-        /// The share of the fleets or streams that it is to rule
+        /// The share of the fleets, streams or tenants that it is to rule
         #[arg(value_parser = parse_percent)]
         percent: f64,
         #[command(flatten)]
@@ -203,7 +203,7 @@ pub(crate) struct Rollout {
     /// Run it beside the active policy, where it changes nothing
     #[arg(long, conflicts_with = "canary")]
     pub(crate) shadow: bool,
-    /// Let it rule this share of the fleets or streams
+    /// Let it rule this share of the fleets, streams or tenants
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     pub(crate) canary: Option<f64>,
     #[command(flatten)]

@@ -28,7 +28,7 @@ fn show(tenants: &[TenantSnapshot], left_out: usize) -> String {
             .into();
     }
 
-    let header = ["TENANT", "CALLS/S", "REFUSED/S", "LIMIT/S", "TASK WAIT", "CALLS", "REFUSED"];
+    let header = ["TENANT", "CALLS/S", "REFUSED/S", "LIMIT/S", "TASK WAIT", "CALLS", "REFUSED", "DEMOTED"];
     let mut text = table(header, tenants.iter().map(row));
     if left_out > 0 {
         text += &format!("And {left_out} more; raise --limit.\n");
@@ -36,7 +36,7 @@ fn show(tenants: &[TenantSnapshot], left_out: usize) -> String {
     text
 }
 
-fn row(tenant: &TenantSnapshot) -> [String; 7] {
+fn row(tenant: &TenantSnapshot) -> [String; 8] {
     [
         tenant.tenant.clone(),
         format!("{:.1}", tenant.calls_per_second),
@@ -45,5 +45,6 @@ fn row(tenant: &TenantSnapshot) -> [String; 7] {
         tenant.wait_ms.map_or("-".into(), |wait| format!("{wait:.0} ms")),
         tenant.calls.to_string(),
         tenant.refused.to_string(),
+        tenant.demoted.to_string(),
     ]
 }

@@ -93,7 +93,8 @@ impl Fleet {
     pub(super) fn needs_poll_of(&self, candidate: Candidate) -> bool {
         let is_idle =
             self.order.in_flight + self.all_upstream_polls() == 0 && self.sharing.elsewhere.in_flight == 0;
-        is_idle && self.workers[&candidate.worker].has_lease_to_spare()
+        let may_wait = candidate.is_at_limit && self.expects_poll_until.is_some();
+        is_idle && !may_wait && self.workers[&candidate.worker].has_lease_to_spare()
     }
 
     pub(super) fn keep_sample(&mut self, worker: WorkerId, event: Event, activity_type: &Arc<str>) {

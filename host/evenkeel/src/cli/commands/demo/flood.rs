@@ -1,4 +1,4 @@
-//! The demo's second half: another host replicates to this one, and one of its tenants floods.
+//! The demo's replication part: another host replicates to this one, and one of its tenants floods.
 
 use std::path::Path;
 use std::time::Duration;
