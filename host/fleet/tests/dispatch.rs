@@ -289,7 +289,7 @@ fn under_any_ranks_a_fleet_keeps_its_limit_and_never_stalls() {
     for seed in 0..50 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut whims = rng.fork();
-        let fixture = Fixture::new(move |_| {
+        let mut fixture = Fixture::new(move |_| {
             let decision = Decision::ranked(whims.f32() * 10.0, whims.f32()).with_floor(whims.u32(..9));
             Some(decision.with_limit(whims.bool().then(|| whims.u32(..3))).with_fleet_limit(LIMIT as u32))
         });
@@ -312,6 +312,11 @@ fn under_any_ranks_a_fleet_keeps_its_limit_and_never_stalls() {
                 _ => {}
             }
             upstream.extend(held.extract_if(.., |poll| fixture.is_forwarded(poll)));
+            if upstream.is_empty() && running.is_empty() && !held.is_empty() {
+                // An idle fleet may wait until its next tick for a worker that has room.
+                fixture.wait(1);
+                upstream.extend(held.extract_if(.., |poll| fixture.is_forwarded(poll)));
+            }
 
             let busy = upstream.len() + running.len();
             assert!(busy <= LIMIT && (busy > 0 || held.is_empty()), "seed {seed}, step {step}");
