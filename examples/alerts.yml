@@ -70,6 +70,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tasks on {{ $labels.queue }} wait over 30 s on average. See its workers in `evenkeel fleet`.
+      # A fleet in which no task succeeds has another trouble, which is not one worker's.
+      - alert: EvenkeelWorkerFailing
+        expr: >-
+          (increase(evenkeel_tasks_failed_total[10m]) >= 10 unless increase(evenkeel_tasks_completed_total[10m]) > 0)
+          and on (namespace, queue, deployment) increase(evenkeel_tasks_completed_total[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.identity }} fails every task on {{ $labels.queue }}, and others do not. Mend it, or drain it.
       - alert: EvenkeelBacklogOld
         expr: evenkeel_backlog_age_seconds > 300
         for: 5m

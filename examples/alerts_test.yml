@@ -378,3 +378,19 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A member does not have the group's policies or drains. See `evenkeel policy status`.
+  - interval: 1m
+    input_series:
+      - {series: 'evenkeel_tasks_failed_total{queue="orders", identity="sick"}', values: 0x9 0+6x30}
+      - {series: 'evenkeel_tasks_completed_total{queue="orders", identity="sick"}', values: 0+60x9 540x30}
+      - {series: 'evenkeel_tasks_failed_total{queue="orders", identity="sound"}', values: 0+6x40}
+      - {series: 'evenkeel_tasks_completed_total{queue="orders", identity="sound"}', values: 0+60x40}
+      - {series: 'evenkeel_tasks_failed_total{queue="all-fail", identity="any"}', values: 0+6x40}
+      - {series: 'evenkeel_tasks_completed_total{queue="all-fail", identity="any"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: EvenkeelWorkerFailing, eval_time: 15m}
+      - alertname: EvenkeelWorkerFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: orders, identity: sick}
+            exp_annotations:
+              summary: Worker sick fails every task on orders, and others do not. Mend it, or drain it.
