@@ -18,7 +18,7 @@ const TALLIES: [&str; 2] = ["differences", "disagreements"];
 
 #[test]
 fn commands_on_files_keep_their_keys() {
-    let folder = copy_of(&first_release());
+    let folder = copy_of(&release("0.1.0"));
     let in_folder = || {
         let mut command = evenkeel();
         command.current_dir(&folder);
@@ -39,6 +39,14 @@ fn commands_on_files_keep_their_keys() {
         "simulate throttle-scenario.toml --seeds=1",
     ] {
         keys.run(in_folder(), line);
+    }
+
+    for hook in ["dispatch", "admission"] {
+        for line in [format!("replay {hook}.recording"), format!("simulate {hook}-scenario.toml --seeds=1")] {
+            let mut command = evenkeel();
+            command.current_dir(release("0.2.0"));
+            keys.run(command, &line);
+        }
     }
 
     let failure = in_folder().args(["replay", "no-such-file", "--json"]).output().unwrap();
@@ -66,6 +74,8 @@ async fn commands_on_a_busy_host_keep_their_keys() {
     keys.run(server.command(&[]), "policy promote --hook=poller");
     keys.run(server.command(&[]), "policy upload builtin:fair-share --canary=100");
     keys.run_until(&server, "policy status", "/poller/candidate/canary/selected/0").await;
+    keys.run(server.command(&[]), "policy upload builtin:fair-tenants");
+    keys.run_until(&server, "tenants", "/0").await;
     for line in [
         "policy rollback --hook=poller",
         "policy configure --hook=poller --fuel=1000000",
@@ -78,6 +88,8 @@ async fn commands_on_a_busy_host_keep_their_keys() {
         "policy audit",
         "matcher status",
         "matcher fairness off",
+        "worker drain 7@retired",
+        "worker resume 7@retired",
     ] {
         let mut command = server.command(&[]);
         command.current_dir(&server.data);
@@ -89,7 +101,7 @@ async fn commands_on_a_busy_host_keep_their_keys() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn commands_on_replication_keep_their_keys() {
-    let folder = copy_of(&first_release());
+    let folder = copy_of(&release("0.1.0"));
     let silent_source = TcpListener::bind("127.0.0.1:0").unwrap();
     let sender = serve(folder.path(), copy_of(&folder.path().join("data")), &silent_source, &[]);
     let receiver = start_server(&["--replicate-from", &sender.listen]);
@@ -102,6 +114,11 @@ async fn commands_on_replication_keep_their_keys() {
     for line in ["journal", "dlq list", "dlq retry --all", "dlq purge --all"] {
         keys.run(sender.command(&[]), line);
     }
+
+    drop(receiver);
+    let relay = start_server(&["--relay-from", &sender.listen]);
+    let _target = start_server(&["--replicate-from", &relay.listen]);
+    keys.run_until(&relay, "replication status", "/relay/streams/0").await;
 
     assert_nothing_is_gone("json-replication.txt", &keys.lines);
 }
@@ -137,8 +154,8 @@ fn keys_are_listed_by_their_paths() {
     );
 }
 
-fn first_release() -> PathBuf {
-    repository().join("host/evenkeel/tests/releases/0.1.0")
+fn release(version: &str) -> PathBuf {
+    repository().join("host/evenkeel/tests/releases").join(version)
 }
 
 /// The keys that commands have printed, each as a line like `fleet: [].pools[].target`.

@@ -12,7 +12,8 @@ use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use evenkeel_testbed::activities::{Client, connect, poll_request};
+use evenkeel::engine::Builtin;
+use evenkeel_testbed::activities::{Client, connect, poll_request, start_request};
 use evenkeel_testbed::{Server, repository, succeed};
 use evenkeel_wire::workflow::{ActivityRef, CompleteRequest, DescribeActivityRequest, outcome};
 use serde_json::{Value, json};
@@ -21,12 +22,18 @@ use tempfile::TempDir;
 use crate::support::{evenkeel, eventually, start_server};
 pub(crate) use json_keys::assert_demo_keeps_its_keys;
 
-const HOOKS: [&str; 2] = ["poller", "throttle"];
+/// Each hook, and the built-in of which a release keeps a copy.
+const HOOKS: [(&str, Builtin); 4] = [
+    ("poller", Builtin::FairShare),
+    ("throttle", Builtin::NoisyNeighbor),
+    ("dispatch", Builtin::LeastLoaded),
+    ("admission", Builtin::FairTenants),
+];
 /// The commands whose results a release's `expected.json` holds.
 const REPORTS: [&[&str]; 4] = [&["policy", "status"], &["policy", "history"], &["journal"], &["dlq", "list"]];
 /// The routes whose answers it holds.
-const REPORTED_ROUTES: [&str; 2] =
-    ["/v1/audit", "/v1/matcher/config?namespace=default&queue=queue&type=activity"];
+const REPORTED_ROUTES: [&str; 3] =
+    ["/v1/audit", "/v1/workers/drains", "/v1/matcher/config?namespace=default&queue=queue&type=activity"];
 
 fn releases() -> impl Iterator<Item = PathBuf> {
     let folders = fs::read_dir(repository().join("host/evenkeel/tests/releases")).unwrap();
@@ -55,16 +62,47 @@ async fn what_this_build_writes_passes_the_same_checks() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn every_releases_poller_policy_runs_beside_todays_dispatch_and_admission() {
+    for release in releases() {
+        let server = start_server(&[]);
+        let released = release.join("poller.wasm");
+        for source in [released.to_str().unwrap(), "builtin:least-loaded", "builtin:fair-tenants"] {
+            server.json(&["policy", "upload", source]);
+        }
+
+        let mut client = connect(&server.listen).await;
+        client.start_activity_execution(start_request("beside")).await.unwrap();
+        let task = client.poll_activity_task_queue(poll_request("w", 5, 70)).await.unwrap().into_inner();
+        assert_eq!(task.activity_id, "beside");
+
+        let status = server.json(&["policy", "status"]);
+        for hook in ["poller", "dispatch", "admission"].map(|hook| &status[hook]) {
+            assert!(hook["decisions"].as_u64() > Some(0), "{hook}");
+            assert!(hook["faults"] == 0 && hook["active"]["number"] == 1, "{hook}");
+        }
+    }
+}
+
+fn expected_reports(release: &Path) -> Value {
+    serde_json::from_slice(&fs::read(release.join("expected.json")).unwrap()).unwrap()
+}
+
 fn check_files(release: &Path) {
     let folder = copy_of(release);
     let run = |args: &[&str]| -> Value {
         serde_json::from_str(&succeed(evenkeel().current_dir(&folder).args(args).arg("--json"))).unwrap()
     };
-    for (hook, builtin) in HOOKS.into_iter().zip(["builtin:fair-share", "builtin:noisy-neighbor"]) {
+    let released_status = &expected_reports(release)["policy status"];
+    let released_hooks =
+        Vec::from_iter(HOOKS.into_iter().filter(|(hook, _)| released_status[hook].is_object()));
+    assert!(released_hooks.len() >= 2, "{released_status}");
+    for (hook, builtin) in released_hooks {
+        let builtin = format!("builtin:{}", builtin.name());
         let component = format!("{hook}.wasm");
         let settings = format!("{hook}-settings.toml");
         let scenario = format!("{hook}-scenario.toml");
-        run(&["policy", "inspect", builtin, "--settings", &settings]);
+        run(&["policy", "inspect", &builtin, "--settings", &settings]);
         run(&["simulate", &scenario, "--seeds=1", "--policy", &component, "--settings", &settings]);
 
         let replayed = run(&["replay", &format!("{hook}.recording")]);
@@ -75,7 +113,10 @@ fn check_files(release: &Path) {
     let identity = rcgen::generate_simple_self_signed(["temporal".into()]).unwrap();
     fs::write(folder.path().join("tls.crt"), identity.cert.pem()).unwrap();
     fs::write(folder.path().join("tls.key"), identity.signing_key.serialize_pem()).unwrap();
-    assert_eq!(run(&["config", "check", "--config=gateway.toml"])["valid"], true);
+    let names = fs::read_dir(release).unwrap().map(|entry| entry.unwrap().file_name());
+    for name in names.filter(|name| name == "gateway.toml" || name == "relay.toml") {
+        assert_eq!(run(&["config", "check", "--config", name.to_str().unwrap()])["valid"], true);
+    }
 
     let released_surface = fs::read_to_string(release.join("surface.txt")).unwrap();
     listing::assert_offers(&surface::list(), &released_surface);
@@ -85,8 +126,7 @@ async fn check_data(release: &Path) {
     let folder = copy_of(release);
     let silent_source = TcpListener::bind("127.0.0.1:0").unwrap();
     let server = serve(folder.path(), copy_of(&release.join("data")), &silent_source, &[]);
-    let expected = serde_json::from_slice(&fs::read(release.join("expected.json")).unwrap()).unwrap();
-    assert_has(&reports(&server), &expected, "");
+    assert_has(&reports(&server), &expected_reports(release), "");
 
     let running_token = fs::read(release.join("task-token.bin")).unwrap();
     check_activities(&mut connect(&server.listen).await, running_token).await;

@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::time::Duration;
 
-use evenkeel::engine::Builtin;
 use evenkeel::policy::throttle::StreamId;
 use evenkeel::replication::{Applier, DeadLetters, Journal, SqliteDeadLetters, Task};
 use evenkeel_testbed::activities::{Client, connect, poll_request, start_request};
@@ -37,9 +36,12 @@ pub(super) async fn release(last: &Path) -> TempDir {
     record_throttle_decisions(folder).await;
     send_part_of_a_log(&server).await;
     let mut client = connect(&server.listen).await;
-    record_poller_decisions(&server, &mut client, folder).await;
+    for hook in ["poller", "dispatch", "admission"] {
+        record_decisions_on_tasks(hook, &server, &mut client, folder).await;
+    }
     leave_activities_in_each_state(&server, &mut client, folder).await;
     configure_queue(&mut client).await;
+    server.json(&["worker", "drain", "7@retired"]);
     assert_eq!(post(&server, "/v1/policies/pause", &json!({})).0, 200);
 
     // The reports are taken after a restart, which ends the counters.
@@ -62,7 +64,7 @@ fn sign_components(folder: &Path) {
     let run = |args: &[&str]| succeed(evenkeel().current_dir(folder).arg("policy").args(args));
     let _ = fs::remove_file(folder.join("release.key.pub"));
     run(&["keygen", "release.key"]);
-    for (hook, builtin) in HOOKS.into_iter().zip([Builtin::FairShare, Builtin::NoisyNeighbor]) {
+    for (hook, builtin) in HOOKS {
         let name = format!("{hook}.wasm");
         fs::write(folder.join(&name), builtin.component()).unwrap();
         run(&["sign", &name, "--key=release.key"]);
@@ -94,6 +96,10 @@ fn upload_versions(server: &Server, folder: &Path) {
         "rollback --hook=throttle",
         "upload throttle.wasm --settings=throttle-settings.toml",
         "upload throttle.wasm --shadow --max-faults=3",
+        "upload dispatch.wasm --settings=dispatch-settings.toml",
+        "upload dispatch.wasm --queue=payments",
+        "upload admission.wasm --settings=admission-settings.toml",
+        "upload admission.wasm --namespace=shop --canary=10 --max-refusals=0.25",
     ] {
         succeed(server.command(&["policy"]).args(line.split(' ')).current_dir(folder));
     }
@@ -105,14 +111,14 @@ fn append(server: &Server, workflows: &[&str]) {
 }
 
 /// Keeps tasks going until a recording of two seconds has ended.
-async fn record_poller_decisions(server: &Server, client: &mut Client, folder: &Path) {
-    let mut record = server.command(&["record", "--hook=poller", "--seconds=2", "-o"]);
-    let mut recorder = Process(record.arg(folder.join("poller.recording")).spawn().unwrap());
+async fn record_decisions_on_tasks(hook: &str, server: &Server, client: &mut Client, folder: &Path) {
+    let mut record = server.command(&["record", "--hook", hook, "--seconds=2", "-o"]);
+    let mut recorder = Process(record.arg(folder.join(format!("{hook}.recording"))).spawn().unwrap());
     for number in 0.. {
         if recorder.0.try_wait().unwrap().is_some() {
             break;
         }
-        let task_token = start_and_take(client, start_request(&format!("recorded-{number}"))).await;
+        let task_token = start_and_take(client, start_request(&format!("{hook}-{number}"))).await;
         client.respond_activity_task_completed(CompleteRequest { task_token, result: None }).await.unwrap();
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
