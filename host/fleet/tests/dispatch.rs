@@ -394,3 +394,15 @@ fn the_policy_is_told_as_a_drain_begins_and_ends() {
         assert_eq!((seen.event, seen.is_drained()), (Event::Tick, is_drained));
     }
 }
+
+#[test]
+fn a_longer_timeout_than_a_year_counts_as_a_year() {
+    const YEAR: u64 = 365 * 86_400;
+    let mut fixture = Fixture::new(|_| Some(Decision::pass()));
+    let _keeps_the_worker = fixture.poll("worker");
+    fixture.start(fixture.poll("worker"), Task { timeout: Some(Duration::MAX), ..task("endless") });
+    fixture.wait(YEAR - 1);
+    assert_eq!(fixture.outcomes(), []);
+    fixture.wait(2);
+    assert_eq!(fixture.outcomes(), [Outcome::TimedOut]);
+}

@@ -179,3 +179,14 @@ fn is_own_address(upstream: &str, own: SocketAddr) -> bool {
 fn refuse<T>(problem: impl Into<String>) -> Result<T, ConfigError> {
     Err(ConfigError(problem.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_threads_mean_the_most() {
+        let config = GatewayConfig { threads: MAX_THREADS + 1, ..GatewayConfig::new(["127.0.0.1:1"]) };
+        assert_eq!(config.proxy_config().threads, 32);
+    }
+}

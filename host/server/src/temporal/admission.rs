@@ -82,3 +82,21 @@ pub(crate) fn refusal(Refused { reason, is_final, .. }: Refused) -> Status {
     let encoded = details.encode_to_vec().into();
     Status::with_details_and_metadata(Code::ResourceExhausted, details.message, encoded, metadata)
 }
+
+#[cfg(test)]
+mod tests {
+    use evenkeel_policy::admission::Kind;
+
+    use super::*;
+
+    #[test]
+    fn a_long_header_and_a_long_subject_are_cut() {
+        let long = "x".repeat(MAX_TEXT_BYTES + 1);
+        let mut headers = HeaderMap::new();
+        headers.insert("x-team", long.parse().unwrap());
+
+        let seen = Observation::new(Kind::Start, "", "", details_of(&headers, Some(&long), &[]));
+        assert_eq!(seen.header("x-team").unwrap(), long[..MAX_TEXT_BYTES]);
+        assert_eq!(seen.subject().unwrap(), long[..MAX_TEXT_BYTES]);
+    }
+}

@@ -80,3 +80,27 @@ fn row(name: &str, backlog: Backlog, goes: &str) -> [String; 5] {
     let Backlog { buffered, in_flight, lag_ms, .. } = backlog;
     [name.into(), buffered.to_string(), in_flight.to_string(), format!("{lag_ms} ms"), goes.into()]
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_first_streams_in_trouble_are_shown() {
+        let without_a_source = |shard| {
+            let stream = json!({
+                "source_cluster": 1, "source_shard": shard, "local_shard": shard,
+                "source_connected": false, "target_connected": true, "tiered": false,
+            });
+            serde_json::from_value(stream).unwrap()
+        };
+        let mut status = RelayStatus::default();
+        status.streams = (0..MAX_TROUBLES + 3).map(without_a_source).collect();
+
+        let shown = show(&status);
+        assert!(shown.contains("3 more streams are in trouble"), "{shown}");
+        assert_eq!(shown.lines().count(), 1 + MAX_TROUBLES + 1, "{shown}");
+    }
+}
