@@ -65,6 +65,9 @@ impl BareAdmission {
         let mut sandbox = Sandbox::new(Builtin::FairTenants, Hook::Admission, imports)?;
         let Sandbox { component, store, .. } = &mut sandbox;
         let mut linker = Linker::new(store.engine());
+        // The SDK logs through the poller hook's package, and no benchmark logs.
+        linker.define_unknown_imports_as_traps(component)?;
+        linker.allow_shadowing(true);
         bindings::AdmissionPolicy::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| imports)?;
 
         let policy = bindings::AdmissionPolicy::instantiate(&mut *store, component, &linker)?;

@@ -62,6 +62,9 @@ impl BareDispatch {
         let mut sandbox = Sandbox::new(Builtin::LeastLoaded, Hook::Dispatch, Imports::default())?;
         let Sandbox { component, store, .. } = &mut sandbox;
         let mut linker = Linker::new(store.engine());
+        // The SDK logs through the poller hook's package, and no benchmark logs.
+        linker.define_unknown_imports_as_traps(component)?;
+        linker.allow_shadowing(true);
         bindings::DispatchPolicy::add_to_linker::<_, HasSelf<_>>(&mut linker, |imports| imports)?;
 
         let policy = bindings::DispatchPolicy::instantiate(&mut *store, component, &linker)?;
