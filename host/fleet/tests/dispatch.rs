@@ -19,6 +19,7 @@ type Rule = Box<dyn FnMut(&Observation) -> Option<Decision> + Send>;
 struct ScriptedHook {
     rule: Mutex<Rule>,
     asked: Mutex<Vec<DispatchQuestion>>,
+    epoch: Mutex<MemoryEpoch>,
 }
 
 impl DispatchHook for ScriptedHook {
@@ -27,9 +28,9 @@ impl DispatchHook for ScriptedHook {
         _: Instant,
         ask: &mut dyn FnMut(MemoryEpoch) -> DispatchQuestion,
     ) -> Option<DispatchAnswer> {
-        let question = ask(MemoryEpoch(0));
+        let question = ask(*self.epoch.lock());
         let decision = self.rule.lock()(&question.seen);
-        let memory = DispatchMemory { fleet: vec![0; question.memory.fleet.len() + 1], worker: Vec::new() };
+        let memory = DispatchMemory { fleet: vec![0; question.memory.fleet.len() + 1], worker: vec![1] };
         self.asked.lock().push(question);
         Some(DispatchAnswer { decision: decision?, memory })
     }
@@ -58,7 +59,11 @@ impl Fixture {
         config: FleetConfig,
         rule: impl FnMut(&Observation) -> Option<Decision> + Send + 'static,
     ) -> Self {
-        let hook = Arc::new(ScriptedHook { rule: Mutex::new(Box::new(rule)), asked: Mutex::default() });
+        let hook = Arc::new(ScriptedHook {
+            rule: Mutex::new(Box::new(rule)),
+            asked: Mutex::default(),
+            epoch: Mutex::default(),
+        });
         let fleets = Fleets::new(Arc::new(NoPollerHook), config).with_dispatch_hook(hook.clone());
         Self { fleets, hook, now: Instant::now() }
     }
@@ -341,6 +346,22 @@ fn the_policy_hears_of_a_worker_that_left_and_only_its_memory_counts() {
     assert!(fixture.is_forwarded(&mut fixture.poll("stays")));
     let next = fixture.hook.asked.lock().pop().unwrap();
     assert_eq!((next.seen.fleet.limit, next.memory.fleet.len()), (None, left.memory.fleet.len() + 1));
+}
+
+#[test]
+fn workers_that_leave_together_bring_their_memory_only_to_the_version_that_wrote_it() {
+    for (epoch, memory) in [(0, vec![1]), (1, vec![])] {
+        let mut fixture = Fixture::new(|_| Some(Decision::pass()));
+        let _staying = fixture.poll("stays");
+        drop(fixture.poll("first"));
+        drop(fixture.poll("second"));
+        *fixture.hook.epoch.lock() = MemoryEpoch(epoch);
+        fixture.wait(600);
+
+        let asked = fixture.hook.asked.lock();
+        let left = asked.iter().filter(|asked| asked.seen.event == Event::Left);
+        assert_eq!(Vec::from_iter(left.map(|asked| &asked.memory.worker)), [&memory, &memory]);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evenkeel_policy::dispatch::Names;
-use evenkeel_policy::hook::DispatchHook;
+use evenkeel_policy::hook::{DispatchHook, MemoryEpoch};
 use evenkeel_policy::poller::PoolKind;
 use evenkeel_runtime::shrink_if_sparse;
 use parking_lot::Mutex;
@@ -36,6 +36,8 @@ pub(super) struct Seat {
 pub(super) struct Departure {
     pub(super) fleet: Arc<Mutex<Fleet>>,
     pub(super) worker: WorkerState,
+    /// The epoch of the worker's memory, which its fleet can no longer clear.
+    pub(super) epoch: MemoryEpoch,
 }
 
 struct Membership {
@@ -169,9 +171,8 @@ impl Directory {
                 let stays = now < *last_found + KEEP_FOUND_SEAT_FOR || !worker.is_gone(now, forget_after);
                 if stays {
                     unconfirmed_seats += usize::from(!worker.is_confirmed);
-                } else {
-                    let removed = fleet.remove(seat.worker);
-                    departures.extend(removed.map(|worker| Departure { fleet: seat.fleet.clone(), worker }));
+                } else if let Some(worker) = fleet.remove(seat.worker) {
+                    departures.push(Departure { fleet: seat.fleet.clone(), worker, epoch: fleet.epoch() });
                 }
                 stays
             });

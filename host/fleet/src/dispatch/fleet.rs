@@ -99,12 +99,12 @@ impl Fleet {
     }
 
     /// Lets the policy correct the fleet's memory for a worker that has been taken out.
-    pub(super) fn tell_of_departure(&mut self, now: Instant, mut worker: WorkerState) {
+    pub(super) fn tell_of_departure(&mut self, now: Instant, mut worker: WorkerState, left_in: MemoryEpoch) {
         // An empty fleet is forgotten with its memory.
         let Some(hook) = self.hook.clone().filter(|_| !self.is_empty()) else { return };
         let mut ask = |epoch| {
-            if epoch != self.epoch {
-                self.reset_memory(epoch);
+            self.enter_epoch(epoch);
+            if left_in != epoch {
                 worker.memory = Vec::new();
             }
             self.question(now, &worker, Event::Left, None)
@@ -112,6 +112,10 @@ impl Fleet {
         if let Some(answer) = hook.decide(now, &mut ask).filter(|answer| answer.memory.fits()) {
             self.memory = answer.memory.fleet;
         }
+    }
+
+    pub(super) fn epoch(&self) -> MemoryEpoch {
+        self.epoch
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -287,9 +291,7 @@ impl Fleet {
         self.expects_poll_until.take_if(|until| now >= *until);
         let hook = self.hook.clone();
         let mut ask = |epoch| {
-            if epoch != self.epoch {
-                self.reset_memory(epoch);
-            }
+            self.enter_epoch(epoch);
             self.question(now, &self.workers[&id], event, activity_type.take())
         };
         let answer = hook.and_then(|hook| hook.decide(now, &mut ask));
@@ -339,8 +341,11 @@ impl Fleet {
         }
     }
 
-    /// Clears the memory, which belongs to the version that wrote it. This scans the fleet, but only once for each swap.
-    fn reset_memory(&mut self, epoch: MemoryEpoch) {
+    /// Clears the memory if another version wrote it. This scans the fleet, but only once for each swap.
+    fn enter_epoch(&mut self, epoch: MemoryEpoch) {
+        if epoch == self.epoch {
+            return;
+        }
         self.epoch = epoch;
         self.memory = Vec::new();
         for worker in self.workers.values_mut() {

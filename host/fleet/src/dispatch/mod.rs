@@ -168,9 +168,9 @@ impl Dispatcher {
             ended.seat.fleet.lock().end_task(now, ended.seat.worker, ended.key, Outcome::TimedOut);
         }
         let departures = self.directory.lock().forget_departed(now, self.config.forget_after);
-        for Departure { fleet, mut worker } in departures {
+        for Departure { fleet, mut worker, epoch } in departures {
             self.forget_tasks(worker.abandon_tasks(now));
-            fleet.lock().tell_of_departure(now, worker);
+            fleet.lock().tell_of_departure(now, worker, epoch);
         }
         if matches!(self.directory.lock().standing, Standing::Away { .. }) {
             self.write_off_crossed_tasks(now);
