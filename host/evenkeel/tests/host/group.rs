@@ -183,6 +183,39 @@ async fn any_member_shows_all_workers_and_tenants() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Valkey"]
+async fn a_view_over_32_mib_is_left_out() {
+    let mut rig = Rig::new();
+    let reader = rig.join("reader").await;
+    rig.store().command(&["ACL", "SETUSER", "writer", "on", ">s3cret", "~*", "&*", "+@all"]);
+    rig.url = format!("redis://writer:s3cret@{}", rig.store().address);
+    let _writer = rig.join("writer").await;
+    let views = "redis.call('KEYS', '*:view:*:tenants')";
+    let count_views = format!("return #{views}");
+    eventually("both have a view", || rig.store().command(&["EVAL", &count_views, "0"]) == ":2").await;
+
+    // From here on, the member cannot replace the view that is forged for it.
+    rig.store().command(&["ACL", "SETUSER", "writer", "-setex"]);
+    let forge = format!(
+        "local spaces = string.rep(' ', 2^20)
+         for _, key in ipairs({views}) do
+             redis.call('DEL', key)
+             for _ = 1, ARGV[2] do redis.call('APPEND', key, spaces) end
+             redis.call('SETRANGE', key, ARGV[2] * 2^20 - #ARGV[1], ARGV[1])
+         end"
+    );
+    let view = r#"[{"tenant":"ads","calls":9,"refused":0,"calls_per_second":2,"refused_per_second":0,"tasks":0,
+        "wait_seconds":0}]"#;
+    for (mebibytes, tenants) in [(32, 1), (33, 0), (1, 1)] {
+        rig.store().command(&["EVAL", &forge, "0", view, &mebibytes.to_string()]);
+        eventually("the view counts if it fits", || {
+            reader.json(&["tenants"]).as_array().unwrap().len() == tenants
+        })
+        .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Valkey"]
 async fn what_is_wrong_in_the_store_changes_no_policy_and_is_mended() {
     let rig = Rig::new();
     let first = rig.join("a").await;

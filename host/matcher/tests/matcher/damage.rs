@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::*;
 
-/// A store on disk with 40 tasks over four partitions, which no matcher has loaded.
+/// A store on disk with tasks over four partitions, which no matcher has loaded.
 struct Stored {
     store: SqliteStore,
     file: Connection,
@@ -18,11 +18,15 @@ struct Stored {
 
 impl Stored {
     async fn new() -> Self {
+        Self::with_tasks(40).await
+    }
+
+    async fn with_tasks(count: usize) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("matcher.db");
         let store = SqliteStore::open(&path).unwrap();
         let matcher = matcher_on(&store, |_| ());
-        add_all(&matcher, numbered(40)).await;
+        add_all(&matcher, numbered(count)).await;
         matcher.shutdown().await;
         Self { store, file: Connection::open(path).unwrap(), _directory: directory }
     }
@@ -63,6 +67,18 @@ async fn a_damaged_task_is_kept_once_and_the_others_are_delivered() {
         matcher.shutdown().await;
         assert_eq!(matcher.describe(&orders()).await.unwrap().total().backlog, 0);
         assert_eq!(stored.set_aside(), [bytes]);
+    }
+}
+
+#[tokio::test]
+async fn the_age_of_a_backlog_is_looked_for_behind_100_damaged_tasks_and_no_more() {
+    let stored = Stored::with_tasks(4 * 102).await;
+    let matcher = matcher_on(&stored.store, |_| ());
+    for (damaged, has_age) in [(100, true), (101, false)] {
+        let updated = stored.file.execute("UPDATE tasks SET task = x'ffff' WHERE id <= ?", [damaged]);
+        assert_eq!(updated.unwrap(), 4 * damaged as usize);
+        let total = matcher.describe(&orders()).await.unwrap().total();
+        assert_eq!((total.backlog, total.backlog_age > Duration::ZERO), (4 * 102, has_age));
     }
 }
 
@@ -115,4 +131,18 @@ async fn a_damaged_configuration_gives_way_to_the_default_and_can_be_replaced() 
     assert_eq!(limit().await.unwrap().version, 4);
     assert_eq!(damaged_rows(&matcher), 1.0);
     assert_eq!(stored.set_aside(), [b"torn"]);
+}
+
+#[tokio::test]
+async fn a_damaged_configuration_with_over_10_000_updates_has_to_be_deleted() {
+    let stored = Stored::new().await;
+    let matcher = matcher_on(&stored.store, |_| ());
+    let update = async || matcher.update_config(&orders(), |_| ()).await;
+    update().await.unwrap();
+    stored.file.execute("UPDATE configs SET config = ?, version = 10001", [b"torn"]).unwrap();
+
+    let error = update().await.unwrap_err().to_string();
+    assert!(error.contains("delete it from the store"), "{error}");
+    stored.file.execute("DELETE FROM configs", []).unwrap();
+    assert_eq!(update().await.unwrap().version, 1);
 }

@@ -141,6 +141,21 @@ async fn huge_trailers_pass_unless_the_client_has_said_that_it_cannot_take_them(
 }
 
 #[tokio::test]
+async fn an_answer_with_over_16_mib_of_metadata_fails_its_call_and_no_later_one() {
+    let mut rig = Rig::start().await;
+    let mebibyte = "0".repeat(1 << 20);
+    let mut error = vec![("x-details", mebibyte.as_str()); 16];
+    error.push(("grpc-status", "6"));
+
+    let OpenCall { call, incoming } = rig.send("StartWorkflowExecution", &[], plain(&())).await;
+    incoming.fail(&error);
+    let refused = call.reply().await;
+    assert_eq!(refused.status(), 14);
+    assert!(refused.headers["grpc-message"].to_str().unwrap().contains("16%20MiB"), "{:?}", refused.headers);
+    assert_eq!(rig.exchange("GetSystemInfo", &[], plain(&()), plain(&())).await.status(), 0);
+}
+
+#[tokio::test]
 async fn thousands_of_open_polls_leave_room_for_a_completion() {
     let mut rig = Rig::start().await.replacing(1).await;
     let mut open = Vec::new();
