@@ -1,6 +1,7 @@
 //! Listeners, dialling, TLS, pings and deadlines.
 
 pub(crate) mod activity;
+pub(crate) mod batch;
 pub(crate) mod cores;
 pub(crate) mod credential;
 pub(crate) mod dial;

@@ -18,6 +18,7 @@ use super::upstream::Misses;
 use super::window::{StreamWindow, WIDE_WINDOW_BYTES};
 use super::{CONNECTION_WINDOW_BYTES, Interceptor, Proxy, SEND_BUFFER_BYTES, call};
 use crate::net::activity::Activity;
+use crate::net::batch::Batched;
 use crate::net::keepalive::until_dead;
 use crate::net::listener::{Accepted, HANDSHAKE_TIMEOUT, MAX_REQUEST_HEADER_BYTES, MAX_STREAMS};
 use crate::net::tls::ClientCertificate;
@@ -52,8 +53,10 @@ pub(super) async fn serve<I: Interceptor>(
 ) {
     let Accepted { io, certificate, retirement, peer } = accepted;
     let activity = io.activity();
-    let handshake = server_settings(proxy.config.max_connection_bytes).handshake::<_, Bytes>(io);
-    let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return };
+    let io = Batched::new(io);
+    let handshake = server_settings(proxy.config.max_connection_bytes).handshake::<_, Bytes>(io.clone());
+    let handshake = timeout(HANDSHAKE_TIMEOUT, io.send_after_each_turn(handshake));
+    let Ok(Ok(mut connection)) = handshake.await else { return };
 
     let budget = proxy.budget.child(proxy.config.max_connection_bytes);
     let client = Client {
@@ -72,7 +75,7 @@ pub(super) async fn serve<I: Interceptor>(
         pin!(until_dead(connection.ping_pong(), &client.activity, || ping_interval, ping_interval));
     let mut retirement = pin!(retirement.due().fuse());
 
-    poll_fn(|context| {
+    let run = poll_fn(|context| {
         if dead.poll_unpin(context).is_ready() {
             client.proxy.dead_connections.increment();
             return Poll::Ready(());
@@ -94,8 +97,8 @@ pub(super) async fn serve<I: Interceptor>(
         }
         client.window.update(context, |bytes| connection.set_initial_window_size(bytes));
         Poll::Pending
-    })
-    .await;
+    });
+    io.send_after_each_turn(run).await;
 }
 
 /// Runs each call as far as it can go, and removes those that have ended.

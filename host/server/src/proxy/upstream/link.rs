@@ -15,6 +15,7 @@ use h2::client::SendRequest;
 use tower::BoxError;
 
 use crate::net::activity::Watched;
+use crate::net::batch::Batched;
 use crate::net::dial::Target;
 use crate::net::keepalive::until_dead;
 use crate::net::listener::MAX_STREAMS;
@@ -44,13 +45,15 @@ impl Link {
     ) -> Result<Self, BoxError> {
         let io = Watched::new(target.dial(address).await?);
         let activity = io.activity();
-        let (sender, mut connection) = client_settings().handshake(io).await?;
+        let io = Batched::new(io);
+        let (sender, mut connection) =
+            io.send_after_each_turn(client_settings().handshake(io.clone())).await?;
 
         // Only an answer shows that the peer speaks HTTP/2 and has accepted our certificate.
         let mut ping_pong = connection.ping_pong().ok_or("the connection has no pings")?;
         tokio::select! {
             biased;
-            ended = &mut connection => {
+            ended = io.send_after_each_turn(&mut connection) => {
                 ended?;
                 return Err("it hung up".into());
             }
@@ -70,14 +73,14 @@ impl Link {
                 ended
             });
             let ended = tokio::select! {
-                ended = run => ended,
+                ended = io.send_after_each_turn(run) => ended,
                 () = until_dead(Some(ping_pong), &activity, || ping_interval.get(), PING_PATIENCE) => Ok(()),
             };
             if let Err(error) = ended {
                 ping_interval.handle_error(first_interval, &error);
             }
             // From here on the link gives out no sender, which is how its owner finds it closed.
-            drop(connection);
+            drop((connection, io));
             on_close();
         });
         Ok(link)
