@@ -1,9 +1,11 @@
-//! What the gateway and the relay cost, beside nginx and HAProxy. Name parts to run only those.
+//! What the gateway and the relay cost, beside nginx and HAProxy. Name parts to run only those. `profile` runs only
+//! if it is named.
 //!
 //! It needs Linux, for `/proc`.
 
 mod features;
 mod memory;
+mod profile;
 mod proxies;
 mod relay;
 mod rivals;
@@ -11,7 +13,7 @@ mod work;
 
 use evenkeel_benches::{is_benchmarking, release_binary};
 
-const PARTS: [&str; 4] = ["features", "proxies", "memory", "relay"];
+const PARTS: [&str; 5] = ["features", "proxies", "memory", "relay", "profile"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -37,5 +39,8 @@ async fn main() {
     }
     if is_chosen("relay") {
         relay::compare(&binary).await;
+    }
+    if named.iter().any(|name| name == "profile") {
+        profile::print(&binary, &stub).await;
     }
 }

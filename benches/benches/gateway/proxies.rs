@@ -17,6 +17,13 @@ const LARGE_ACTIVITIES: usize = 10;
 const CONCURRENCY: usize = 32;
 const COLUMNS: [&str; 5] = ["added p50", "added p99", "CPU, alone", "CPU, 32 at once", "CPU, 1 MB"];
 
+#[derive(Clone, Copy)]
+pub(crate) enum Load {
+    Lone,
+    Busy,
+    Large,
+}
+
 struct Contender {
     name: &'static str,
     peer: Peer,
@@ -63,14 +70,25 @@ pub(crate) async fn compare(binary: &Path, stub: &str) {
     }
 }
 
+impl Load {
+    /// Runs one round, and returns the latency of each call.
+    pub(crate) async fn run(self, peer: &Peer) -> Vec<Duration> {
+        match self {
+            Self::Lone => run_activities(peer, 0, LONE_ACTIVITIES).await,
+            Self::Busy => {
+                let workers = (0..CONCURRENCY).map(|worker| run_activities(peer, worker, BUSY_ACTIVITIES));
+                join_all(workers).await.concat()
+            }
+            Self::Large => run_activities(peer, LARGE_WORKER, LARGE_ACTIVITIES).await,
+        }
+    }
+}
+
 impl Contender {
     async fn run_round(&mut self) {
-        let peer = &self.peer;
-        let process = self.process;
-        let lone = self.lone.add(process, run_activities(peer, 0, LONE_ACTIVITIES)).await;
-        let workers = (0..CONCURRENCY).map(|worker| run_activities(peer, worker, BUSY_ACTIVITIES));
-        self.busy.add(process, async { join_all(workers).await.concat() }).await;
-        self.large.add(process, run_activities(peer, LARGE_WORKER, LARGE_ACTIVITIES)).await;
+        let lone = self.lone.add(self.process, Load::Lone.run(&self.peer)).await;
+        self.busy.add(self.process, Load::Busy.run(&self.peer)).await;
+        self.large.add(self.process, Load::Large.run(&self.peer)).await;
         self.latencies.extend(lone);
     }
 

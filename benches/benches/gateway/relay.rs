@@ -14,7 +14,7 @@ const TASKS_PER_ROUND: i64 = 20_000;
 const TASK_BYTES: usize = 1000;
 const ACK_EVERY: Duration = Duration::from_millis(10);
 
-struct Stream {
+pub(crate) struct Stream {
     source: SourceEnd,
     target: TargetEnd,
     last_id: i64,
@@ -40,7 +40,7 @@ pub(crate) async fn compare(binary: &Path) {
 }
 
 impl Stream {
-    async fn open(address: &str, stub: &mut Stub) -> Self {
+    pub(crate) async fn open(address: &str, stub: &mut Stub) -> Self {
         let peer = Peer::connect(address).await;
         let mut target = TargetEnd::open(&peer, 1, &[]);
         // nginx sends a request on only once its body has begun.
@@ -49,7 +49,7 @@ impl Stream {
     }
 
     /// Sends one task in each message, as Temporal does.
-    async fn tasks_per_second(&mut self) -> f64 {
+    pub(crate) async fn tasks_per_second(&mut self) -> f64 {
         for _ in 0..TASKS_PER_ROUND {
             self.last_id += 1;
             self.source.send(0, [task(self.last_id, "tenant", 0, TASK_BYTES)], self.last_id + 1);
