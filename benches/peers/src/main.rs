@@ -54,7 +54,7 @@ fn main() -> anyhow::Result<()> {
         ("the same", "`cel` 0.15, the rule alone", cel, Goal::TimesLess(3.0)),
         ("the same", "Extism 1.30, the rule alone", extism, Goal::TimesLess(3.0)),
         ("the same", "`regorus`, only the rule's first line", short_rego, Goal::None),
-        ("the same", "`cel`, only the rule's first line", short_cel, Goal::None),
+        ("the same", "`cel`, only the rule's first line", short_cel, Goal::AtMost(1.0)),
     ] {
         Row { work, beside, figures: [ours, other], unit: Unit::Seconds, goal }.print();
     }
