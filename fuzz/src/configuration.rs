@@ -32,12 +32,17 @@ pub fn check(input: &[u8]) {
         followed::read(&FILE),
     ];
     for error in outcomes.into_iter().filter_map(Result::err) {
-        assert!(!with_suggestion(format!("{error:#}")).is_empty());
+        let message = format!("{error:#}");
+        assert!(!message.is_empty() && with_suggestion(message.clone()).contains(message.trim_end()));
     }
 
     if let Ok(settings) = text.parse::<Settings>() {
         // Settings are stored as JSON, and must read back as they were.
-        assert!(settings.to_string().parse().ok().is_none_or(|again: Settings| again == settings));
+        match settings.to_string().parse::<Settings>() {
+            Ok(again) => assert_eq!(again, settings),
+            // An upload refuses settings that are nested this deeply.
+            Err(refusal) => assert!(refusal.to_string().contains("recursion limit"), "{refusal}"),
+        }
         check_fair_tenants(&settings.to_string());
         check_least_loaded(&settings.to_string());
     }

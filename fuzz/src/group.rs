@@ -60,13 +60,23 @@ fn check_views(input: &[u8]) {
     }
 
     if let Ok(drains) = serde_json::from_slice::<Vec<DrainStatus>>(input) {
-        let mut merged = drains.clone();
-        merge_drains(&mut merged, &drains);
-        for (sum, own) in merged.iter().zip(&drains) {
-            assert!(sum.in_flight >= own.in_flight);
-            assert!(own.done || !sum.done, "a drain is done only once every member says so");
-        }
+        drains.iter().for_each(check_drain_view);
     }
+}
+
+/// A drain's counts add up, and it is done only once every member says so.
+fn check_drain_view(other: &DrainStatus) {
+    let mut own = other.clone();
+    own.in_flight = 1;
+    own.done = true;
+
+    let mut merged = [own.clone()];
+    merge_drains(&mut merged, std::slice::from_ref(other));
+    assert_eq!((merged[0].in_flight, merged[0].done), (other.in_flight.saturating_add(1), other.done));
+
+    let mut alone = [own];
+    merge_drains(&mut alone, &[]);
+    assert!(!alone[0].done);
 }
 
 /// The file and the store accept the same drains. Each can be ended, and a change leaves them acceptable.

@@ -104,5 +104,5 @@ async fn run_phase(cluster: &Cluster, clients: &Clients, workers: &Workers, rng:
         () = workers.churn(cluster, Rng::with_seed(SEED)) => unreachable!("workers come and go for good"),
         trouble = loads => trouble,
     };
-    trouble.print_and_check();
+    trouble.print_and_check(length);
 }

@@ -108,7 +108,7 @@ impl Counters {
 }
 
 impl Trouble {
-    pub(crate) fn print_and_check(&self) {
+    pub(crate) fn print_and_check(&self, length: Duration) {
         let certain = [
             ("members lost", self.members_lost),
             ("losses of the store", self.stores_lost),
@@ -120,7 +120,6 @@ impl Trouble {
             ("changes of policy", self.changes.of_policies),
             ("drains and resumes", self.changes.drains_and_resumes),
         ];
-        // A short phase may draw no faulty policy.
         let by_chance = [("faults", self.counters.faults), ("withdrawals", self.changes.withdrawals)];
 
         for (name, count) in certain.into_iter().chain(by_chance) {
@@ -128,6 +127,12 @@ impl Trouble {
         }
         for (name, count) in certain {
             assert!(count > 0, "there were no {name}; a phase needs at least 30 s");
+        }
+        // A short phase may draw no faulty policy.
+        if length >= Duration::from_secs(120) {
+            for (name, count) in by_chance {
+                assert!(count > 0, "there were no {name}, so the faulty policies did not fault");
+            }
         }
     }
 }

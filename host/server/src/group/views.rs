@@ -89,7 +89,7 @@ impl Group {
         let members = Vec::from_iter(self.member.lock().peers().keys().copied());
         let mut reads = redis::pipe();
         for &member in &members {
-            reads.getrange(self.view_key(member, part), 0, MAX_VIEW_BYTES as isize);
+            reads.getrange(self.view_key(member, part), 0, MAX_VIEW_BYTES as isize - 1);
         }
 
         let connection = self.view_connection.lock().clone();
